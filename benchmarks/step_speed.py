@@ -1,0 +1,140 @@
+"""Time a CRMA step: the product against the transcription with an ordinary DataLoader.
+
+    python benchmarks/step_speed.py DATA --target mnist_m
+
+DATA is a folder of domains with `train` folders. Both sides get the same network, starting
+weights, batch size and kinds of augmentation, and take turns, so that they meet the same machine.
+The transcription is timed with its loaders in the main process, with a worker each, and with its
+batches already in memory, which shows how much of the gain is the step's own.
+"""
+
+import argparse
+import itertools
+import statistics
+import time
+from pathlib import Path
+
+import torch
+from torch.utils.data import DataLoader
+from torchvision import transforms
+from torchvision.datasets import ImageFolder
+from transcription import Transcription
+from twin import plain_extractor, plain_heads
+
+from crma import defaults
+from crma.data import augment, domains
+from crma.data.batches import Batches
+from crma.data.problem import Problem
+from crma.data.survey import survey
+from crma.model import Blueprint
+from crma.progress import Reporter
+from crma.settings import CrmaOptions, Settings
+from crma.training import devices
+from crma.training.trainer import Trainer
+
+
+def loader(folder, settings, workers):
+    size = settings.image_size
+    transform = transforms.Compose(
+        [
+            transforms.Resize((size, size)),
+            transforms.RandomAffine(
+                degrees=10,
+                translate=(augment.SHIFT, augment.SHIFT),
+                scale=(1 / augment.ZOOM, augment.ZOOM),
+                interpolation=transforms.InterpolationMode.BILINEAR,
+            ),
+            transforms.ColorJitter(augment.BRIGHTNESS, augment.CONTRAST - 1),
+            transforms.ToTensor(),
+            transforms.Normalize(0.5, 0.5),
+        ]
+    )
+    batches = DataLoader(
+        ImageFolder(folder, transform),
+        settings.batch_size,
+        shuffle=True,
+        drop_last=True,
+        num_workers=workers,
+        persistent_workers=workers > 0,
+    )
+    while True:
+        yield from batches
+
+
+def transcribed_step(network, classes, loaders, device):
+    algorithm = Transcription(plain_extractor(network), plain_heads(network), ast_scale=1 / classes)
+
+    def step():
+        *sources, (target, _) = ([part.to(device) for part in next(each)] for each in loaders)
+        algorithm.iteration(sources, target)
+
+    return step
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("data", type=Path)
+    parser.add_argument("--target", required=True)
+    parser.add_argument("--encoder")
+    parser.add_argument("--batch-size", type=int)
+    parser.add_argument("--steps", type=int, default=20, help="in each round")
+    parser.add_argument("--rounds", type=int, default=5)
+    given = parser.parse_args()
+
+    device, reporter = devices.pick(), Reporter(quiet=True)
+    found = survey(sorted(given.data.glob("*/train")), given.data / given.target / "train")
+    settings = Settings(encoder=given.encoder, batch_size=given.batch_size)
+    settings = defaults.complete(settings, found.sources.values())
+    size = settings.image_size
+    problem = Problem(
+        {name: domains.read(listing, size, reporter) for name, listing in found.sources.items()},
+        domains.read(found.target, size, reporter),
+    )
+    blueprint = Blueprint("crma", settings.encoder, size, problem.classes, problem.counts.tolist())
+    method = blueprint.build(CrmaOptions(warmup=0)).to(device)
+    batches = Batches(
+        problem.pools,
+        problem.labels,
+        problem.target_pool(),
+        size=settings.batch_size,
+        seed=0,
+        augmented=True,
+        device=device,
+    ).starting_at(0)
+    trainer = Trainer(method, settings.steps, settings.learning_rate)
+
+    folders = [listing.root for listing in (*found.sources.values(), found.target)]
+    feeds = {
+        "DataLoader": [loader(folder, settings, 0) for folder in folders],
+        "DataLoader with workers": [loader(folder, settings, 1) for folder in folders],
+        "batches in memory": [
+            itertools.cycle(list(itertools.islice(loader(folder, settings, 0), given.steps)))
+            for folder in folders
+        ],
+    }
+    sides = {"crma": lambda: trainer.step(next(batches))}
+    for name, loaders in feeds.items():
+        step = transcribed_step(method.network, len(problem.classes), loaders, device)
+        sides[f"transcription, {name}"] = step
+
+    times = {name: [] for name in sides}
+    for _ in range(given.rounds + 1):
+        for name, step in sides.items():
+            start = time.perf_counter()
+            for _ in range(given.steps):
+                step()
+            if device.type == "cuda":
+                torch.cuda.synchronize()
+            times[name].append((time.perf_counter() - start) / given.steps)
+
+    print(
+        f"{settings.encoder}, {len(problem.sources)} sources, batch {settings.batch_size}, "
+        f"{device}, {torch.get_num_threads()} threads; the median of {given.rounds} rounds"
+    )
+    medians = {name: statistics.median(rounds[1:]) for name, rounds in times.items()}
+    for name, seconds in medians.items():
+        print(f"{name:<42}{1000 * seconds:7.1f} ms a step{seconds / medians['crma']:7.2f}x")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,26 @@
+"""Multi-source domain adaptation: a classifier for a new place, from labelled data of others."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from crma.errors import CrmaError
+from crma.version import __version__
+
+if TYPE_CHECKING:
+    from crma.api import adapt, load
+    from crma.model import Model
+
+__all__ = ["CrmaError", "Model", "__version__", "adapt", "load"]
+
+_HOMES = {"adapt": "crma.api", "load": "crma.api", "Model": "crma.model"}
+
+
+def __getattr__(name: str) -> Any:
+    """Import on first use, so that the command line starts at once."""
+    if name in _HOMES:
+        return getattr(import_module(_HOMES[name]), name)
+    raise AttributeError(f"module 'crma' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,0 +1,1 @@
+"""Reading folders, decoding images and drawing batches."""

@@ -1,0 +1,115 @@
+"""Batches drawn from images that stay on the device."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from crma.data import augment
+
+# Steps whose random draws are made, and sent to the device, together.
+BLOCK = 100
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step's data. It has no field for target labels, so no method can use them."""
+
+    sources: Tensor  # [M * B, 3, S, S], source after source
+    labels: Tensor  # [M, B]
+    target: Tensor  # [B, 3, S, S]; empty for a method that may not see the target
+
+
+@dataclass(frozen=True)
+class Pool:
+    """A domain's images, and the rows of them to train on, in an order that names do not affect."""
+
+    pixels: NDArray[np.uint8]  # [N, S, S, 3]
+    rows: NDArray[np.int64]
+
+
+def as_images(pixels: Tensor) -> Tensor:
+    """Stored pixels [N, S, S, 3] as a network takes them."""
+    return pixels.permute(0, 3, 1, 2).float()
+
+
+class Batches:
+    """Equal draws from each domain. A step's batch depends only on the seed and the step's number.
+
+    So a resumed run needs no state from here, and all devices and methods see the same sources.
+    """
+
+    def __init__(
+        self,
+        sources: Sequence[Pool],
+        labels: Sequence[NDArray[np.int64]],
+        target: Pool | None,
+        *,
+        size: int,
+        seed: int,
+        augmented: bool,
+        device: torch.device,
+    ) -> None:
+        self.pools = [*sources] if target is None else [*sources, target]
+        self.labels = labels
+        self.size, self.seed, self.augmented, self.device = size, seed, augmented, device
+        self.pixels = [torch.from_numpy(pool.pixels).to(device) for pool in self.pools]
+
+    def starting_at(self, step: int) -> Iterator[Batch]:
+        """The batch of `step`, then of each later step."""
+        first_block, skip = divmod(step, BLOCK)
+        for block in count(first_block):
+            rows, labels, changes = self._plan(block)
+            for at in range(skip, BLOCK):
+                drawn = [p.index_select(0, r) for p, r in zip(self.pixels, rows[at], strict=True)]
+                images = as_images(torch.cat(drawn))
+                if self.augmented:
+                    images = augment.apply(images, changes[at].flatten(0, 1))
+                split = len(self.labels) * self.size
+                yield Batch(images[:split], labels[at], images[split:])
+            skip = 0
+
+    def plain(self, most: int) -> Iterator[Tensor]:
+        """Unaugmented images of the target, or else of all sources, for batch-norm statistics."""
+        has_target = len(self.pools) > len(self.labels)
+        domains = [len(self.labels)] if has_target else range(len(self.pools))
+        size = self.size * len(self.pools) // len(domains)
+        largest = max(len(self.pools[d].rows) for d in domains)
+        batches = -(-min(largest, most // len(domains)) // size) or 1
+        rows = {d: self._send(self._rows(d, 0, batches * size)).view(-1, size) for d in domains}
+        for at in range(batches):
+            yield as_images(torch.cat([self.pixels[d][rows[d][at]] for d in domains]))
+
+    def _plan(self, block: int) -> tuple[Tensor, Tensor, Tensor]:
+        """A block's rows [T, D, B], labels [T, M, B] and augmentations [T, D, B, 8]."""
+        shape, draws = (BLOCK, self.size), BLOCK * self.size
+        domains = range(len(self.pools))
+        rows = [self._rows(d, block * draws, draws).reshape(shape) for d in domains]
+        labels = [known[drawn] for known, drawn in zip(self.labels, rows, strict=False)]
+        changes = [augment.draw(self._rng(1, d, block), shape) for d in domains]
+        return (
+            self._send(np.stack(rows, axis=1)),
+            self._send(np.stack(labels, axis=1)),
+            self._send(np.stack(changes, axis=1)),
+        )
+
+    def _rows(self, domain: int, start: int, draws: int) -> NDArray[np.int64]:
+        """A stretch of the endless sequence of a domain's shuffled epochs."""
+        rows = self.pools[domain].rows
+        first, offset = divmod(start, len(rows))
+        epochs = range(first, (start + draws - 1) // len(rows) + 1)
+        shuffled = [self._rng(0, domain, epoch).permutation(rows) for epoch in epochs]
+        return np.concatenate(shuffled)[offset : offset + draws]
+
+    def _rng(self, *key: int) -> np.random.Generator:
+        return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=key))
+
+    def _send(self, array: NDArray[np.generic]) -> Tensor:
+        tensor = torch.from_numpy(array)
+        if self.device.type == "cuda":  # a copy from pinned memory makes no one wait
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)

@@ -1,0 +1,71 @@
+"""`crma demo`: the real job on a small real target, with and without adaptation."""
+
+import shlex
+import shutil
+from pathlib import Path
+from typing import Any
+
+from crma import api, display, files
+from crma.demo import digits
+from crma.errors import CrmaError
+from crma.progress import Reporter
+from crma.settings import Settings
+
+STEPS = 300
+ABOUT = """Made by `crma demo`, as an example of the layout that crma reads.
+
+sources/<source>/<class>/   labelled images: digits printed in matplotlib's fonts
+target/                     unlabelled images: handwritten digits
+answers/<class>/            the target again, sorted by its true labels, for scoring only
+
+The handwriting is "Optical Recognition of Handwritten Digits" by E. Alpaydin and C. Kaynak
+(UCI Machine Learning Repository, 1998), as shipped with scikit-learn.
+"""
+
+
+def demo(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
+    seed, reporter, data = Settings.of(options).seed, Reporter(quiet), out / "data"
+    _write_data(data, overwrite)
+    sources = [data / "sources" / name for name in digits.SOURCES]
+    accuracy = {}
+    for method, title in (("source-only", "Without adaptation"), ("crma", "With CRMA")):
+        reporter.say(f"\n{title}")
+        run = out / f"{method}-seed{seed}"
+        model = api.adapt(
+            sources,
+            data / "target",
+            out=run,
+            overwrite=overwrite,
+            quiet=quiet,
+            method=method,
+            steps=STEPS,
+            **options,
+        )
+        accuracy[title] = model.evaluate(data / "answers").accuracy
+    display.text("\nFrom printed digits to handwritten ones, with no handwriting labelled:\n")
+    display.table([["", "Accuracy"], *([title, f"{a:.1%}"] for title, a in accuracy.items())])
+    display.text(
+        f"\nThe labels are in {run / 'predictions.csv'}, and {data} shows the layout.\n"
+        "To do the same by hand:\n\n"
+        f"  crma adapt {_quoted(data / 'sources')}/* --target {_quoted(data / 'target')} "
+        f"--out my-run\n  crma evaluate my-run {_quoted(data / 'answers')}"
+    )
+
+
+def _quoted(path: Path) -> str:
+    return shlex.quote(path.as_posix())
+
+
+def _write_data(data: Path, overwrite: bool) -> None:
+    """Write the images, unless an earlier demo did. They appear all at once, or not at all."""
+    about = data / "README.txt"
+    if about.is_file() and about.read_bytes().startswith(b"Made by `crma demo`"):
+        return
+    if data.exists() or not (overwrite or files.is_vacant(data.parent)):
+        raise CrmaError(f"{data.parent} holds other files than a demo's. Choose another --out.")
+    draft = data.with_name(".data.part")
+    shutil.rmtree(draft, ignore_errors=True)
+    digits.write_sources(draft / "sources")
+    digits.write_target(draft / "target", draft / "answers")
+    (draft / about.name).write_bytes(ABOUT.encode())
+    draft.rename(data)

@@ -1,0 +1,48 @@
+"""Scoring a finished model against known labels."""
+
+from collections import Counter
+from dataclasses import dataclass
+from statistics import fmean
+
+from crma.data.folders import Listing, class_key
+from crma.errors import CrmaError, some
+from crma.predictions import Predictions
+from crma.progress import Reporter
+
+
+@dataclass(frozen=True)
+class Scores:
+    data: str  # the folder that was scored
+    samples: int
+    accuracy: float
+    balanced_accuracy: float  # the mean of the classes' accuracies
+    classes: dict[str, dict[str, float]]  # each class's `samples` and `accuracy`
+    unreadable: list[str]  # images that are in none of these figures
+
+
+def score(predictions: Predictions, truth: Listing, reporter: Reporter) -> Scores:
+    spelling = {class_key(name): name for name in predictions.classes}
+    samples: Counter[str] = Counter()
+    right: Counter[str] = Counter()
+    for given, folder in zip(predictions.labels.tolist(), truth.labels(), strict=True):
+        if given:
+            name = spelling.setdefault(class_key(folder), folder)
+            samples[name] += 1
+            right[name] += given == name
+    unknown = [name for name in samples if name not in predictions.classes]
+    if len(unknown) == len(samples):
+        raise CrmaError(
+            f"The folders in {truth.root} ({some(unknown)}) are none of the model's classes "
+            f"({some(predictions.classes)}). Give the folder that directly holds the class folders."
+        )
+    if unknown:
+        reporter.note(f"The model has no class {some(unknown)}, so those images count as errors.")
+    classes = {n: {"samples": samples[n], "accuracy": right[n] / samples[n]} for n in samples}
+    return Scores(
+        data=str(truth.root),
+        samples=samples.total(),
+        accuracy=right.total() / samples.total(),
+        balanced_accuracy=fmean(each["accuracy"] for each in classes.values()),
+        classes=classes,
+        unreadable=list(predictions.unreadable),
+    )

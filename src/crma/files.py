@@ -1,0 +1,56 @@
+"""Writing files so that a kill leaves the old content or the new, never a part."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from crma.errors import CrmaError
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        yield draft
+        with draft.open("rb+") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write(path: Path, content: bytes) -> None:
+    with atomic(path) as draft:
+        draft.write_bytes(content)
+
+
+def json_bytes(value: Any) -> bytes:
+    return encode(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def encode(text: str) -> bytes:
+    """UTF-8. The bytes of a file name that is in no valid encoding are spelt out."""
+    return text.encode(errors="backslashreplace")
+
+
+def is_clutter(name: str) -> bool:
+    """Whether a file or folder is hidden, or one that a system leaves behind."""
+    system = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
+    return name.startswith(".") or name.casefold() in system
+
+
+def is_vacant(folder: Path) -> bool:
+    """Whether a folder is missing, or holds nothing of the user's."""
+    return not folder.exists() or all(is_clutter(entry.name) for entry in folder.iterdir())
+
+
+def must_be_free(file: Path, overwrite: bool) -> None:
+    """Refuse an output file that would take the place of something else."""
+    if file.exists() and not file.is_file():
+        raise CrmaError(f"{file} is not a regular file. Give a file name, such as labels.csv.")
+    if file.exists() and file.stat().st_size and not overwrite:
+        raise CrmaError(f"{file} already exists. Choose another --out, or add --overwrite.")

@@ -1,0 +1,61 @@
+"""The equations of Luo, Zhang, Lu and Yi (2021), as pure functions.
+
+Predictions have the shape [M, 2, B, K]: source, head of its pair, sample, class.
+`p` holds probabilities and `log_p` their logarithms.
+"""
+
+import torch
+from torch import Tensor
+
+# Eq. 9 divides by zero when a pair agrees exactly and lambda is 0.
+LEAST_DISCREPANCY = 1e-12
+
+
+def source_loss(log_p: Tensor, labels: Tensor) -> Tensor:
+    """Eq. 1: each head's cross-entropy on its own source's `labels` [M, B], summed over heads."""
+    picked = log_p.gather(3, labels[:, None, :, None].expand(-1, 2, -1, 1))
+    return -picked.mean(2).sum()
+
+
+def discrepancy(p: Tensor, q: Tensor) -> Tensor:
+    """Eq. 4: d(p, q), the mean over classes of |p - q|."""
+    return (p - q).abs().mean(-1)
+
+
+def pair_discrepancy(p: Tensor) -> Tensor:
+    """L_intra^m of each sample, [M, B]: how far the two heads of each source disagree."""
+    return discrepancy(*p.unbind(1))
+
+
+def intra_loss(p: Tensor) -> Tensor:
+    """Eq. 3: the pairs' discrepancies, summed over sources."""
+    return pair_discrepancy(p).mean(1).sum()
+
+
+def inter_loss(p: Tensor) -> Tensor:
+    """Eq. 5: the discrepancy between the pairs' means (Eq. 6), summed over m < n."""
+    means = p.mean(1)
+    # The full square holds each m < n twice, and zeros on its diagonal.
+    return discrepancy(means[:, None], means[None]).mean(2).sum() / 2
+
+
+def authorities(discrepancies: Tensor, mean_discrepancy: Tensor, lambda_: float) -> Tensor:
+    """Eq. 9: w_m of each sample, [M, B], from L_intra^m [M, B] and its running mean [M]."""
+    return 1 / (discrepancies + lambda_ * mean_discrepancy[:, None]).clamp_min(LEAST_DISCREPANCY)
+
+
+def log_pseudo_labels(log_p: Tensor, weights: Tensor) -> Tensor:
+    """Eq. 8: log P, [B, K], where P is the pairs' means averaged with `weights` [M, B]."""
+    head_shares = weights / (2 * weights.sum(0))
+    return torch.logsumexp(log_p + head_shares.log()[:, None, :, None], dim=(0, 1))
+
+
+def beta(weights: Tensor, mean_discrepancy: Tensor) -> Tensor:
+    """Eq. 11: the weight of each sample, [B], in self-training."""
+    return mean_discrepancy.min() * weights.sum(0)
+
+
+def self_training_loss(log_p: Tensor, log_pseudo: Tensor, sample_weights: Tensor) -> Tensor:
+    """Eq. 10 as printed: beta times KL(p || P), summed over heads and over classes."""
+    divergence = (log_p.exp() * (log_p - log_pseudo)).sum((0, 1, 3))
+    return (sample_weights * divergence).mean()

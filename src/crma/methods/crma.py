@@ -1,0 +1,78 @@
+"""CRMA: Algorithm 1 of Luo, Zhang, Lu and Yi (2021). docs/method.md lists the departures."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from crma import losses
+from crma.data.batches import Batch
+from crma.methods.base import Method, Update
+from crma.nn.network import Network
+from crma.settings import CrmaOptions
+
+
+class Crma(Method):
+    options: CrmaOptions
+    seen: Tensor  # target samples that self-training has met
+    mean_discrepancy: Tensor  # [M]: L_intra^m, averaged over them
+    mean_share: Tensor  # [M]: w_m / sum(w), averaged over them
+
+    def __init__(self, network: Network, options: CrmaOptions) -> None:
+        super().__init__(network, options)
+        self.register_buffer("seen", torch.zeros((), dtype=torch.int64))
+        self.register_buffer("mean_discrepancy", torch.zeros(network.heads.sources))
+        self.register_buffer("mean_share", torch.zeros(network.heads.sources))
+
+    def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
+        options, features = self.options, self.network.features
+        extractor, heads = self.network.extractor, self.network.heads
+
+        log_p = heads.own(features(batch.sources, heads.sources))
+        yield Update("source", losses.source_loss(log_p, batch.labels), (extractor, heads))
+        if progress < options.warmup:
+            return
+
+        inter = options.inter and heads.sources > 1
+        if options.intra or inter:
+            # The second update leaves the extractor alone, so the third can share this pass.
+            target = features(batch.target)
+            if options.intra:
+                with torch.no_grad():
+                    sources = features(batch.sources, heads.sources)
+                loss = losses.source_loss(heads.own(sources), batch.labels)
+                loss = loss - losses.intra_loss(heads(target.detach()).exp())
+                yield Update("disagree", loss, (heads,))  # Eq. 2
+
+            p = heads(target).exp()
+            loss = options.intra * losses.intra_loss(p)
+            loss = loss + inter * options.alpha * losses.inter_loss(p)
+            yield Update("align", loss, (extractor,))  # Eq. 7
+
+        if options.ast:
+            loss = self.self_training(heads(features(batch.target)))
+            yield Update("self-train", loss, (extractor, heads))
+
+    def self_training(self, log_p: Tensor) -> Tensor:
+        """Eq. 8 to 11. The authorities, beta and the pseudo labels carry no gradient."""
+        fixed = log_p.detach()
+        weights = self.weigh(fixed)
+        beta = losses.beta(weights, self.mean_discrepancy)
+        if self.options.ensemble == "uniform":
+            weights = torch.ones_like(weights)
+        loss = losses.self_training_loss(log_p, losses.log_pseudo_labels(fixed, weights), beta)
+        return loss * (self.options.ast_scale or 1 / log_p.shape[-1])
+
+    def weigh(self, log_p: Tensor) -> Tensor:
+        """Eq. 9's authorities [M, B], after this batch has joined the running means."""
+        discrepancies = losses.pair_discrepancy(log_p.exp())
+        self.seen += discrepancies.shape[1]
+        new = discrepancies.shape[1] / self.seen.to(log_p.dtype)
+        self.mean_discrepancy.lerp_(discrepancies.mean(1), new)
+        weights = losses.authorities(discrepancies, self.mean_discrepancy, self.options.lambda_)
+        self.mean_share.lerp_((weights / weights.sum(0)).mean(1), new)
+        return weights
+
+    def authority(self) -> list[float] | None:
+        shares = self.mean_share.cpu().double()
+        return (shares / shares.sum()).tolist() if self.seen else None

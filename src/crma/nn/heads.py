@@ -1,0 +1,81 @@
+"""The classifier pairs of all sources, as one module."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+
+# A logit or log-probability for "impossible" that keeps 0 * log(0) and its gradient finite.
+IMPOSSIBLE = -1e4
+
+
+class StackedLinear(nn.Module):
+    """Independent linear layers, run as one batched product: [H, B, in] to [H, B, out]."""
+
+    def __init__(self, count: int, inputs: int, outputs: int) -> None:
+        super().__init__()
+        bound = inputs**-0.5  # as nn.Linear starts
+        self.weight = nn.Parameter(torch.empty(count, inputs, outputs).uniform_(-bound, bound))
+        self.bias = nn.Parameter(torch.empty(count, 1, outputs).uniform_(-bound, bound))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.baddbmm(self.bias, x, self.weight)
+
+
+class StackedBatchNorm(nn.BatchNorm1d):
+    """Independent batch norms over [H, B, width]; it is built with H * width features."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        side_by_side = super().forward(x.transpose(0, 1).flatten(1))
+        return side_by_side.unflatten(1, (len(x), -1)).transpose(0, 1)
+
+
+class HeadPairs(nn.Module):
+    """Two classifiers for each source. `known` [M, K] says which classes each source has."""
+
+    absent: Tensor
+
+    def __init__(self, widths: Sequence[int], known: Tensor, batch_norm: bool = False) -> None:
+        super().__init__()
+        self.sources, classes = known.shape
+        self.complete = bool(known.all())
+        self.register_buffer("absent", ~known[:, None, None, :], persistent=False)
+        count = 2 * self.sources
+        self.layers = nn.Sequential()
+        for inputs, outputs in pairwise(widths):
+            self.layers.append(StackedLinear(count, inputs, outputs))
+            if batch_norm:
+                self.layers.append(StackedBatchNorm(count * outputs))
+            self.layers.append(nn.ReLU())
+        self.layers.append(StackedLinear(count, widths[-1], classes))
+
+    def own(self, features: Tensor) -> Tensor:
+        """Each pair's log-probabilities [M, 2, B, K] for its own source's features [M * B, D]."""
+        by_source = features.unflatten(0, (self.sources, 1, -1))
+        return self._classify(by_source.expand(-1, 2, -1, -1).flatten(0, 1))
+
+    def forward(self, features: Tensor) -> Tensor:
+        """Every head's log-probabilities [M, 2, B, K] for the same features [B, D]."""
+        log_p = self._classify(features.expand(2 * self.sources, -1, -1))
+        return log_p if self.complete else self._defer(log_p)
+
+    def _classify(self, features: Tensor) -> Tensor:
+        logits = self.layers(features).unflatten(0, (self.sources, 2))
+        # Under bf16, differences between two heads' probabilities would be rounding noise.
+        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        if not self.complete:
+            logits = logits.masked_fill(self.absent, IMPOSSIBLE)
+        return logits.log_softmax(-1)
+
+    def _defer(self, log_p: Tensor) -> Tensor:
+        """Keep heads from voting against classes that their source lacks.
+
+        For such a class a head takes the mean opinion of the heads that know it, and it shares
+        what is left among its own classes. First heads follow first heads and second follow
+        second, so a pair gains no agreement, and so no authority, by knowing less.
+        """
+        p = log_p.exp()
+        borrowed = self.absent * p.sum(0) / (~self.absent).sum(0)
+        left = (1 - borrowed.sum(-1, keepdim=True)).clamp_min(0)
+        return (borrowed + left * p + 1e-12).log().log_softmax(-1)

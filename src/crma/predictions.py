@@ -1,0 +1,53 @@
+"""A model's answers for a folder, and their form as a CSV file."""
+
+import csv
+import io
+import re
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crma import files
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """One row an image, in alphabetical order of `ids`, the images' paths within their folder."""
+
+    ids: list[str]
+    classes: list[str]
+    probabilities: NDArray[np.float32]  # [N, K]; NaN for an unreadable image
+    unreadable: dict[str, str]  # id to reason
+
+    @property
+    def confidence(self) -> NDArray[np.float32]:
+        return self.probabilities.max(axis=1)
+
+    @property
+    def labels(self) -> NDArray[np.str_]:
+        """The likeliest class of each image; empty for an unreadable one."""
+        likeliest = np.array(self.classes)[self.probabilities.argmax(axis=1)]
+        return np.where(np.isnan(self.confidence), "", likeliest)
+
+    def counts(self) -> dict[str, int]:
+        """How many images each class was given to."""
+        labels = self.labels
+        return {name: int((labels == name).sum()) for name in self.classes}
+
+    def csv(self) -> bytes:
+        text = io.StringIO()
+        writer = csv.writer(text, lineterminator="\n")
+        writer.writerow(["id", "label", "confidence"])
+        for name, label, confidence in zip(self.ids, self.labels, self.confidence, strict=True):
+            writer.writerow([as_text(name), as_text(label), f"{confidence:.4f}" if label else ""])
+        return files.encode(text.getvalue())
+
+
+def as_text(cell: str) -> str:
+    """Put an apostrophe before what a spreadsheet would run as a formula; `-1` and `+` are not."""
+    bare = cell.strip()
+    runs = len(bare) > 1 and bare[0] in "=+-@" and not _NUMBER.fullmatch(bare)
+    return f"'{cell}" if runs else cell

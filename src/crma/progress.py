@@ -1,0 +1,72 @@
+"""What a run says while it works: a bar on a terminal, plain lines elsewhere, all on stderr."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+LINE_EVERY = 10.0  # seconds between plain lines
+
+
+def printable(text: str) -> str:
+    """Text with control characters spelt out, since file names may hold any."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes >= 60:
+        return f"{minutes // 60} h {minutes % 60} min"
+    return f"{minutes} min {rest} s" if minutes else f"{rest} s"
+
+
+class Reporter:
+    """A quiet reporter shows no progress, but still gives notes: they concern the user's data."""
+
+    def __init__(self, quiet: bool = False) -> None:
+        self.quiet = quiet
+        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+        self._noted: set[str] = set()
+
+    def say(self, text: str) -> None:
+        if not self.quiet:
+            self.console.print(printable(text), soft_wrap=True)
+
+    def note(self, *notes: str) -> None:
+        """Give each note once, however many runs share this reporter."""
+        for text in notes:
+            if text not in self._noted:
+                self._noted.add(text)
+                self.console.print(printable(f"Note: {text}"), style="yellow", soft_wrap=True)
+
+    @contextmanager
+    def task(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
+        """Track a piece of work. Call what this yields with each amount that gets done."""
+        live = self.console.is_interactive and not self.quiet
+        bar = Progress(
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            "left",
+            console=self.console,
+            transient=True,
+            refresh_per_second=4,
+            speed_estimate_period=15,
+        )
+        key = bar.add_task(printable(title), total=total, completed=done)
+        (task,) = bar.tasks
+        last_line = time.monotonic()
+
+        def advance(amount: int) -> None:
+            nonlocal last_line
+            bar.advance(key, amount)
+            if not live and time.monotonic() - last_line >= LINE_EVERY and task.time_remaining:
+                last_line = time.monotonic()
+                left = duration(task.time_remaining)
+                self.say(f"{title}: {task.completed:,.0f} of {total:,}, about {left} left")
+
+        with bar if live else nullcontext():
+            yield advance

@@ -1,0 +1,113 @@
+"""The run folder: who may write to it, and how a run in it is resumed and finished.
+
+A run is known by its plan: its settings, and a hash of its data. Work in progress stays in a
+hidden subfolder, so a finished run is whole until the files that replace it are ready.
+"""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal
+
+from filelock import FileLock, Timeout
+
+from crma import files
+from crma.errors import CrmaError
+from crma.settings import flag
+
+MODEL, WEIGHTS = "model.json", "model.safetensors"
+PREDICTIONS, SUMMARY = "predictions.csv", "summary.json"
+UNFINISHED = ".crma-unfinished"
+
+Plan = dict[str, Any]
+State = Literal["new", "unfinished", "finished"]
+
+
+def is_run(path: Path) -> bool:
+    return (path / UNFINISHED).is_dir() or _stored(path / MODEL) is not None
+
+
+class RunFolder:
+    def __init__(self, path: Path, overwrite: bool = False) -> None:
+        self.path, self.overwrite = path, overwrite
+        self._work = path / UNFINISHED
+        self._pending = self._work / "plan.json"
+        self.checkpoint = self._work / "checkpoint.safetensors"
+
+    def state(self, plan: Plan) -> State:
+        """How far the folder has come with `plan`. It is an error if it holds anything else.
+
+        A part of a plan is enough to rule a folder out, before the slow work of reading data.
+        """
+        if self.path.exists() and not self.path.is_dir():
+            raise CrmaError(f"{self.path} is a file. Give a folder for the run.")
+        pending, finished = _stored(self._pending), _stored(self.path / MODEL)
+        if pending is not None and not _difference(pending, plan):
+            return "unfinished"
+        if self.overwrite:
+            return "new"
+        if finished is not None:
+            if not (difference := _difference(finished, plan)):
+                return "finished"
+            holds = f"a finished run {difference}"
+        elif pending is not None and self.checkpoint.exists():
+            holds = f"an unfinished run {_difference(pending, plan)}"
+        elif not files.is_vacant(self.path):
+            holds = "files that are not a run of crma"
+        else:
+            return "new"
+        raise CrmaError(
+            f"{self.path} holds {holds}. Choose another folder, or add --overwrite to write there."
+        )
+
+    @contextmanager
+    def claim(self, plan: Plan) -> Iterator[State]:
+        """Hold the folder for `plan`, against other processes too."""
+        if self.state(plan) == "finished":
+            yield "finished"
+            return
+        self._work.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self._work / "lock").acquire(blocking=False)
+        except Timeout:
+            raise CrmaError(
+                f"Another crma is writing to {self.path}. Wait for it, or choose another folder."
+            ) from None
+        with held:
+            state = self.state(plan)  # another process may have finished meanwhile
+            if state == "new":
+                self.checkpoint.unlink(missing_ok=True)
+                files.write(self._pending, files.json_bytes({"plan": plan}))
+            yield state
+        if not self._pending.exists():
+            shutil.rmtree(self._work, ignore_errors=True)
+
+    def finish(self, contents: Mapping[str, bytes]) -> None:
+        """Write all of a run's files, and only then move them into place."""
+        for name, content in contents.items():
+            files.write(self._work / name, content)
+        for name in (WEIGHTS, PREDICTIONS, MODEL, SUMMARY):
+            if name in contents:
+                (self._work / name).replace(self.path / name)
+            else:
+                (self.path / name).unlink(missing_ok=True)
+        self._pending.unlink()
+
+
+def _stored(path: Path) -> Plan | None:
+    """The plan in one of our JSON files; None if the file is missing, or not ours."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return dict(json.loads(path.read_bytes())["plan"])
+    return None
+
+
+def _difference(stored: Plan, wanted: Plan) -> str:
+    """In words, the first thing in which a stored plan is not the wanted one."""
+    for key, value in wanted.items():
+        if stored.get(key) != value:
+            if key == "data":
+                return "on other data"
+            return f"with other settings ({flag(key)} was {stored.get(key)}, and is {value} now)"
+    return ""

@@ -1,0 +1,56 @@
+"""Choosing a device, and making work on it repeatable."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from crma.errors import CrmaError
+
+
+def pick(name: str = "auto") -> torch.device:
+    """The named device. `auto` never picks Apple's MPS, which is untested."""
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9]\d?))?", name):
+        raise CrmaError(f"--device must be auto, cpu, cuda, cuda:N or mps, not {name!r}.")
+    device = torch.device(name)
+    if (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()) or (
+        device.type == "mps" and not torch.backends.mps.is_available()
+    ):
+        raise CrmaError(f"PyTorch finds no device {name} here. Use --device cpu.")
+    return device
+
+
+@contextmanager
+def repeatable(device: torch.device, seed: int) -> Iterator[None]:
+    """Seed the CPU and `device`, and give the caller's random state back afterwards."""
+    if device.type != "cuda":
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(seed)
+            if device.type == "mps":
+                torch.mps.manual_seed(seed)
+            yield
+        return
+    os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats only with this
+    before = torch.get_deterministic_debug_mode()
+    with torch.cuda.device(device), torch.random.fork_rng(devices=[device]):
+        torch.default_generator.manual_seed(seed)
+        torch.cuda.manual_seed(seed)
+        torch.set_deterministic_debug_mode(before or "warn")
+        try:
+            yield
+        finally:
+            torch.set_deterministic_debug_mode(before)
+
+
+def random_state(device: torch.device) -> torch.Tensor:
+    source = torch if device.type == "cpu" else torch.get_device_module(device)
+    return source.get_rng_state()
+
+
+def set_random_state(device: torch.device, state: torch.Tensor) -> None:
+    source = torch if device.type == "cpu" else torch.get_device_module(device)
+    source.set_rng_state(state)

@@ -1,0 +1,52 @@
+"""The one loop: steps, progress and checkpoints, for any method."""
+
+import time
+from pathlib import Path
+
+import torch
+from torch.optim.swa_utils import update_bn
+
+from crma.data.batches import Batches
+from crma.errors import CrmaError
+from crma.progress import Reporter
+from crma.training import checkpoint
+from crma.training.trainer import Trainer
+
+CHECKPOINT_EVERY = 5.0  # seconds; longer where saving would take over a twentieth of the time
+STATISTICS_IMAGES = 2048  # that batch norm's final statistics are taken from, at most
+
+
+def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | None) -> float:
+    """Train to the last step, from the checkpoint `saved` if it exists, and ready the method.
+
+    Returns the seconds that earlier attempts spent on the steps that this one was spared.
+    """
+    method, earlier = trainer.method.train(), 0.0
+    if saved and saved.exists():
+        earlier = checkpoint.restore(saved, trainer)
+        reporter.say(f"Resuming at step {trainer.done:,} of {trainer.steps:,}.")
+    start = time.monotonic()
+    due = start + CHECKPOINT_EVERY
+    stream = batches.starting_at(trainer.done)
+    with reporter.task("Training", trainer.steps, trainer.done) as advance:
+        while trainer.done < trainer.steps:
+            trainer.step(next(stream))
+            advance(1)
+            if (now := time.monotonic()) >= due:
+                _must_be_finite(trainer)
+                if saved:
+                    checkpoint.save(saved, trainer, earlier + now - start)
+                due = time.monotonic() + max(CHECKPOINT_EVERY, 20 * (time.monotonic() - now))
+    # Running statistics are a blend of the domains, and no domain was normalised by that blend.
+    update_bn(batches.plain(STATISTICS_IMAGES), method)
+    _must_be_finite(trainer)
+    method.eval()
+    return earlier
+
+
+def _must_be_finite(trainer: Trainer) -> None:
+    if not torch.stack([t.isfinite().all() for t in trainer.method.state_dict().values()]).all():
+        raise CrmaError(
+            f"Training diverged by step {trainer.done:,}: the weights are no longer numbers. "
+            "Lower --learning-rate, or any loss weight that you raised."
+        )

@@ -1,0 +1,51 @@
+import numpy as np
+import pytest
+import torch
+from click.testing import CliRunner
+from hypothesis import settings
+from pictures import write_domain
+
+from crma import cli
+from crma.data.batches import Batch
+
+settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def batch():
+    """Makes a batch of noise, 16 pixels wide."""
+
+    def make(sources=2, classes=3, size=4, labels=None, device="cpu"):
+        images = (255 * torch.rand((sources + 1) * size, 3, 16, 16)).to(device)
+        labels = torch.randint(classes, (sources, size)) if labels is None else labels
+        return Batch(images[:-size], labels.to(device), images[-size:])
+
+    return make
+
+
+@pytest.fixture
+def labs(tmp_path, monkeypatch):
+    """The working folder, with the labelled domains lab_a, lab_b and lab_c in it."""
+    monkeypatch.chdir(tmp_path)
+    rng = np.random.default_rng(0)
+    for name, paper in (("lab_a", 20), ("lab_b", 60), ("lab_c", 100)):
+        write_domain(tmp_path / name, paper, rng)
+    return tmp_path
+
+
+@pytest.fixture
+def run_cli():
+    """Runs a command line in this process. A traceback fails the test."""
+
+    def run(line, *more, status=0):
+        result = CliRunner().invoke(cli.main, [*line.split(), *more], catch_exceptions=False)
+        assert result.exit_code == status, result.output
+        return result
+
+    return run

@@ -1,0 +1,40 @@
+"""Small images that a network learns in a few steps, and help with reading runs."""
+
+import csv
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+CLASSES = ("bar", "dot", "pole")
+SHAPES = {"bar": np.s_[6:10, 2:14], "dot": np.s_[5:11, 5:11], "pole": np.s_[2:14, 6:10]}
+QUICK = {"steps": 6, "batch_size": 8, "image_size": 16, "device": "cpu", "quiet": True}
+QUICK_FLAGS = "--steps 6 --batch-size 8 --image-size 16 --device cpu"
+
+
+def picture(name, paper, rng):
+    pixels = rng.integers(paper, paper + 30, (16, 16, 3), dtype=np.uint8)
+    pixels[SHAPES[name]] += 120
+    return Image.fromarray(pixels)
+
+
+def write_domain(folder, paper, rng, classes=CLASSES, each=12):
+    for name in classes:
+        (folder / name).mkdir(parents=True)
+        for number in range(each):
+            picture(name, paper, rng).save(folder / name / f"{name}{number:02}.png")
+
+
+def rows(path):
+    with Path(path).open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def contents(folder):
+    """Every file below a folder, with its bytes."""
+    files = (path for path in Path(folder).rglob("*") if path.is_file())
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in files}
+
+
+def weights(model):
+    return model.files()["model.safetensors"]
