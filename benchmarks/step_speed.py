@@ -33,21 +33,20 @@ from crma.training import devices
 from crma.training.trainer import Trainer
 
 
-def loader(folder, settings, workers):
+def loader(folder, settings, workers, augmented):
     size = settings.image_size
+    changes = [
+        transforms.RandomAffine(
+            degrees=10,
+            translate=(augment.SHIFT, augment.SHIFT),
+            scale=(1 / augment.ZOOM, augment.ZOOM),
+            interpolation=transforms.InterpolationMode.BILINEAR,
+        ),
+        transforms.ColorJitter(augment.BRIGHTNESS, augment.CONTRAST - 1),
+    ]
+    to_tensor = [transforms.ToTensor(), transforms.Normalize(0.5, 0.5)]
     transform = transforms.Compose(
-        [
-            transforms.Resize((size, size)),
-            transforms.RandomAffine(
-                degrees=10,
-                translate=(augment.SHIFT, augment.SHIFT),
-                scale=(1 / augment.ZOOM, augment.ZOOM),
-                interpolation=transforms.InterpolationMode.BILINEAR,
-            ),
-            transforms.ColorJitter(augment.BRIGHTNESS, augment.CONTRAST - 1),
-            transforms.ToTensor(),
-            transforms.Normalize(0.5, 0.5),
-        ]
+        [transforms.Resize((size, size)), *(changes if augmented else []), *to_tensor]
     )
     batches = DataLoader(
         ImageFolder(folder, transform),
@@ -103,18 +102,18 @@ def main():
     ).starting_at(0)
     trainer = Trainer(method, settings.steps, settings.learning_rate)
 
-    folders = [listing.root for listing in (*found.sources.values(), found.target)]
+    def loaders(workers):
+        sources = [loader(each.root, settings, workers, True) for each in found.sources.values()]
+        return [*sources, loader(found.target.root, settings, workers, False)]
+
     feeds = {
-        "DataLoader": [loader(folder, settings, 0) for folder in folders],
-        "DataLoader with workers": [loader(folder, settings, 1) for folder in folders],
-        "batches in memory": [
-            itertools.cycle(list(itertools.islice(loader(folder, settings, 0), given.steps)))
-            for folder in folders
-        ],
+        "DataLoader": loaders(0),
+        "DataLoader with workers": loaders(1),
+        "batches in memory": [itertools.cycle(itertools.islice(each, 10)) for each in loaders(0)],
     }
     sides = {"crma": lambda: trainer.step(next(batches))}
-    for name, loaders in feeds.items():
-        step = transcribed_step(method.network, len(problem.classes), loaders, device)
+    for name, feed in feeds.items():
+        step = transcribed_step(method.network, len(problem.classes), feed, device)
         sides[f"transcription, {name}"] = step
 
     times = {name: [] for name in sides}

@@ -107,7 +107,7 @@ class Settings(Options):
         None, "Images from each domain in a step. [default: by network]", least=2, most=4096
     )
     learning_rate: float = option(1e-3, "Adam's first learning rate.", above=0, most=1)
-    augment: bool = option(True, "Train on slightly moved, scaled and relit images.")
+    augment: bool = option(True, "Train on slightly moved, scaled and relit source images.")
     seed: int = option(0, "The same seed gives the same result.", least=0, below=2**32)
     device: str = option(
         "auto", "auto (CUDA if there is one, else the CPU), cpu, cuda, cuda:N, or mps (untested)."

@@ -1,4 +1,4 @@
-"""Light augmentation of a whole batch at once, on its device.
+"""Light augmentation of a whole batch of sources at once, on its device.
 
 Nothing here flips, inverts or recolours an image, since any of those can change its class.
 """

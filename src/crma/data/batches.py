@@ -66,11 +66,11 @@ class Batches:
             rows, labels, changes = self._plan(block)
             for at in range(skip, BLOCK):
                 drawn = [p.index_select(0, r) for p, r in zip(self.pixels, rows[at], strict=True)]
-                images = as_images(torch.cat(drawn))
+                images, split = as_images(torch.cat(drawn)), len(self.labels) * self.size
+                sources, target = images[:split], images[split:]
                 if self.augmented:
-                    images = augment.apply(images, changes[at].flatten(0, 1))
-                split = len(self.labels) * self.size
-                yield Batch(images[:split], labels[at], images[split:])
+                    sources = augment.apply(sources, changes[at].flatten(0, 1))
+                yield Batch(sources, labels[at], target)
             skip = 0
 
     def plain(self, most: int) -> Iterator[Tensor]:
@@ -85,12 +85,12 @@ class Batches:
             yield as_images(torch.cat([self.pixels[d][rows[d][at]] for d in domains]))
 
     def _plan(self, block: int) -> tuple[Tensor, Tensor, Tensor]:
-        """A block's rows [T, D, B], labels [T, M, B] and augmentations [T, D, B, 8]."""
+        """A block's rows [T, D, B], labels [T, M, B] and augmentations [T, M, B, 8]."""
         shape, draws = (BLOCK, self.size), BLOCK * self.size
         domains = range(len(self.pools))
         rows = [self._rows(d, block * draws, draws).reshape(shape) for d in domains]
         labels = [known[drawn] for known, drawn in zip(self.labels, rows, strict=False)]
-        changes = [augment.draw(self._rng(1, d, block), shape) for d in domains]
+        changes = [augment.draw(self._rng(1, d, block), shape) for d in range(len(labels))]
         return (
             self._send(np.stack(rows, axis=1)),
             self._send(np.stack(labels, axis=1)),

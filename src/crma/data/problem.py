@@ -13,6 +13,8 @@ from crma.data.domains import Domain
 from crma.data.folders import class_key
 from crma.errors import some
 
+LEAST_TARGET = 64
+
 
 class Problem:
     def __init__(self, sources: Mapping[str, Domain], target: Domain) -> None:
@@ -36,7 +38,19 @@ class Problem:
         )
 
     def target_pool(self) -> Pool:
-        return Pool(self.target.pixels, self.target.rows())
+        """The target as training sees it.
+
+        Batch norm needs many images for its statistics, and given a few it erases what they
+        have in common, which may be their class. So source images, without their labels, make a
+        very small target up to `LEAST_TARGET`.
+        """
+        rows = self.target.rows()
+        if len(rows) >= LEAST_TARGET:
+            return Pool(self.target.pixels, rows)
+        each = -(-(LEAST_TARGET - len(rows)) // len(self.pools))
+        borrowed = [pool.pixels[pool.rows[:each]] for pool in self.pools]
+        pixels = np.concatenate([self.target.pixels[rows], *borrowed])
+        return Pool(pixels, np.arange(len(pixels)))
 
     def notes(self) -> list[str]:
         lacking = {

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from torch import nn
+import torch
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -25,10 +26,33 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> lis
     ]
 
 
+class Stem(nn.Module):
+    """The compact network's first layer, which looks at an image in two ways.
+
+    Most filters see edges: each colour channel is brought to one brightness and contrast, and a
+    response counts by its size alone, so that light on dark looks like dark on light. The other
+    filters see the image as it is, for classes that differ in just those things.
+    """
+
+    FLAT = 0.003  # added to a channel's variance, so that noise on a flat image stays faint
+
+    def __init__(self, edges: int = 24, plain: int = 8) -> None:
+        super().__init__()
+        self.edges = nn.Sequential(*_convolution(3, edges, 5, stride=2)[:-1])
+        self.plain = nn.Sequential(*_convolution(3, plain, 5, stride=2))
+
+    def forward(self, images: Tensor) -> Tensor:
+        planes = images.contiguous()  # sums over whole planes are several times as fast
+        centred = planes - planes.mean((2, 3), keepdim=True)
+        even = centred * (centred.square().mean((2, 3), keepdim=True) + self.FLAT).rsqrt()
+        edges = self.edges(even.contiguous(memory_format=torch.channels_last)).abs()
+        return torch.cat([edges, self.plain(images)], dim=1)
+
+
 def compact(size: int) -> Extractor:
     """A CNN for small images. It strides at once: full-size maps cost a CPU most and add least."""
     module = nn.Sequential(
-        *_convolution(3, 32, 5, stride=2),
+        Stem(),
         *_convolution(32, 64, 3, stride=2),
         *_convolution(64, 64, 3),
         nn.MaxPool2d(2),
@@ -36,7 +60,7 @@ def compact(size: int) -> Extractor:
         nn.MaxPool2d(2),
         nn.Flatten(),
         nn.Linear(96 * ((size + 3) // 16) ** 2, 256, bias=False),
-        nn.BatchNorm1d(256),
+        nn.LayerNorm(256),  # batch norm here would push every domain to the same class shares
         nn.ReLU(inplace=True),
     )
     return Extractor(module, head_widths=(256, 128))

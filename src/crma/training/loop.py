@@ -12,8 +12,12 @@ from crma.progress import Reporter
 from crma.training import checkpoint
 from crma.training.trainer import Trainer
 
-CHECKPOINT_EVERY = 5.0  # seconds; longer where saving would take over a twentieth of the time
 STATISTICS_IMAGES = 2048  # that batch norm's final statistics are taken from, at most
+
+
+def checkpoint_gap(seconds_to_save: float) -> float:
+    """Seconds until the next checkpoint, such that saving takes at most a twentieth of the time."""
+    return max(5, 20 * seconds_to_save)
 
 
 def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | None) -> float:
@@ -25,8 +29,11 @@ def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | 
     if saved and saved.exists():
         earlier = checkpoint.restore(saved, trainer)
         reporter.say(f"Resuming at step {trainer.done:,} of {trainer.steps:,}.")
+    # glibc gives freed tensors back to the system, and pays page faults for them at each step,
+    # until it has once freed a block larger than they are. It learns sizes of up to 32 MiB.
+    torch.empty(31 << 20, dtype=torch.uint8)
     start = time.monotonic()
-    due = start + CHECKPOINT_EVERY
+    due = start + checkpoint_gap(0)
     stream = batches.starting_at(trainer.done)
     with reporter.task("Training", trainer.steps, trainer.done) as advance:
         while trainer.done < trainer.steps:
@@ -36,7 +43,7 @@ def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | 
                 _must_be_finite(trainer)
                 if saved:
                     checkpoint.save(saved, trainer, earlier + now - start)
-                due = time.monotonic() + max(CHECKPOINT_EVERY, 20 * (time.monotonic() - now))
+                due = time.monotonic() + checkpoint_gap(time.monotonic() - now)
     # Running statistics are a blend of the domains, and no domain was normalised by that blend.
     update_bn(batches.plain(STATISTICS_IMAGES), method)
     _must_be_finite(trainer)

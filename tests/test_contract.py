@@ -1,0 +1,139 @@
+"""What every method must do. A new method joins these tests by joining `METHODS`."""
+
+import random
+import shutil
+from dataclasses import fields
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pictures import CLASSES, QUICK, rows, weights
+
+import crma
+from crma import nn, runs
+from crma.data.batches import Batch, Batches, Pool
+from crma.methods import METHODS
+from crma.settings import METHOD_OPTIONS
+from crma.training import loop
+from crma.training.trainer import Trainer
+
+pytestmark = pytest.mark.parametrize("method", sorted(METHODS.keys() | METHOD_OPTIONS.keys()))
+SOURCES = ["lab_a", "lab_b"]
+
+
+def built(method, known=((True, True, True), (True, False, True))):
+    return METHODS[method](nn.build("compact", 16, torch.tensor(known)), METHOD_OPTIONS[method]())
+
+
+def test_an_update_changes_the_modules_that_it_names_and_no_others(method, batch):
+    model = built(method, [[True] * 3] * 2)
+    updates, checked = model.updates, []
+
+    def watched(*arguments):
+        for update in updates(*arguments):
+            assert torch.is_grad_enabled()
+            before = {weight: weight.clone() for weight in model.parameters()}
+            yield update
+            changed = {w for w in model.parameters() if not torch.equal(w, before[w])}
+            assert changed == {w for module in update.modules for w in module.parameters()}
+            checked.append(update.name)
+
+    model.updates = watched
+    trainer = Trainer(model, steps=4, learning_rate=1e-3)
+    for _ in range(4):  # later steps have momentum, which would move a module that is not frozen
+        trainer.step(batch())
+    assert len(checked) >= 4
+
+
+def test_nothing_in_a_step_waits_for_the_device(method):
+    # Tensors on the meta device have no values, so any read by the host raises.
+    meta = torch.device("meta")
+    pool = Pool(np.zeros((5, 16, 16, 3), np.uint8), np.arange(5))
+    labels = [np.zeros(5, np.int64)] * 2
+    batches = Batches([pool] * 2, labels, pool, size=4, seed=0, augmented=True, device=meta)
+    trainer = Trainer(built(method).to(meta), steps=4, learning_rate=1e-3)
+    for _, batch in zip(range(4), batches.starting_at(0), strict=False):
+        losses = trainer.step(batch)
+    with pytest.raises(RuntimeError, match="meta"):
+        next(iter(losses.values())).item()
+
+
+def test_a_run_repeats_for_its_seed_only(method, labs):
+    first, again, other = (
+        crma.adapt(SOURCES, "lab_c", method=method, seed=seed, **QUICK) for seed in (1, 1, 2)
+    )
+    assert weights(first) == weights(again) != weights(other)
+
+
+@pytest.mark.parametrize("stop", [1, 4])
+def test_a_resumed_run_equals_an_unbroken_one(method, stop, labs, monkeypatch):
+    # Dropout makes the result depend on the random state too.
+    compact = nn.BUILT_IN["compact"]
+
+    def with_dropout(size):
+        extractor = compact(size)
+        extractor.module.append(torch.nn.Dropout(0.3))
+        return extractor
+
+    monkeypatch.setitem(nn.BUILT_IN, "compact", with_dropout)
+    unbroken = crma.adapt(SOURCES, "lab_c", method=method, **QUICK)
+    step, taken = Trainer.step, []
+
+    def stopping(trainer, batch):
+        taken.append(trainer.done)
+        losses = step(trainer, batch)
+        if len(taken) == stop + 1:
+            raise KeyboardInterrupt
+        return losses
+
+    monkeypatch.setattr(loop, "checkpoint_gap", lambda seconds: 0)
+    monkeypatch.setattr(Trainer, "step", stopping)
+    with pytest.raises(KeyboardInterrupt):
+        crma.adapt(SOURCES, "lab_c", out="run", method=method, **QUICK)
+    resumed = crma.adapt(SOURCES, "lab_c", out="run", method=method, **QUICK)
+
+    assert taken == [*range(stop + 1), *range(stop, QUICK["steps"])]
+    assert weights(resumed) == weights(unbroken)
+    assert resumed.records[runs.PREDICTIONS] == unbroken.records[runs.PREDICTIONS]
+    assert resumed.summary["authority"] == unbroken.summary["authority"]
+
+
+def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(method, labs):
+    model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK)
+    together = model.predictions("lab_c")
+    for row in (0, 17, 35):
+        alone = model.predict_proba(Path("lab_c", together.ids[row]))
+        np.testing.assert_allclose(alone[0], together.probabilities[row], atol=1e-5)
+
+
+def test_saved_and_loaded_models_agree_without_the_training_data(method, labs):
+    model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK)
+    model.save("run")
+    for source in SOURCES:
+        shutil.rmtree(source)
+    loaded = crma.load(Path("run").rename("moved"), device="cpu")
+    np.testing.assert_array_equal(loaded.predict_proba("lab_c"), model.predict_proba("lab_c"))
+    assert [row["label"] for row in rows("moved/predictions.csv")] == list(loaded.predict("lab_c"))
+    assert loaded.summary == model.summary
+
+
+def test_scrambled_target_labels_change_nothing(method, labs):
+    honest = crma.adapt(SOURCES, "lab_c", method=method, **QUICK)
+    shuffle = random.Random(0)
+    for path in sorted(Path("lab_c").glob("*/*.png")):
+        path.rename(Path("lab_c", shuffle.choice(CLASSES), path.name))
+    scrambled = crma.adapt(SOURCES, "lab_c", method=method, **QUICK)
+    assert weights(scrambled) == weights(honest)
+    assert [field.name for field in fields(Batch)] == ["sources", "labels", "target"]
+
+
+def test_the_target_shapes_the_model_only_if_the_method_says_so(method, labs):
+    first, second = (crma.adapt("lab_a", t, method=method, **QUICK) for t in ("lab_b", "lab_c"))
+    assert (weights(first) != weights(second)) == METHODS[method].sees_target
+    assert METHODS[method].sees_target == (method != "source-only")
+
+
+def test_it_learns_an_easy_task(method, labs):
+    model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK | {"steps": 60})
+    assert model.evaluate("lab_c").accuracy > 0.9

@@ -1,0 +1,39 @@
+"""Tests that need a GPU. They are skipped elsewhere."""
+
+import numpy as np
+import pytest
+import torch
+from pictures import QUICK, weights
+
+import crma
+from crma import nn
+from crma.methods import METHODS
+from crma.settings import METHOD_OPTIONS
+from crma.training.trainer import Trainer
+
+pytestmark = [
+    pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
+    pytest.mark.parametrize("method", METHODS),
+]
+
+
+def test_a_run_repeats_and_its_model_agrees_with_the_cpu(method, labs):
+    options = QUICK | {"method": method, "device": "auto", "steps": 60}
+    model, again = (crma.adapt(["lab_a", "lab_b"], "lab_c", out=out, **options) for out in "xy")
+    assert model.summary["settings"]["device"] == "cuda"
+    assert weights(model) == weights(again)
+    assert model.evaluate("lab_c").accuracy > 0.9
+    on_cpu = crma.load("x", device="cpu").predict_proba("lab_c")
+    np.testing.assert_allclose(model.predict_proba("lab_c"), on_cpu, atol=1e-2)
+
+
+def test_a_step_never_synchronises(method, batch):
+    network = nn.build("compact", 16, torch.ones(2, 3, dtype=torch.bool))
+    trainer = Trainer(METHODS[method](network, METHOD_OPTIONS[method]()).cuda(), 4, 1e-3)
+    batches = [batch(device="cuda") for _ in range(4)]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        losses = [trainer.step(each) for each in batches]
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert all(loss.isfinite() for loss in losses[-1].values())

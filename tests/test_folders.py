@@ -1,0 +1,134 @@
+"""Which folders are domains, splits and classes. No image is opened here."""
+
+from pathlib import Path
+
+import pytest
+
+from crma.data import folders
+from crma.data.survey import classes, source_names, survey
+from crma.errors import CrmaError
+
+
+@pytest.fixture
+def tree(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def make(*names):
+        for name in names:
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).touch()
+
+    return make
+
+
+def domain(name, *splits, classes=("cat", "dog")):
+    return [f"{name}/{split}/{c}/1.png" for split in splits or ["."] for c in classes]
+
+
+def found(*sources, target):
+    return survey([Path(s) for s in sources], Path(target))
+
+
+def test_stray_files_are_noted_and_hidden_ones_are_not(tree):
+    tree("t/b/deep/2.JPG", "t/a.png", "t/notes.txt", "t/.DS_Store", "t/._a.png", "t/Thumbs.db")
+    tree("t/.ipynb_checkpoints/a.png", "t/__MACOSX/a.png", "t/phone.heic")
+    listing = folders.images(Path("t"))
+    assert listing.ids == ["a.png", "b/deep/2.JPG", "phone.heic"]
+    assert listing.notes == ["t: passed over 1 file with no image suffix: notes.txt."]
+
+
+def test_links_are_followed_but_not_in_circles(tree):
+    tree("a/cat/1.png", "elsewhere/2.png")
+    Path("a/dog").symlink_to("../elsewhere")
+    Path("a/cat/loop").symlink_to("..")
+    assert folders.images(Path("a")).ids == ["cat/1.png", "dog/2.png"]
+
+
+def test_a_class_holds_its_images_at_any_depth(tree):
+    tree("a/cat/2020/1.png", "a/dog/1.png", "a/cover.png")
+    listing = folders.labelled(folders.images(Path("a")))
+    assert listing.labels() == ["cat", "dog"]
+    assert "cover.png" in listing.notes[0]
+
+
+@pytest.mark.parametrize(
+    ("splits", "trained", "scored"),
+    [
+        (["train", "test"], "train", "test"),
+        (["Train", "Val"], "Train", "Val"),
+        (["train", "val", "test", "docs"], "train", "test"),
+        (["train"], "train", "train"),
+        (["test"], "test", "test"),
+    ],
+)
+def test_splits_are_never_classes(tree, splits, trained, scored):
+    tree(*domain("a", *splits))
+    listing = folders.images(Path("a"))
+    assert folders.labelled(listing).root == Path("a", trained)
+    assert folders.labelled(listing).labels() == ["cat", "dog"]
+    assert folders.labelled(listing, folders.HELD_OUT).root == Path("a", scored)
+
+
+def test_a_train_beside_a_bus_is_a_class(tree):
+    tree("a/train/1.png", "a/bus/1.png")
+    assert folders.labelled(folders.images(Path("a"))).labels() == ["bus", "train"]
+
+
+@pytest.mark.parametrize(
+    ("sources", "target"),
+    [
+        (["d/a", "d/b", "d/c"], "d/c"),
+        (["d/a", "d/b", "d/c"], "d/c/test"),
+        (["d/a/train", "d/b/train", "d/c/train"], "d/c"),
+        (["d/a/train", "d/b/train", "d/c/train"], "d/c/train"),
+        (["d/a", "d/b", "d/b/../a", "d/c/", "d/README.md"], "link"),
+    ],
+)
+def test_the_target_is_left_out_of_the_sources(tree, sources, target):
+    tree("d/README.md", *(f for name in "abc" for f in domain(f"d/{name}", "train", "test")))
+    Path("link").symlink_to("d/c")
+    assert list(found(*sources, target=target).sources) == ["a", "b"]
+
+
+def test_a_target_inside_a_source_is_not_one_of_its_classes(tree):
+    tree(*domain("a"), "a/new/1.png", "a/newt/1.png")
+    assert found("a", target="a/new").sources["a"].labels() == ["cat", "dog", "newt"]
+
+
+@pytest.mark.parametrize(
+    ("roots", "names"),
+    [
+        (["x/a/train", "x/b/train"], ["a", "b"]),
+        (["x/a/images", "x/b/images", "x/c"], ["a/images", "b/images", "c"]),
+        (["x/a/train", "x/a/val"], ["train", "val"]),
+        (["2020/a/train", "2021/a/train"], ["2020/a", "2021/a"]),
+    ],
+)
+def test_sources_get_distinct_names(roots, names):
+    assert source_names([Path(root) for root in roots]) == names
+
+
+def test_spellings_of_a_class_are_one_class():
+    labels = {"a": ["Cat", "café"], "b": ["cat", "CAFE\u0301 "], "c": ["cat", "Dog", "DOG"]}
+    assert classes(labels) == ["café", "cat", "Dog"]
+
+
+@pytest.mark.parametrize(
+    ("sources", "target", "message"),
+    [
+        (["d/lab_a"], "d/lab_x", "lab_x does not exist. Did you mean"),
+        (["d/lab_a"], "d/lab_a", "no source besides the target"),
+        (["d"], "d/lab_b", r"holds domains, not classes.*d/\*"),
+        (["flat"], "d/lab_a", "flat has no class folders"),
+        (["split"], "d/lab_a", "split/train has no class folders"),
+        (["d/lab_a"], "texts", "texts has no images: it holds only a.txt"),
+        (["d/lab_a"], "texts/a.txt", "neither a folder nor an image"),
+        (["one"], "d/lab_a", "one class only: cat"),
+        (["d/lab_a", "plural"], "flat", "shares no class"),
+    ],
+)
+def test_mistakes_are_named(tree, sources, target, message):
+    tree(*domain("d/lab_a"), *domain("d/lab_b"), *domain("plural", classes=("cats", "dogs")))
+    tree("flat/1.png", "texts/a.txt", "one/cat/1.png", "split/train/1.png", "split/test/1.png")
+    with pytest.raises(CrmaError, match=message):
+        found(*sources, target=target)

@@ -1,0 +1,100 @@
+import sys
+
+import pytest
+import safetensors.torch
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from pictures import QUICK
+
+import crma
+from crma import losses, nn
+from crma.nn import published
+from crma.nn.heads import HeadPairs
+
+timm = pytest.importorskip("timm")
+ALL = torch.ones(2, 3, dtype=torch.bool)
+
+
+@given(st.sampled_from(list(nn.BUILT_IN)), st.integers(16, 100))
+def test_built_in_networks_take_any_size(encoder, size):
+    with torch.device("meta"):
+        extractor = nn.BUILT_IN[encoder](size)
+        assert extractor.module(torch.zeros(2, 3, size, size)).shape[1] == extractor.head_widths[0]
+
+
+def test_lenet_has_the_papers_layers():
+    with torch.device("meta"):
+        network = nn.Network(
+            nn.BUILT_IN["lenet"](32), torch.ones(4, 10, dtype=torch.bool, device="cpu")
+        )
+    shapes = [
+        tuple(w.shape) for name, w in network.named_parameters() if "weight" in name and w.ndim > 1
+    ]
+    convolutions = [(64, 3, 5, 5), (64, 64, 5, 5), (128, 64, 5, 5)]
+    assert shapes == [*convolutions, (8, 8192, 3072), (8, 3072, 2048), (8, 2048, 10)]
+
+
+def heads_that_say(probabilities, known):
+    """Heads with a fixed answer: `probabilities` has a row for each head."""
+    heads = HeadPairs([1], torch.tensor(known))
+    with torch.no_grad():
+        heads.layers[0].bias.copy_(torch.tensor(probabilities).log()[:, None])
+    return heads(torch.zeros(1, 1)).exp()
+
+
+def test_sources_that_lack_a_class_do_not_outvote_the_one_that_has_it():
+    says = [[0.05, 0.05, 0.9]] * 2 + [[0.75, 0.25, 1e-6]] * 6
+    p = heads_that_say(says, [[True] * 3] + [[True, True, False]] * 3)
+    assert p[0, 0, 0].tolist() == pytest.approx([0.05, 0.05, 0.9])
+    assert p[3, 1, 0].tolist() == pytest.approx([0.075, 0.025, 0.9])
+
+
+def test_a_source_of_one_class_gains_no_agreement_by_it():
+    p = heads_that_say(
+        [[0.9, 0.1], [0.6, 0.4], [0.5, 0.5], [0.5, 0.5]], [[True, True], [True, False]]
+    )
+    assert losses.pair_discrepancy(p).flatten().tolist() == pytest.approx([0.3, 0.3])
+
+
+@pytest.mark.parametrize("encoder", ["test_resnet", "timm/test_vit"])
+def test_a_timm_model_starts_from_its_safetensors_and_loads_without_them(
+    encoder, labs, monkeypatch
+):
+    original = timm.create_model(encoder.removeprefix("timm/"))
+    safetensors.torch.save_model(original, "hub.safetensors")
+    asked = []
+
+    def download(repository, name):
+        asked.append((repository, name))
+        return "hub.safetensors"
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    options = QUICK | {"image_size": 32, "steps": 2}
+    model = crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", encoder=encoder, **options)
+    name, trained = list(model.method.network.extractor.named_parameters())[2]
+    assert 0 < (trained - original.get_parameter(name)).abs().max() < 1e-3
+    assert (
+        crma.load("run", device="cpu").predict_proba("lab_c") == model.predict_proba("lab_c")
+    ).all()
+    assert asked == [(f"timm/{model.summary['settings']['encoder']}", "model.safetensors")]
+
+
+def test_a_failed_download_says_what_to_fetch(monkeypatch):
+    def download(repository, name):
+        raise ConnectionError
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    with pytest.raises(crma.CrmaError, match=r"hf download timm/resnet18\.tv_in1k"):
+        nn.build("resnet18.tv_in1k", 64, ALL, pretrained=True)
+
+
+def test_a_mistyped_network_gets_a_suggestion():
+    with pytest.raises(crma.CrmaError, match="Did you mean resnet18"):
+        published.describe("resnett18")
+
+
+def test_a_missing_timm_gets_its_install_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(crma.CrmaError, match="pip install timm"):
+        nn.build("resnet18", 64, ALL)
