@@ -66,6 +66,25 @@ def augmented_target(starting_at, self, step):
         yield replace(batch, target=augment.apply(batch.target, changes))
 
 
+def state_for_each_update(step, self, batch):
+    """Give each of the four updates an Adam state of its own, at half the rate after the first."""
+    updates, states = self.method.updates, vars(self).setdefault("states", {})
+    first = self.optimiser
+
+    def switching(*arguments):
+        for update in updates(*arguments):
+            if update.name != "source":
+                if update.name not in states:
+                    states[update.name] = torch.optim.Adam(self.method.parameters(), fused=True)
+                self.optimiser = states[update.name]
+                self.optimiser.param_groups[0]["lr"] = first.param_groups[1]["lr"] / 2
+            yield update
+            self.optimiser = first
+
+    with patch.object(self.method, "updates", switching):
+        return step(self, batch)
+
+
 def layer(at, make):
     """A patch that replaces one layer of the compact network."""
 
@@ -93,12 +112,14 @@ VARIANTS = {
     "printed-scale-no-warmup": {"ast_scale": 1, "warmup": 0},
     "scale-0.1": {"ast_scale": 0.1},
     "no-warmup": {"warmup": 0},
+    "paper-rate": {"learning_rate": 1e-3},
     "no-augmentation": {"augment": False},
     "augmented-target": wrap(Batches, "starting_at", augmented_target),
     "reversed-divergence": patch.object(losses, "self_training_loss", reversed_divergence),
     "pseudo-labels-with-gradient": patch.object(Crma, "self_training", pseudo_labels_with_gradient),
     "batch-authorities": wrap(losses, "authorities", batch_authorities),
     "recent-mean": wrap(Crma, "weigh", recent_mean),
+    "state-for-each-update": wrap(Trainer, "step", state_for_each_update),
     "constant-rate": patch.object(Trainer, "decay", lambda self, progress: 1),
     "pooled-sources": wrap(Network, "features", lambda features, self, x, *_: features(self, x)),
     "running-statistics": patch.object(loop, "update_bn", lambda *_: None),
@@ -139,7 +160,7 @@ def main():
     parser.add_argument("--task", choices=tasks, default="whole")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--steps", type=int, default=600)
     parser.add_argument("--out", type=Path, default=Path("results/choices.jsonl"))
     given = parser.parse_args()
 

@@ -3,7 +3,8 @@
     python benchmarks/step_speed.py DATA --target mnist_m
 
 DATA is a folder of domains with `train` folders. Both sides get the same network, starting
-weights, batch size and kinds of augmentation, and take turns, so that they meet the same machine.
+weights and batch size, and take turns, so that they meet the same machine. The transcription's
+augmentation is torchvision's nearest, which has no uneven light.
 The transcription is timed with its loaders in the main process, with a worker each, and with its
 batches already in memory, which shows how much of the gain is the step's own.
 """
@@ -37,12 +38,12 @@ def loader(folder, settings, workers, augmented):
     size = settings.image_size
     changes = [
         transforms.RandomAffine(
-            degrees=10,
+            degrees=augment.TURN,
             translate=(augment.SHIFT, augment.SHIFT),
             scale=(1 / augment.ZOOM, augment.ZOOM),
             interpolation=transforms.InterpolationMode.BILINEAR,
         ),
-        transforms.ColorJitter(augment.BRIGHTNESS, augment.CONTRAST - 1),
+        transforms.ColorJitter(contrast=augment.CONTRAST - 1),
     ]
     to_tensor = [transforms.ToTensor(), transforms.Normalize(0.5, 0.5)]
     transform = transforms.Compose(

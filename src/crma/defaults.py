@@ -27,13 +27,14 @@ def complete(settings: Settings, sources: Collection[Listing]) -> Settings:
     built_in = encoder in nn.BUILT_IN
     pretrained = settings.pretrained and not built_in
     images = sum(len(listing.ids) for listing in sources)
-    steps = min(max(images // 40, 100), 2000) if pretrained else min(max(images // 4, 500), 3000)
+    steps = min(max(images // 40, 100), 2000) if pretrained else min(max(images // 4, 500), 2500)
     return replace(
         settings,
         encoder=encoder,
         pretrained=pretrained,
         image_size=settings.image_size or size,
         steps=settings.steps or steps,
+        learning_rate=settings.learning_rate or (2e-3 if encoder == "compact" else 1e-3),
         batch_size=settings.batch_size or (32 if built_in else 16),
     )
 

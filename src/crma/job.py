@@ -81,7 +81,8 @@ def _train(
     reporter: Reporter,
     saved: Path | None,
 ) -> tuple[Model, float]:
-    assert settings.encoder and settings.image_size and settings.steps and settings.batch_size
+    assert settings.encoder and settings.image_size  # `defaults` has filled in all of these
+    assert settings.steps and settings.batch_size and settings.learning_rate
     blueprint = Blueprint(
         settings.method,
         settings.encoder,

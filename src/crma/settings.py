@@ -106,7 +106,9 @@ class Settings(Options):
     batch_size: int | None = option(
         None, "Images from each domain in a step. [default: by network]", least=2, most=4096
     )
-    learning_rate: float = option(1e-3, "Adam's first learning rate.", above=0, most=1)
+    learning_rate: float | None = option(
+        None, "Adam's first learning rate. [default: by network]", above=0, most=1
+    )
     augment: bool = option(True, "Train on slightly moved, scaled and relit source images.")
     seed: int = option(0, "The same seed gives the same result.", least=0, below=2**32)
     device: str = option(

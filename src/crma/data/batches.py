@@ -85,7 +85,7 @@ class Batches:
             yield as_images(torch.cat([self.pixels[d][rows[d][at]] for d in domains]))
 
     def _plan(self, block: int) -> tuple[Tensor, Tensor, Tensor]:
-        """A block's rows [T, D, B], labels [T, M, B] and augmentations [T, M, B, 8]."""
+        """A block's rows [T, D, B], labels [T, M, B] and augmentations [T, M, B, n]."""
         shape, draws = (BLOCK, self.size), BLOCK * self.size
         domains = range(len(self.pools))
         rows = [self._rows(d, block * draws, draws).reshape(shape) for d in domains]

@@ -11,7 +11,8 @@ from crma.errors import CrmaError
 from crma.progress import Reporter
 from crma.settings import Settings
 
-STEPS = 300
+# Fewer steps and pixels than by default, to finish within a minute. The target has 8 by 8.
+STEPS, IMAGE_SIZE = 300, 20
 ABOUT = """Made by `crma demo`, as an example of the layout that crma reads.
 
 sources/<source>/<class>/   labelled images: digits printed in matplotlib's fonts
@@ -39,6 +40,7 @@ def demo(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
             quiet=quiet,
             method=method,
             steps=STEPS,
+            image_size=IMAGE_SIZE,
             **options,
         )
         accuracy[title] = model.evaluate(data / "answers").accuracy
@@ -46,7 +48,7 @@ def demo(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
     display.table([["", "Accuracy"], *([title, f"{a:.1%}"] for title, a in accuracy.items())])
     display.text(
         f"\nThe labels are in {run / 'predictions.csv'}, and {data} shows the layout.\n"
-        "To do the same by hand:\n\n"
+        "To run the job yourself, at its full length:\n\n"
         f"  crma adapt {_quoted(data / 'sources')}/* --target {_quoted(data / 'target')} "
         f"--out my-run\n  crma evaluate my-run {_quoted(data / 'answers')}"
     )

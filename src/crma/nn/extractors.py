@@ -29,24 +29,29 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> lis
 class Stem(nn.Module):
     """The compact network's first layer, which looks at an image in two ways.
 
-    Most filters see edges: each colour channel is brought to one brightness and contrast, and a
-    response counts by its size alone, so that light on dark looks like dark on light. The other
+    Most filters see shape, however it is coloured. They run over three planes (lightness, red
+    against green, yellow against blue), each brought to one contrast, and a response counts by
+    its size alone. So light on dark looks like dark on light, or like pink on grey. The other
     filters see the image as it is, for classes that differ in just those things.
     """
 
-    FLAT = 0.003  # added to a channel's variance, so that noise on a flat image stays faint
+    FLAT = 0.003  # added to a plane's variance, so that noise on a flat one stays faint
 
-    def __init__(self, edges: int = 24, plain: int = 8) -> None:
+    def __init__(self, shape: int = 24, plain: int = 8) -> None:
         super().__init__()
-        self.edges = nn.Sequential(*_convolution(3, edges, 5, stride=2)[:-1])
+        self.shape = nn.Conv2d(1, shape, 5, stride=2, padding=2, bias=False)
+        self.shape_norm = nn.BatchNorm2d(shape)
         self.plain = nn.Sequential(*_convolution(3, plain, 5, stride=2))
 
     def forward(self, images: Tensor) -> Tensor:
-        planes = images.contiguous()  # sums over whole planes are several times as fast
-        centred = planes - planes.mean((2, 3), keepdim=True)
-        even = centred * (centred.square().mean((2, 3), keepdim=True) + self.FLAT).rsqrt()
-        edges = self.edges(even.contiguous(memory_format=torch.channels_last)).abs()
-        return torch.cat([edges, self.plain(images)], dim=1)
+        red, green, blue = images.contiguous().unbind(1)
+        planes = torch.stack([(red + green + blue) / 3, red - green, (red + green) / 2 - blue], 1)
+        planes = planes - planes.mean((2, 3), keepdim=True)
+        planes = planes * (planes.square().mean((2, 3), keepdim=True) + self.FLAT).rsqrt()
+        responses = self.shape(planes.flatten(0, 1)[:, None]).abs()
+        # Summed with the channels last, which is how they lie in memory and should stay.
+        summed = responses.permute(0, 2, 3, 1).unflatten(0, (-1, 3)).sum(1).permute(0, 3, 1, 2)
+        return torch.cat([self.shape_norm(summed).relu(), self.plain(images)], dim=1)
 
 
 def compact(size: int) -> Extractor:
