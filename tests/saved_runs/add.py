@@ -1,0 +1,29 @@
+"""Save a small run in the current format, with its target, for later releases to open."""
+
+import contextlib
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+import crma
+from crma.model import FORMAT
+
+HERE = Path(__file__).resolve().parent
+sys.path.append(str(HERE.parent))
+
+from pictures import QUICK, write_domain  # noqa: E402
+
+saved = HERE / f"format-{FORMAT}"
+saved.mkdir()
+with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
+    rng = np.random.default_rng(0)
+    write_domain(Path("lab_a"), 20, rng)
+    write_domain(Path("lab_b"), 60, rng, classes=("bar", "dot"))
+    write_domain(Path("target"), 100, rng, each=2)
+    # So few steps that the confidences are far from 1, and would show any change in the network.
+    crma.adapt(["lab_a", "lab_b"], "target", out="run", **QUICK | {"steps": 12})
+    for name in ("run", "target"):
+        shutil.copytree(name, saved / name)
