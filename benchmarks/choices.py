@@ -160,7 +160,7 @@ def main():
     parser.add_argument("--task", choices=tasks, default="whole")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--out", type=Path, default=Path("results/choices.jsonl"))
     given = parser.parse_args()
 

@@ -66,7 +66,7 @@ def test_statistics_come_from_the_target_or_else_from_all_sources():
 def test_a_change_moves_and_relights_as_it_says():
     images = torch.zeros(1, 3, 8, 8)
     images[..., 4, 4] = 100
-    shift, gain, offsets = [1, 0, 2 / 8, 0, 1, 0], 2, [10] * augment.PATCHES**2
+    shift, gain, offsets = [1, 0, 2 / 8, 0, 1, 0], 2, [10] * 3 * augment.PATCHES**2
     changed = augment.apply(images, torch.tensor([[*shift, gain, *offsets]]))
     expected = torch.full_like(images, 10)
     expected[..., 4, 3] = 210

@@ -99,6 +99,11 @@ def test_a_target_of_a_few_images_of_one_class_is_labelled_rightly(labs):
     assert list(model.predict("few")) == ["pole"] * 3
 
 
+def test_target_images_that_a_source_has_too_are_pointed_out(labs, run_cli):
+    shutil.copy("lab_b/dot/dot00.png", "lab_c/copy.png")
+    assert "lab_b has copies of 1 target image" in run_cli(ADAPT).stderr
+
+
 def test_names_stay_text_and_keep_their_spelling(labs, run_cli):
     for lab in ("lab_a", "lab_b", "lab_c"):
         for old, new in (("bar", "=1+1"), ("dot", "007"), ("pole", "[bold]ü, \x1b")):

@@ -7,8 +7,10 @@ from pictures import QUICK, weights
 
 import crma
 from crma import nn
+from crma.data.batches import Batches, Pool
 from crma.methods import METHODS
 from crma.settings import METHOD_OPTIONS
+from crma.training import devices
 from crma.training.trainer import Trainer
 
 pytestmark = [
@@ -27,13 +29,18 @@ def test_a_run_repeats_and_its_model_agrees_with_the_cpu(method, labs):
     np.testing.assert_allclose(model.predict_proba("lab_c"), on_cpu, atol=1e-2)
 
 
-def test_a_step_never_synchronises(method, batch):
+def test_a_step_never_synchronises(method):
     network = nn.build("compact", 16, torch.ones(2, 3, dtype=torch.bool))
     trainer = Trainer(METHODS[method](network, METHOD_OPTIONS[method]()).cuda(), 4, 1e-3)
-    batches = [batch(device="cuda") for _ in range(4)]
+    cuda, labels = torch.device("cuda"), [np.zeros(5, np.int64)] * 2
+    pool = Pool(np.zeros((5, 16, 16, 3), np.uint8), np.arange(5))
+    batches = Batches(
+        [pool] * 2, labels, pool, size=4, seed=0, augmented=True, device=cuda
+    ).starting_at(0)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        losses = [trainer.step(each) for each in batches]
+        with devices.repeatable(cuda, 0):
+            losses = [trainer.step(next(batches)) for _ in range(4)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert all(loss.isfinite() for loss in losses[-1].values())

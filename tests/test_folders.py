@@ -81,6 +81,7 @@ def test_a_train_beside_a_bus_is_a_class(tree):
         (["d/a", "d/b", "d/c"], "d/c/test"),
         (["d/a/train", "d/b/train", "d/c/train"], "d/c"),
         (["d/a/train", "d/b/train", "d/c/train"], "d/c/train"),
+        (["d/a/train", "d/b/train", "d/c/train"], "d/c/test"),
         (["d/a", "d/b", "d/b/../a", "d/c/", "d/README.md"], "link"),
     ],
 )
@@ -108,6 +109,11 @@ def test_sources_get_distinct_names(roots, names):
     assert source_names([Path(root) for root in roots]) == names
 
 
+def test_a_source_that_may_be_a_folder_of_domains_gets_a_note(tree):
+    tree(*domain("d/a"), *domain("d/b"), "new/1.png")
+    assert "give each domain as a source: d/*" in found("d", target="new").notes[0]
+
+
 def test_spellings_of_a_class_are_one_class():
     labels = {"a": ["Cat", "café"], "b": ["cat", "CAFE\u0301 "], "c": ["cat", "Dog", "DOG"]}
     assert classes(labels) == ["café", "cat", "Dog"]
@@ -119,6 +125,7 @@ def test_spellings_of_a_class_are_one_class():
         (["d/lab_a"], "d/lab_x", "lab_x does not exist. Did you mean"),
         (["d/lab_a"], "d/lab_a", "no source besides the target"),
         (["d"], "d/lab_b", r"holds domains, not classes.*d/\*"),
+        (["d"], "d/new", "holds domains, not classes"),
         (["flat"], "d/lab_a", "flat has no class folders"),
         (["split"], "d/lab_a", "split/train has no class folders"),
         (["d/lab_a"], "texts", "texts has no images: it holds only a.txt"),
@@ -129,6 +136,7 @@ def test_spellings_of_a_class_are_one_class():
 )
 def test_mistakes_are_named(tree, sources, target, message):
     tree(*domain("d/lab_a"), *domain("d/lab_b"), *domain("plural", classes=("cats", "dogs")))
+    tree("d/new/1.png")
     tree("flat/1.png", "texts/a.txt", "one/cat/1.png", "split/train/1.png", "split/test/1.png")
     with pytest.raises(CrmaError, match=message):
         found(*sources, target=target)

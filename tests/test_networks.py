@@ -11,6 +11,7 @@ import crma
 from crma import losses, nn
 from crma.nn import published
 from crma.nn.heads import HeadPairs
+from crma.training import devices
 
 timm = pytest.importorskip("timm")
 ALL = torch.ones(2, 3, dtype=torch.bool)
@@ -87,6 +88,11 @@ def test_a_failed_download_says_what_to_fetch(monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
     with pytest.raises(crma.CrmaError, match=r"hf download timm/resnet18\.tv_in1k"):
         nn.build("resnet18.tv_in1k", 64, ALL, pretrained=True)
+
+
+def test_a_failed_allocation_gets_a_message():
+    with pytest.raises(crma.CrmaError, match="does not fit"), devices.enough_memory():
+        torch.empty(1 << 60, dtype=torch.uint8)
 
 
 def test_a_mistyped_network_gets_a_suggestion():

@@ -144,6 +144,7 @@ def test_the_same_command_resumes_after_a_signal(labs, stop):
     [
         ("model.safetensors", lambda content: content[:-1] + b"x", "damaged"),
         ("model.json", lambda content: content[:40], "damaged"),
+        ("summary.json", lambda content: content[:40], "damaged"),
         ("model.json", lambda content: content.replace(b'"format": ', b'"format": 9'), "newer"),
     ],
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from crma import runs
+from crma import files, runs
 from crma.data.survey import survey
 from crma.progress import Reporter
 from crma.settings import Settings
@@ -36,7 +36,7 @@ def adapt(
     folder = None if out is None else runs.RunFolder(Path(out), overwrite)
     # A wildcard takes in earlier runs too, and this one when the command is repeated to resume.
     ours = folder.path.resolve() if folder else None
-    paths = [p for p in paths if not runs.is_run(p) and (p.resolve() != ours or _has_folders(p))]
+    paths = [p for p in paths if _has_folders(p) or not (runs.is_run(p) or p.resolve() == ours)]
     found = survey(paths, Path(target))
 
     from crma import job
@@ -52,4 +52,6 @@ def load(run: StrPath, *, device: str = "auto") -> Model:
 
 
 def _has_folders(path: Path) -> bool:
-    return path.is_dir() and any(entry.is_dir() for entry in path.iterdir())
+    return path.is_dir() and any(
+        entry.is_dir() and not files.is_clutter(entry.name) for entry in path.iterdir()
+    )

@@ -73,7 +73,7 @@ def benchmark(
         reporter.say(f"\n[{len(cells) + 1} of {len(order)}] {target}, {method}, seed {seed}")
         sources = {name: split.train for name, split in found.items() if name != target}
         task = survey.Survey(sources, found[target].train, notes=[])
-        folder = runs.RunFolder(out / target / f"{method}-seed{seed}", overwrite)
+        folder = runs.RunFolder(out / target / f"{method}-seed{seed}", overwrite, reuse=True)
         model = job.run(task, grid[method, seed], folder, reporter, read)
         test = read(found[target].test, model.blueprint.image_size, reporter)
         scores = score(

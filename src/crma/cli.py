@@ -25,7 +25,8 @@ class Commands(click.Group):
         try:
             return super().invoke(ctx)
         except KeyboardInterrupt:
-            click.echo("\nStopped. The same command goes on from the last checkpoint.", err=True)
+            trains = ctx.invoked_subcommand in ("adapt", "benchmark", "demo")
+            click.echo("\nStopped." + " The same command resumes the run." * trains, err=True)
             ctx.exit(130)
         except BrokenPipeError:
             raise  # click ends quietly on this
@@ -103,8 +104,7 @@ def adapt(sources: tuple[Path, ...], target: Path, out: Path, **options: Any) ->
     from crma import display
 
     model = crma.adapt(sources, target, out=out, **_given(options))
-    if model.summary:
-        display.run_summary(model.summary, out)
+    display.run_summary(model.summary, out)
 
 
 @main.command()

@@ -27,7 +27,7 @@ def complete(settings: Settings, sources: Collection[Listing]) -> Settings:
     built_in = encoder in nn.BUILT_IN
     pretrained = settings.pretrained and not built_in
     images = sum(len(listing.ids) for listing in sources)
-    steps = min(max(images // 40, 100), 2000) if pretrained else min(max(images // 4, 500), 2500)
+    steps = min(max(images // 40, 100), 2000) if pretrained else min(max(images // 4, 500), 1500)
     return replace(
         settings,
         encoder=encoder,

@@ -50,7 +50,7 @@ def run_summary(summary: dict[str, Any], out: Path) -> None:
     text()
     table(rows)
     if authority:
-        text("Authority is a source's mean say in the labels that the model taught itself with.")
+        text("Authority is higher where a source's two classifiers agreed more on the target.")
     text(
         f"\nWritten to {out}\n"
         f"  {runs.PREDICTIONS:<31}a label and a confidence for each target image\n"

@@ -46,23 +46,19 @@ def run(
 
     listings = [*found.sources.values(), found.target]
     reporter.note(*found.notes, *(note for listing in listings for note in listing.notes))
-    domains.must_fit_in_memory(listings, settings.image_size)
+    if read is domains.read:  # another reader may hold the images already
+        domains.must_fit_in_memory(listings, settings.image_size)
     *sources, target = (read(listing, settings.image_size, reporter) for listing in listings)
     problem = Problem(dict(zip(found.sources, sources, strict=True)), target)
     plan["data"] = problem.digest()
 
     with folder.claim(plan) if folder else nullcontext() as state:
         if folder and state == "finished":
-            reporter.say(f"{folder.path} already holds this run, so it is left as it is.")
-            return model.load(folder.path, settings.device)
+            return _finished(folder.path, settings.device, reporter)
         _announce(problem, settings, device, reporter)
         saved = folder.checkpoint if folder else None
-        try:
+        with devices.enough_memory():
             trained, earlier = _train(problem, settings, plan, device, reporter, saved)
-        except torch.OutOfMemoryError as error:
-            raise CrmaError(
-                f"The device {device} ran out of memory. Lower --batch-size or --image-size."
-            ) from error
         predictions = trained.classify(target.listing, reporter, target.chunks())
         summary = _summary(problem, settings, trained, predictions, device)
         summary["seconds"] = round(earlier + time.monotonic() - started, 1)
@@ -71,6 +67,17 @@ def run(
         if folder:
             folder.finish(trained.files())
     return trained
+
+
+def _finished(path: Path, device: str, reporter: Reporter) -> Model:
+    loaded = model.load(path, device)
+    if missing := sorted({runs.PREDICTIONS, runs.SUMMARY} - loaded.records.keys()):
+        raise CrmaError(
+            f"{path} holds this run's model, but not its {some(missing)}. Get the labels with "
+            "`crma predict`, or train again in another folder."
+        )
+    reporter.say(f"{path} already holds this run, so it is left as it is.")
+    return loaded
 
 
 def _train(

@@ -134,6 +134,7 @@ class Model:
         return Predictions(listing.ids, self.classes, probabilities, named)
 
     @torch.no_grad()
+    @devices.enough_memory()
     def _forward(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         device = next(self.method.parameters()).device
         size = max(16, PIXELS_IN_A_PASS // self.blueprint.image_size**2)
@@ -158,11 +159,12 @@ def load(path: Path, device: str = "auto") -> Model:
         with torch.random.fork_rng(devices=[]):
             method = blueprint.build()
         method.load_state_dict(safetensors.torch.load(weights))
+        kept = [name for name in (runs.PREDICTIONS, runs.SUMMARY) if (path / name).is_file()]
+        records = {name: (path / name).read_bytes() for name in kept}
+        json.loads(records.get(runs.SUMMARY, b"{}"))
     except (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise CrmaError(
             f"The run in {path} is damaged ({type(error).__name__}: {error}). "
             "Restore it from a copy, or run `crma adapt` again with --overwrite."
         ) from error
-    kept = [name for name in (runs.PREDICTIONS, runs.SUMMARY) if (path / name).is_file()]
-    records = {name: (path / name).read_bytes() for name in kept}
     return Model(blueprint, method.to(devices.pick(device)).eval(), plan, records)

@@ -5,7 +5,6 @@ hidden subfolder, so a finished run is whole until the files that replace it are
 """
 
 import json
-import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,8 +29,10 @@ def is_run(path: Path) -> bool:
 
 
 class RunFolder:
-    def __init__(self, path: Path, overwrite: bool = False) -> None:
-        self.path, self.overwrite = path, overwrite
+    """With `reuse`, `overwrite` replaces other runs only, and not this one if it is finished."""
+
+    def __init__(self, path: Path, overwrite: bool = False, reuse: bool = False) -> None:
+        self.path, self.overwrite, self.reuse = path, overwrite, reuse or not overwrite
         self._work = path / UNFINISHED
         self._pending = self._work / "plan.json"
         self.checkpoint = self._work / "checkpoint.safetensors"
@@ -46,12 +47,12 @@ class RunFolder:
         pending, finished = _stored(self._pending), _stored(self.path / MODEL)
         if pending is not None and not _difference(pending, plan):
             return "unfinished"
+        if finished is not None and self.reuse and not _difference(finished, plan):
+            return "finished"
         if self.overwrite:
             return "new"
         if finished is not None:
-            if not (difference := _difference(finished, plan)):
-                return "finished"
-            holds = f"a finished run {difference}"
+            holds = f"a finished run {_difference(finished, plan)}"
         elif pending is not None and self.checkpoint.exists():
             holds = f"an unfinished run {_difference(pending, plan)}"
         elif not files.is_vacant(self.path):
@@ -81,8 +82,13 @@ class RunFolder:
                 self.checkpoint.unlink(missing_ok=True)
                 files.write(self._pending, files.json_bytes({"plan": plan}))
             yield state
-        if not self._pending.exists():
-            shutil.rmtree(self._work, ignore_errors=True)
+            if not self._pending.exists():
+                # The lock goes last: once it is gone, another process may start in here.
+                for leftover in set(self._work.iterdir()) - {self._work / "lock"}:
+                    leftover.unlink()
+                with suppress(OSError):  # Windows keeps an open file
+                    (self._work / "lock").unlink()
+                    self._work.rmdir()
 
     def finish(self, contents: Mapping[str, bytes]) -> None:
         """Write all of a run's files, and only then move them into place."""

@@ -11,11 +11,11 @@ from torch import Tensor
 from torch.nn import functional
 
 ZOOM = 1.25  # the most that an image grows or shrinks by
-STRETCH = 1.1  # the same, for one axis against the other
+STRETCH = 1.2  # the same, for one axis against the other
 TURN = 8  # degrees
-SHIFT = 0.08  # of the side
+SHIFT = 0.1  # of the side
 CONTRAST = 1.3
-SHADING = 0.3  # of the range: the most that uneven light adds or takes away
+SHADING = 0.3  # of the range: the most that uneven light adds to a channel, or takes from it
 PATCHES = 6  # of uneven light, along a side
 
 
@@ -25,7 +25,7 @@ def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.float32
     wide, high = ZOOM**zoom * STRETCH**stretch, ZOOM**zoom / STRETCH**stretch
     cos, sin = np.cos(np.deg2rad(TURN) * turn), np.sin(np.deg2rad(TURN) * turn)
     gain = CONTRAST**contrast
-    patches = rng.uniform(-1, 1, (PATCHES**2, *shape))
+    patches = rng.uniform(-1, 1, (3 * PATCHES**2, *shape))
     offsets = 255 * (SHADING * shading * patches + (1 - gain) / 2)
     # The sampling grid runs from -1 to 1, so a side is 2 long.
     affine = (wide * cos, -high * sin, 2 * SHIFT * right, wide * sin, high * cos, 2 * SHIFT * down)
@@ -34,9 +34,9 @@ def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.float32
 
 def apply(images: Tensor, changes: Tensor) -> Tensor:
     """Change `images` [N, 3, S, S], with values in 0 to 255, by `changes` [N, n]."""
-    affine, gain, offsets = changes.split([6, 1, PATCHES**2], dim=1)
+    affine, gain, offsets = changes.split([6, 1, 3 * PATCHES**2], dim=1)
     grid = functional.affine_grid(affine.view(-1, 2, 3), list(images.shape), align_corners=False)
     moved = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-    patches = offsets.view(-1, 1, PATCHES, PATCHES)
+    patches = offsets.view(-1, 3, PATCHES, PATCHES)
     light = functional.interpolate(patches, images.shape[2:], mode="bilinear")
     return torch.addcmul(light, moved, gain[..., None, None]).clamp_(0, 255)

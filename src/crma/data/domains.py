@@ -1,5 +1,6 @@
 """Decoding a whole listing, once and in parallel."""
 
+import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -51,10 +52,14 @@ def chunks(listing: Listing, size: int) -> Iterator[tuple[int, Decoded]]:
         for first in range(0, len(paths), wave):
             starts = range(first, min(first + wave, len(paths)), CHUNK)
             jobs = (joblib.delayed(decode_all)(paths[at : at + CHUNK], size) for at in starts)
-            yield from zip(starts, pool(jobs), strict=True)
+            # Each thread restores the warning filters that it found, which may be another's.
+            with warnings.catch_warnings():
+                decoded = pool(jobs)
+            yield from zip(starts, decoded, strict=True)
 
 
 def read(listing: Listing, size: int, reporter: Reporter) -> Domain:
+    must_fit_in_memory([listing], size)
     total = len(listing.ids)
     pixels = np.empty((total, size, size, 3), np.uint8)
     digests = np.empty(total, np.uint64)

@@ -16,7 +16,7 @@ IMAGE_SUFFIXES = (
     *(".heic", ".heif", ".jxl", ".dcm", ".dng", ".cr2", ".nef", ".arw"),
 )
 TRAIN = ("train", "training")
-HELD_OUT = ("test", "testing", "val", "valid", "validation", "dev", "eval")
+HELD_OUT = ("test", "testing", "val", "valid", "validation", "dev", "eval", "holdout")
 SPLITS = (*TRAIN, *HELD_OUT, "unlabelled", "unlabeled", "extra")
 
 
@@ -87,6 +87,8 @@ def labelled(listing: Listing, prefer: Sequence[str] = TRAIN) -> Listing:
         chosen = next(found[name] for name in (*prefer, *SPLITS) if name in found)
         ids = [each.removeprefix(f"{chosen}/") for each in ids if each.startswith(f"{chosen}/")]
         root = root / chosen
+        if class_key(chosen) not in prefer and prefer is TRAIN:
+            notes.append(f"{listing.root} has no train folder, so {chosen} is used.")
     loose = [each for each in ids if "/" not in each]
     if len(loose) == len(ids):
         raise CrmaError(

@@ -11,7 +11,7 @@ from crma.data import survey
 from crma.data.batches import Pool
 from crma.data.domains import Domain
 from crma.data.folders import class_key
-from crma.errors import some
+from crma.errors import count, some
 
 LEAST_TARGET = 64
 
@@ -57,11 +57,24 @@ class Problem:
             name: [c for c, n in zip(self.classes, counts, strict=True) if not n]
             for name, counts in zip(self.sources, self.counts, strict=True)
         }
-        return [
+        notes = [
             f"{name} has no images of {some(absent)}; there it follows the other sources."
             for name, absent in lacking.items()
             if absent
         ]
+        target = self.target.digests[self.target.rows()]
+        for name, source in self.sources.items():
+            if copies := int(np.isin(target, source.digests).sum()):
+                notes.append(
+                    f"{name} has copies of {count(copies, 'target image')}, with their labels. "
+                    "A score on those images will be too high."
+                )
+        if len(target) < LEAST_TARGET:
+            notes.append(
+                f"The target has only {count(len(target), 'image')}, so source images make it up "
+                f"to {LEAST_TARGET} for adaptation. Expect little gain over source-only."
+            )
+        return notes
 
     def digest(self) -> str:
         """A hash of all in the data that a run's files depend on, wherever the folders lie."""

@@ -27,7 +27,13 @@ def survey(source_paths: Sequence[Path], target_path: Path) -> Survey:
     for path in source_paths:
         folders.must_exist(path)
         real = path.resolve()
-        if real in sources or real.is_relative_to(real_target):
+        if real in sources:
+            continue
+        if real.is_relative_to(real_target) or (
+            len(source_paths) > 1 and _twins(real, real_target)
+        ):
+            if real != real_target:
+                notes.append(f"{path} is of the target's domain, so it is not used as a source.")
             continue
         if not path.is_dir():
             notes.append(f"{path} is not a folder, so it is not used as a source.")
@@ -37,6 +43,7 @@ def survey(source_paths: Sequence[Path], target_path: Path) -> Survey:
             listing = _without(listing, real_target.relative_to(real).as_posix())
         if listing:
             sources[real] = folders.labelled(listing)
+            _must_hold_classes(sources[real], sure=real_target.is_relative_to(real), notes=notes)
     if not sources:
         raise CrmaError(
             f"There is no source besides the target {target_path}. Give at least one other "
@@ -49,18 +56,38 @@ def survey(source_paths: Sequence[Path], target_path: Path) -> Survey:
     return Survey(named, target, notes)
 
 
+def _twins(source: Path, target: Path) -> bool:
+    """Whether two folders are splits of one domain, such as `lab/train` and `lab/test`."""
+    named = all(class_key(path.name) in folders.SPLITS for path in (source, target))
+    return named and source.parent == target.parent
+
+
+def _must_hold_classes(source: Listing, sure: bool, notes: list[str]) -> None:
+    """Catch a folder of domains given as one source, whose domains would pass for classes.
+
+    `cat/day`, `cat/night`, `dog/day` and `dog/night` look the same, so it is an error only when
+    the caller is `sure`, having found the target in there too.
+    """
+    if any(each.count("/") < 2 for each in source.ids):
+        return
+    pairs = {tuple(map(class_key, each.split("/")[:2])) for each in source.ids}
+    tops, below = {top for top, _ in pairs}, Counter(name for _, name in pairs)
+    if sum(times == len(tops) for times in below.values()) < 2:
+        return
+    fix = f"give each domain as a source: {source.root / '*'}"
+    if sure:
+        raise CrmaError(f"{source.root} holds domains, not classes, so {fix}")
+    notes.append(
+        f"The folders in {source.root} ({some(sorted(tops))}) are taken as classes, but they hold "
+        f"the same subfolders ({some(sorted(below))}). If those are the classes, {fix}"
+    )
+
+
 def _without(source: Listing, target: str) -> Listing | None:
     """A source without the target that lies inside it; None if they are one domain."""
     if target.partition("/")[0] in folders.splits(source).values():
         return None
     ids = [each for each in source.ids if not f"{each}/".startswith(f"{target}/")]
-    below = {class_key(each.split("/")[1]) for each in ids if each.count("/") > 1}
-    inside = (each.removeprefix(f"{target}/") for each in set(source.ids).difference(ids))
-    if "/" not in target and below & {class_key(each.partition("/")[0]) for each in inside}:
-        raise CrmaError(
-            f"{source.root} holds domains, not classes. "
-            f"Give each domain as a source: {source.root / '*'}"
-        )
     note = f"{source.root}: {target} is the target, so it is not used as a class."
     return replace(source, ids=ids, notes=[*source.notes, note]) if ids else None
 

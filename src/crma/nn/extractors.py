@@ -30,7 +30,7 @@ class Stem(nn.Module):
     """The compact network's first layer, which looks at an image in two ways.
 
     Most filters see shape, however it is coloured. They run over three planes (lightness, red
-    against green, yellow against blue), each brought to one contrast, and a response counts by
+    against green, yellow against blue), each with its contrast evened, and a response counts by
     its size alone. So light on dark looks like dark on light, or like pink on grey. The other
     filters see the image as it is, for classes that differ in just those things.
     """
@@ -47,7 +47,9 @@ class Stem(nn.Module):
         red, green, blue = images.contiguous().unbind(1)
         planes = torch.stack([(red + green + blue) / 3, red - green, (red + green) / 2 - blue], 1)
         planes = planes - planes.mean((2, 3), keepdim=True)
-        planes = planes * (planes.square().mean((2, 3), keepdim=True) + self.FLAT).rsqrt()
+        variance = planes.square().mean((2, 3), keepdim=True)
+        # Colour that is weak beside the lightness is mostly noise, and should stay weak.
+        planes = planes * (variance + variance[:, :1] + self.FLAT).rsqrt()
         responses = self.shape(planes.flatten(0, 1)[:, None]).abs()
         # Summed with the channels last, which is how they lie in memory and should stay.
         summed = responses.permute(0, 2, 3, 1).unflatten(0, (-1, 3)).sum(1).permute(0, 3, 1, 2)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from crma.errors import CrmaError
 
@@ -36,7 +37,8 @@ def repeatable(device: torch.device, seed: int) -> Iterator[None]:
         return
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats only with this
     before = torch.get_deterministic_debug_mode()
-    with torch.cuda.device(device), torch.random.fork_rng(devices=[device]):
+    plain_attention = sdpa_kernel(SDPBackend.MATH)  # the fused kernels' gradients do not repeat
+    with torch.cuda.device(device), torch.random.fork_rng(devices=[device]), plain_attention:
         torch.default_generator.manual_seed(seed)
         torch.cuda.manual_seed(seed)
         torch.set_deterministic_debug_mode(before or "warn")
@@ -44,6 +46,20 @@ def repeatable(device: torch.device, seed: int) -> Iterator[None]:
             yield
         finally:
             torch.set_deterministic_debug_mode(before)
+
+
+@contextmanager
+def enough_memory() -> Iterator[None]:
+    """Turn a failed allocation into a message. On the CPU, PyTorch raises a plain RuntimeError."""
+    try:
+        yield
+    except RuntimeError as error:
+        if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+            raise CrmaError(
+                "The network does not fit in the device's memory. Use another --device, or train "
+                "with a smaller --batch-size, --image-size or --encoder."
+            ) from error
+        raise
 
 
 def random_state(device: torch.device) -> torch.Tensor:
