@@ -145,6 +145,19 @@ def test_predict_keeps_an_existing_file(labs, run_cli):
     assert Path("mine.csv").read_text() == "precious"
     run_cli("predict run lab_c --out mine.csv --overwrite")
     assert len(rows("mine.csv")) == 36
+    before = contents(".")
+    for kept in ("run/predictions.csv", "run/model.json", "lab_c/bar/bar00.png"):
+        run_cli(f"predict run lab_a --out {kept} --overwrite", status=1)
+    assert contents(".") == before
+
+
+def test_paths_may_start_at_home_and_sources_come_in_any_order(labs, monkeypatch):
+    monkeypatch.setenv("HOME", str(labs))
+    model = crma.adapt(["~/lab_b", "~/lab_a"], "~/lab_c", out="~/run", **QUICK)
+    assert weights(model) == weights(crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK))
+    assert len(crma.load("run").predict("~/lab_c")) == 36
+    with pytest.raises(crma.CrmaError, match="not a list"):
+        model.predict(["lab_c"])
 
 
 @pytest.mark.parametrize(
@@ -154,7 +167,7 @@ def test_predict_keeps_an_existing_file(labs, run_cli):
         (f"{ADAPT} --alpha nan", "--alpha must be a number"),
         (f"{ADAPT} --device gpu", "--device must be"),
         (f"{ADAPT} --device cuda:99", "no device cuda:99"),
-        (f"{ADAPT} --method source-only --no-ast", "--ast does not apply"),
+        (f"{ADAPT} --method source-only --no-ast", "has no option --ast"),
         (f"{ADAPT} --ast-scale 1e300", "diverged"),
         (f"{ADAPT} --out lab_a", "not a run of crma"),
         (f"{ADAPT} --out lab_a/bar/bar00.png/run", "bar00.png"),

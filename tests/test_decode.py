@@ -50,6 +50,10 @@ def test_formats_and_colour_modes(tmp_path, name, mode, error):
         ("12.tif", GREY.astype(np.uint16) * 16),
         ("8.png", GREY.astype(np.uint16)),
         ("signed.tif", GREY.astype(np.int32) * 8 - 1000),
+        (
+            "overshoot.tif",
+            np.interp(GREY, [0, 1, 254, 255], [-0.03, 0.004, 0.996, 1.02]).astype("f"),
+        ),
         ("float.tif", GREY.astype(np.float32) / 255),
     ],
 )

@@ -57,6 +57,8 @@ def test_a_class_holds_its_images_at_any_depth(tree):
         (["train", "test"], "train", "test"),
         (["Train", "Val"], "Train", "Val"),
         (["train", "val", "test", "docs"], "train", "test"),
+        (["seg_train", "seg_test"], "seg_train", "seg_test"),
+        (["train2017", "val2017"], "train2017", "val2017"),
         (["train"], "train", "train"),
         (["test"], "test", "test"),
     ],
@@ -70,8 +72,8 @@ def test_splits_are_never_classes(tree, splits, trained, scored):
 
 
 def test_a_train_beside_a_bus_is_a_class(tree):
-    tree("a/train/1.png", "a/bus/1.png")
-    assert folders.labelled(folders.images(Path("a"))).labels() == ["bus", "train"]
+    tree("a/train/1.png", "a/bus/1.png", "a/test_tube/1.png", "a/Unlabelled/1.png")
+    assert folders.labelled(folders.images(Path("a"))).labels() == ["bus", "test_tube", "train"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -32,12 +31,10 @@ def adapt(
     Raises `CrmaError` for anything that the caller can mend.
     """
     settings = Settings.of(options)
-    paths = [Path(p) for p in ([sources] if isinstance(sources, str | os.PathLike) else sources)]
-    folder = None if out is None else runs.RunFolder(Path(out), overwrite)
-    # A wildcard takes in earlier runs too, and this one when the command is repeated to resume.
-    ours = folder.path.resolve() if folder else None
-    paths = [p for p in paths if _has_folders(p) or not (runs.is_run(p) or p.resolve() == ours)]
-    found = survey(paths, Path(target))
+    given = [sources] if isinstance(sources, str) or not isinstance(sources, Iterable) else sources
+    folder = None if out is None else runs.RunFolder(files.as_path(out), overwrite)
+    paths = [path for path in map(files.as_path, given) if not _is_output(path, folder)]
+    found = survey(paths, files.as_path(target))
 
     from crma import job
 
@@ -48,10 +45,15 @@ def load(run: StrPath, *, device: str = "auto") -> Model:
     """The model in a run folder. It needs neither the training data nor a network."""
     from crma import model
 
-    return model.load(Path(run), device)
+    return model.load(files.as_path(run), device)
 
 
-def _has_folders(path: Path) -> bool:
-    return path.is_dir() and any(
-        entry.is_dir() and not files.is_clutter(entry.name) for entry in path.iterdir()
-    )
+def _is_output(path: Path, out: runs.RunFolder | None) -> bool:
+    """A wildcard takes in earlier runs too, and this one when its command is repeated."""
+    if not path.is_dir():
+        return False
+    if runs.is_benchmark(path):
+        return True
+    if any(entry.is_dir() and not files.is_clutter(entry.name) for entry in path.iterdir()):
+        return False  # it may have classes, whatever else was written into it
+    return runs.is_run(path) or (out is not None and path.resolve() == out.path.resolve())

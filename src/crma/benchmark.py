@@ -19,8 +19,6 @@ from crma.evaluation import score
 from crma.progress import Reporter, duration
 from crma.settings import METHOD_OPTIONS, Settings, names
 
-RESULTS = "benchmark.json"
-
 
 @dataclass(frozen=True)
 class Cell:
@@ -50,10 +48,11 @@ def benchmark(
     grid = {
         (m, seed): _settings(m, seed, methods, options or {}) for m in methods for seed in seeds
     }
-    if out.is_file() or not (overwrite or files.is_vacant(out) or (out / RESULTS).exists()):
+    if out.is_file() or not (overwrite or files.is_vacant(out) or runs.is_benchmark(out)):
         raise CrmaError(f"{out} holds something other than a benchmark. Choose another --out.")
     reporter = Reporter(quiet)
     found = _domains(data, out)
+    targets = [Path(name).name for name in targets]  # a domain may be given by its path
     for name in targets:
         if name not in found:
             raise CrmaError(
@@ -64,8 +63,8 @@ def benchmark(
     from crma import job
 
     out.mkdir(parents=True, exist_ok=True)
-    if not (out / RESULTS).exists():
-        files.write(out / RESULTS, files.json_bytes([]))
+    if not runs.is_benchmark(out):
+        files.write(out / runs.BENCHMARK, files.json_bytes([]))
     read = cache(domains.read)  # each image is decoded once for the whole grid
     order = list(product(seeds, dict.fromkeys(targets or found), methods))
     cells: list[Cell] = []
@@ -82,7 +81,7 @@ def benchmark(
         seconds = model.summary.get("seconds", 0.0)
         cells.append(Cell(target, method, seed, scores.accuracy, seconds))
         reporter.say(f"Accuracy {scores.accuracy:.1%} on {scores.data}, in {duration(seconds)}")
-        files.write(out / RESULTS, files.json_bytes([asdict(cell) for cell in cells]))
+        files.write(out / runs.BENCHMARK, files.json_bytes([asdict(cell) for cell in cells]))
     return cells
 
 
@@ -116,7 +115,7 @@ def _domains(data: Path, out: Path) -> dict[str, Split]:
     folders.must_exist(data)
     found = {}
     for path in sorted(data.iterdir()) if data.is_dir() else []:
-        ours = path.resolve() == out.resolve() or (path / RESULTS).exists() or runs.is_run(path)
+        ours = path.resolve() == out.resolve() or runs.is_benchmark(path) or runs.is_run(path)
         if path.is_dir() and not files.is_clutter(path.name) and not ours:
             listing = folders.images(path)
             train, test = folders.labelled(listing), folders.labelled(listing, folders.HELD_OUT)

@@ -12,7 +12,13 @@ from crma import files, settings
 from crma.errors import CrmaError, count
 
 Command = Callable[..., None]
-PATH = click.Path(path_type=Path)
+
+
+def path(given: str) -> Path:
+    """The type of a path argument. Its name is what the help shows."""
+    return files.as_path(given)
+
+
 DEVICE = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps (untested).")
 QUIET = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 OVERWRITE = click.option("--overwrite", is_flag=True, help="Replace what is already at --out.")
@@ -85,9 +91,9 @@ def main() -> None:
 
 
 @main.command()
-@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=PATH)
-@click.option("--target", required=True, type=PATH, help="A folder of images, at any depth.")
-@click.option("--out", required=True, type=PATH, help="The folder to write the run to.")
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=path)
+@click.option("--target", required=True, type=path, help="A folder of images, at any depth.")
+@click.option("--out", required=True, type=path, help="The folder to write the run to.")
 @training_options()
 @OVERWRITE
 @QUIET
@@ -108,17 +114,17 @@ def adapt(sources: tuple[Path, ...], target: Path, out: Path, **options: Any) ->
 
 
 @main.command()
-@click.argument("run", type=PATH)
-@click.argument("data", type=PATH)
-@click.option("--out", required=True, type=PATH, help="The CSV file to write.")
+@click.argument("run", type=path)
+@click.argument("data", type=path)
+@click.option("--out", required=True, type=path, help="The CSV file to write.")
 @DEVICE
 @OVERWRITE
 @QUIET
 def predict(run: Path, data: Path, out: Path, device: str, overwrite: bool, quiet: bool) -> None:
     """Label a folder of images with a trained model."""
-    from crma import display
+    from crma import display, runs
 
-    files.must_be_free(out, overwrite)
+    runs.must_be_free_for_labels(out, overwrite)
     predictions = crma.load(run, device=device).predictions(data, quiet=quiet)
     out.parent.mkdir(parents=True, exist_ok=True)
     files.write(out, predictions.csv())
@@ -128,8 +134,8 @@ def predict(run: Path, data: Path, out: Path, device: str, overwrite: bool, quie
 
 
 @main.command()
-@click.argument("run", type=PATH)
-@click.argument("data", type=PATH)
+@click.argument("run", type=path)
+@click.argument("data", type=path)
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @DEVICE
 @QUIET
@@ -148,8 +154,8 @@ def evaluate(run: Path, data: Path, as_json: bool, device: str, quiet: bool) -> 
 
 
 @main.command()
-@click.argument("data", type=PATH)
-@click.option("--out", type=PATH, help="Where the runs go. [default: crma-benchmark-DATA]")
+@click.argument("data", type=path)
+@click.option("--out", type=path, help="Where the runs go. [default: crma-benchmark-DATA]")
 @click.option(
     "--methods",
     "--method",
@@ -186,7 +192,7 @@ def benchmark(
     DATA is a folder of labelled domains. One that is split into train and test is adapted to on
     train and scored on test; any other is scored whole. After a stop, the same command resumes.
     """
-    from crma import benchmark, display
+    from crma import benchmark, display, runs
 
     out = out or Path(f"crma-benchmark-{data.resolve().name}")
     cells = benchmark.benchmark(
@@ -195,11 +201,11 @@ def benchmark(
     spread = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
     display.text(f"\nAccuracy in percent, {spread}")
     display.table(benchmark.table(cells))
-    display.text(f"\nEach run, and all figures in {benchmark.RESULTS}, are in {out}")
+    display.text(f"\nEach run, and all figures in {runs.BENCHMARK}, are in {out}")
 
 
 @main.command()
-@click.option("--out", type=PATH, default="crma-demo", help="Where it works. [default: crma-demo]")
+@click.option("--out", type=path, default="crma-demo", help="Where it works. [default: crma-demo]")
 @click.option("--seed", type=int, default=0, help="The training seed. [default: 0]")
 @DEVICE
 @OVERWRITE

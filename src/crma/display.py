@@ -52,7 +52,7 @@ def run_summary(summary: dict[str, Any], out: Path) -> None:
     if authority:
         text("Authority is higher where a source's two classifiers agreed more on the target.")
     text(
-        f"\nWritten to {out}\n"
+        f"\nThe run is in {out}\n"
         f"  {runs.PREDICTIONS:<31}a label and a confidence for each target image\n"
         f"  {runs.SUMMARY:<31}these figures, and the settings that repeat the run\n"
         f"  {f'{runs.MODEL}, {runs.WEIGHTS}':<31}the model, for `crma predict`\n"

@@ -10,6 +10,13 @@ from typing import Any
 from crma.errors import CrmaError
 
 
+def as_path(given: str | os.PathLike[str]) -> Path:
+    """A path as a user wrote it, with `~` for their home."""
+    if not isinstance(given, str | os.PathLike):
+        raise CrmaError(f"Give one path, as text or a Path, not a {type(given).__name__}.")
+    return Path(os.path.expanduser(given))
+
+
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` if the block succeeds."""
@@ -46,11 +53,3 @@ def is_clutter(name: str) -> bool:
 def is_vacant(folder: Path) -> bool:
     """Whether a folder is missing, or holds nothing of the user's."""
     return not folder.exists() or all(is_clutter(entry.name) for entry in folder.iterdir())
-
-
-def must_be_free(file: Path, overwrite: bool) -> None:
-    """Refuse an output file that would take the place of something else."""
-    if file.exists() and not file.is_file():
-        raise CrmaError(f"{file} is not a regular file. Give a file name, such as labels.csv.")
-    if file.exists() and file.stat().st_size and not overwrite:
-        raise CrmaError(f"{file} already exists. Choose another --out, or add --overwrite.")

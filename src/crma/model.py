@@ -85,17 +85,17 @@ class Model:
 
     def predictions(self, data: StrPath, *, quiet: bool = True) -> Predictions:
         """Labels and probabilities together with the images' ids."""
-        return self.classify(folders.images(Path(data)), Reporter(quiet))
+        return self.classify(folders.images(files.as_path(data)), Reporter(quiet))
 
     def evaluate(self, data: StrPath, *, quiet: bool = True) -> Scores:
         """Score on a folder of class folders, or on its `test` folder if it is split."""
-        listing = folders.labelled(folders.images(Path(data)), prefer=folders.HELD_OUT)
+        listing = folders.labelled(folders.images(files.as_path(data)), prefer=folders.HELD_OUT)
         reporter = Reporter(quiet)
         return score(self.classify(listing, reporter), listing, reporter)
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write a run folder, as `crma adapt --out` does."""
-        folder = runs.RunFolder(Path(path), overwrite)
+        folder = runs.RunFolder(files.as_path(path), overwrite)
         with folder.claim(self.plan) as state:
             if state != "finished":
                 folder.finish(self.files())

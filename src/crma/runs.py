@@ -18,6 +18,7 @@ from crma.settings import flag
 
 MODEL, WEIGHTS = "model.json", "model.safetensors"
 PREDICTIONS, SUMMARY = "predictions.csv", "summary.json"
+BENCHMARK = "benchmark.json"
 UNFINISHED = ".crma-unfinished"
 
 Plan = dict[str, Any]
@@ -26,6 +27,23 @@ State = Literal["new", "unfinished", "finished"]
 
 def is_run(path: Path) -> bool:
     return (path / UNFINISHED).is_dir() or _stored(path / MODEL) is not None
+
+
+def is_benchmark(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        cells = json.loads((path / BENCHMARK).read_bytes())
+        return isinstance(cells, list) and all(isinstance(c, dict) and "target" in c for c in cells)
+    return False
+
+
+def must_be_free_for_labels(file: Path, overwrite: bool) -> None:
+    """Refuse a name for a CSV file that would mislead, or take the place of something else."""
+    if file.suffix.lower() not in ("", ".csv", ".txt") or (file.exists() and not file.is_file()):
+        raise CrmaError(f"The labels are a CSV file, so give a name like labels.csv, not {file}.")
+    if file.name == PREDICTIONS and is_run(file.parent):
+        raise CrmaError(f"{file} is part of a run. Choose another --out.")
+    if file.exists() and file.stat().st_size and not overwrite:
+        raise CrmaError(f"{file} already exists. Choose another --out, or add --overwrite.")
 
 
 class RunFolder:

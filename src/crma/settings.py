@@ -125,7 +125,7 @@ class Settings(Options):
         for key in own.keys() - names(METHOD_OPTIONS[method]):
             known = set(names(cls)).union(*map(names, METHOD_OPTIONS.values()))
             if key in known:
-                raise CrmaError(f"{flag(key)} does not apply to the method {method}. Leave it out.")
+                raise CrmaError(f"The method {method} has no option {flag(key)}. Leave it out.")
             raise CrmaError(f"There is no option {key}.{suggestion(key, known)}")
         return cls(**shared, method_options=METHOD_OPTIONS[method](**own))
 

@@ -71,11 +71,13 @@ def _to_8_bits(values: NDArray[np.generic]) -> NDArray[np.uint8]:
     Cameras and scanners store 8 or 12 bits in 16-bit files, so white is the first of the usual
     maxima that holds the image. Values that fit none are stretched over their own range.
     """
-    whites = (1, 255, 4095, 65535) if values.dtype.kind == "f" else (255, 4095, 65535)
     grey = np.nan_to_num(values.astype(np.float32), nan=0, posinf=0, neginf=0)
     black, top = min(float(grey.min()), 0), float(grey.max())
-    white = next((w for w in whites if black == 0 and top <= w), max(top, black + 1e-6))
-    return ((grey - black) * (255 / (white - black))).round().astype(np.uint8)
+    slack = 0.25 if values.dtype.kind == "f" else 0  # resampled floats overshoot their range
+    for white in (1, 255, 4095, 65535) if slack else (255, 4095, 65535):
+        if -slack * min(white, top) <= black and top <= (1 + slack) * white:
+            return (grey * (255 / white)).clip(0, 255).round().astype(np.uint8)
+    return ((grey - black) * (255 / max(top - black, 1e-6))).round().astype(np.uint8)
 
 
 def _reason(error: Exception) -> str:

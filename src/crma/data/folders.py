@@ -1,6 +1,7 @@
 """Finding the images in a folder, and the classes that its subfolders name."""
 
 import os
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -17,7 +18,8 @@ IMAGE_SUFFIXES = (
 )
 TRAIN = ("train", "training")
 HELD_OUT = ("test", "testing", "val", "valid", "validation", "dev", "eval", "holdout")
-SPLITS = (*TRAIN, *HELD_OUT, "unlabelled", "unlabeled", "extra")
+UNLABELLED = ("unlabelled", "unlabeled")
+SPLITS = (*TRAIN, *HELD_OUT, *UNLABELLED, "extra")
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,36 +72,42 @@ def images(path: Path) -> Listing:
 
 
 def splits(listing: Listing) -> dict[str, str]:
-    """The folders, by lower-case name, that split a domain; none if its folders are classes.
+    """The folders that split a domain, by the word that marks them; none if they are classes.
 
-    `train` beside `bus` and `car` is a class. It is a split beside `test`, or on its own.
+    `train` beside `bus` and `car` is a class. It is a split on its own, or if it holds folders
+    and has the likes of `test` beside it. The same goes for `seg_train` and `val2017`.
     """
-    tops = {each.partition("/")[0] for each in listing.ids if "/" in each}
-    found = {class_key(top): top for top in sorted(tops) if class_key(top) in SPLITS}
-    paired = len(found) > 1 and any(name in found for name in TRAIN)
-    return found if paired or len(found) == len(tops) else {}
+    tops = sorted({each.partition("/")[0] for each in listing.ids if "/" in each})
+    if all(class_key(top) in SPLITS for top in tops):
+        return {class_key(top): top for top in tops}
+    words = [(word, top) for top in tops for word in re.findall("[a-z]+", class_key(top))]
+    found = {word: top for word, top in words if word in SPLITS}
+    trains = [top for word, top in words if word in TRAIN]
+    nested = {each.partition("/")[0] for each in listing.ids if each.count("/") > 1}
+    return found if len(trains) == 1 and trains[0] in nested and len(found) > 1 else {}
 
 
 def labelled(listing: Listing, prefer: Sequence[str] = TRAIN) -> Listing:
     """The images that are in class folders. Of a split domain, those of one split."""
     root, ids, notes = listing.root, listing.ids, list(listing.notes)
     if found := splits(listing):
-        chosen = next(found[name] for name in (*prefer, *SPLITS) if name in found)
+        word = next(word for word in (*prefer, *SPLITS) if word in found)
+        chosen = found[word]
+        if word not in prefer:
+            notes.append(f"{root} has no {prefer[0]} folder with images, so {chosen} is used.")
         ids = [each.removeprefix(f"{chosen}/") for each in ids if each.startswith(f"{chosen}/")]
         root = root / chosen
-        if class_key(chosen) not in prefer and prefer is TRAIN:
-            notes.append(f"{listing.root} has no train folder, so {chosen} is used.")
-    loose = [each for each in ids if "/" not in each]
+    loose = [e for e in ids if "/" not in e or class_key(e.partition("/")[0]) in UNLABELLED]
     if len(loose) == len(ids):
         raise CrmaError(
-            f"{root} has no class folders, so its images have no labels. "
-            f"Put each image in a folder named after its class, such as {root / 'cat'}."
+            f"{root} has no class folders, so its images have no labels. Give a folder that has a "
+            "subfolder of images for each class; if this is one class, give the folder above it."
         )
     if loose:
         notes.append(
             f"{root}: left out {count(len(loose), 'image')} in no class folder: {some(loose)}."
         )
-    return Listing(root, [each for each in ids if "/" in each], notes)
+    return Listing(root, sorted(set(ids).difference(loose)), notes)
 
 
 def _is_image(name: str) -> bool:

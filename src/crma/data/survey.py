@@ -47,11 +47,13 @@ def survey(source_paths: Sequence[Path], target_path: Path) -> Survey:
     if not sources:
         raise CrmaError(
             f"There is no source besides the target {target_path}. Give at least one other "
-            "folder that holds a folder of images for each class."
+            "folder that holds a folder of images for each class. To adapt within one domain, "
+            "give its train folder as the only source."
         )
     named = dict(
         zip(source_names([s.root for s in sources.values()]), sources.values(), strict=True)
     )
+    named = dict(sorted(named.items()))  # so that their order on the command line plays no part
     classes({name: listing.labels() for name, listing in named.items()})
     return Survey(named, target, notes)
 
@@ -68,19 +70,22 @@ def _must_hold_classes(source: Listing, sure: bool, notes: list[str]) -> None:
     `cat/day`, `cat/night`, `dog/day` and `dog/night` look the same, so it is an error only when
     the caller is `sure`, having found the target in there too.
     """
-    if any(each.count("/") < 2 for each in source.ids):
-        return
-    pairs = {tuple(map(class_key, each.split("/")[:2])) for each in source.ids}
-    tops, below = {top for top, _ in pairs}, Counter(name for _, name in pairs)
-    if sum(times == len(tops) for times in below.values()) < 2:
-        return
+    parts = [each.split("/") for each in source.ids]
+    flat = {each[0] for each in parts if len(each) == 2}
+    pairs = {(each[0], class_key(each[1])) for each in parts if each[0] not in flat}
+    tops, below = Counter(top for top, _ in pairs), Counter(name for _, name in pairs)
+    shared = sorted(name for name, times in below.items() if times > 1)
     fix = f"give each domain as a source: {source.root / '*'}"
-    if sure:
-        raise CrmaError(f"{source.root} holds domains, not classes, so {fix}")
-    notes.append(
-        f"The folders in {source.root} ({some(sorted(tops))}) are taken as classes, but they hold "
-        f"the same subfolders ({some(sorted(below))}). If those are the classes, {fix}"
-    )
+    if sure and any(times > 1 for times in tops.values()):
+        raise CrmaError(
+            f"{source.root} holds the target, so it seems that it holds domains, not classes. "
+            f"Move the target out of it, or {fix}"
+        )
+    if len(shared) > 1:
+        notes.append(
+            f"The folders in {source.root} ({some(sorted(tops))}) are taken as classes, but they "
+            f"hold the same subfolders ({some(shared)}). If those are the classes, {fix}"
+        )
 
 
 def _without(source: Listing, target: str) -> Listing | None:
