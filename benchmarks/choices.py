@@ -20,7 +20,7 @@ import numpy as np
 import torch
 
 from crma import job, losses, nn
-from crma.data import augment, domains, folders, problem
+from crma.data import augment, domains, folders
 from crma.data.batches import Batches
 from crma.data.survey import Survey
 from crma.evaluation import score
@@ -126,7 +126,6 @@ VARIANTS = {
     "plain-stem": layer(0, plain_stem),
     "last-batch-norm": layer(-2, lambda: torch.nn.BatchNorm1d(256)),
     "no-deferring": wrap(HeadPairs, "__init__", every_class_known),
-    "no-borrowing": patch.object(problem, "LEAST_TARGET", 0),
 }
 
 
@@ -146,14 +145,11 @@ def task(name, sources, train, test):
         train, test = (keep(each, lambda k: 0.6**k) for each in (train, test))
     elif name == "missing-classes":  # only the first source has the last three
         sources = [sources[0], *(keep(each, lambda k: k < 7) for each in sources[1:])]
-    elif name == "tiny-target":  # four images of two classes
-        train = keep(train, lambda k: k in (3, 5))
-        train = replace(train, ids=[*train.ids[:2], *train.ids[-2:]])
     return sources, train, test
 
 
 def main():
-    tasks = ["whole", "two-classes", "skewed", "missing-classes", "tiny-target"]
+    tasks = ["whole", "two-classes", "skewed", "missing-classes"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--targets", nargs="+", required=True)
