@@ -93,6 +93,14 @@ def test_the_target_is_left_out_of_the_sources(tree, sources, target):
     assert list(found(*sources, target=target).sources) == ["a", "b"]
 
 
+@pytest.mark.parametrize("layout", ["d/{}/seg_{}", "d/{}/{}2017", "d/lab_{}_{}"])
+def test_the_targets_own_train_folder_is_no_source_however_it_is_named(tree, layout):
+    tree(*(f for name in "abc" for s in ("train", "test") for f in domain(layout.format(name, s))))
+    trains = [layout.format(name, "train") for name in "abc"]
+    sources = found(*trains, target=layout.format("c", "test")).sources
+    assert [str(source.root) for source in sources.values()] == trains[:2]
+
+
 def test_a_target_inside_a_source_is_not_one_of_its_classes(tree):
     tree(*domain("a"), "a/new/1.png", "a/newt/1.png")
     assert found("a", target="a/new").sources["a"].labels() == ["cat", "dog", "newt"]

@@ -71,6 +71,16 @@ def images(path: Path) -> Listing:
     return Listing(path, ids, [note] if others else [])
 
 
+def domain_of_split(name: str) -> str | None:
+    """What is left of a split's name without the word that marks it; None if it has no such word.
+
+    It is the same for the splits of one domain: `seg_` for `seg_train` and `seg_test`.
+    """
+    parts = re.split("([a-z]+)", class_key(name))
+    rest = [part for part in parts if part not in SPLITS]
+    return "".join(rest) if len(rest) < len(parts) else None
+
+
 def splits(listing: Listing) -> dict[str, str]:
     """The folders that split a domain, by the word that marks them; none if they are classes.
 

@@ -59,9 +59,11 @@ def survey(source_paths: Sequence[Path], target_path: Path) -> Survey:
 
 
 def _twins(source: Path, target: Path) -> bool:
-    """Whether two folders are splits of one domain, such as `lab/train` and `lab/test`."""
-    named = all(class_key(path.name) in folders.SPLITS for path in (source, target))
-    return named and source.parent == target.parent
+    """Whether two paths are splits of one domain: `lab/train` and `lab/test`, or `lab_train`
+    and `lab_test`."""
+    domain = folders.domain_of_split(source.name)
+    same = domain is not None and domain == folders.domain_of_split(target.name)
+    return same and source.parent == target.parent
 
 
 def _must_hold_classes(source: Listing, sure: bool, notes: list[str]) -> None:
