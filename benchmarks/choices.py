@@ -20,9 +20,8 @@ import numpy as np
 import torch
 
 from crma import job, losses, nn
-from crma.data import augment, domains, folders
+from crma.data import augment, folders
 from crma.data.batches import Batches
-from crma.data.survey import Survey
 from crma.evaluation import score
 from crma.methods.crma import Crma
 from crma.nn import extractors
@@ -30,6 +29,7 @@ from crma.nn.heads import HeadPairs
 from crma.nn.network import Network
 from crma.progress import Reporter
 from crma.settings import Settings
+from crma.survey import Survey
 from crma.training import loop
 from crma.training.trainer import Trainer
 
@@ -163,7 +163,7 @@ def main():
     given.out.parent.mkdir(parents=True, exist_ok=True)
     given.out.touch()
     done = [json.loads(line)["run"] for line in given.out.read_text().splitlines()]
-    reporter, read = Reporter(quiet=True), cache(domains.read)
+    reporter, read = Reporter(quiet=True), job.Reader()
     listed = cache(lambda path: folders.labelled(folders.images(path)))
     for target, name, seed in product(given.targets, given.variants, given.seeds):
         run = [given.task, target, name, seed, given.steps]
@@ -172,7 +172,8 @@ def main():
         paths = [path for path in sorted(given.data.glob("*/train")) if path.parent.name != target]
         own = (listed(given.data / target / split) for split in ("train", "test"))
         sources, train, test = task(given.task, [listed(path) for path in paths], *own)
-        found = Survey({each.root.parent.name: each for each in sources}, train, [])
+        named = {each.root.parent.name: each.samples(labelled=True) for each in sources}
+        found, test = Survey(named, train.samples()), test.samples(labelled=True)
         options = {"steps": given.steps, "seed": seed}
         with ExitStack() as patches:
             if isinstance(VARIANTS[name], dict):

@@ -22,16 +22,15 @@ from torchvision.datasets import ImageFolder
 from transcription import Transcription
 from twin import plain_extractor, plain_heads
 
-from crma import defaults
-from crma.data import augment, domains
-from crma.data.batches import Batches
+from crma import defaults, job
+from crma.blueprint import Blueprint
+from crma.data import augment
 from crma.data.problem import Problem
-from crma.data.survey import survey
-from crma.model import Blueprint
+from crma.inputs import Context
 from crma.progress import Reporter
-from crma.settings import CrmaOptions, Settings
+from crma.settings import Settings
+from crma.survey import survey
 from crma.training import devices
-from crma.training.trainer import Trainer
 
 
 def loader(folder, settings, workers, augmented):
@@ -82,30 +81,22 @@ def main():
     given = parser.parse_args()
 
     device, reporter = devices.pick(), Reporter(quiet=True)
-    found = survey(sorted(given.data.glob("*/train")), given.data / given.target / "train")
-    settings = Settings(encoder=given.encoder, batch_size=given.batch_size)
-    settings = defaults.complete(settings, found.sources.values())
-    size = settings.image_size
-    problem = Problem(
-        {name: domains.read(listing, size, reporter) for name, listing in found.sources.items()},
-        domains.read(found.target, size, reporter),
+    settings = Settings.of({"encoder": given.encoder, "batch_size": given.batch_size, "warmup": 0})
+    found = survey(
+        sorted(given.data.glob("*/train")), given.data / given.target / "train", settings
     )
-    blueprint = Blueprint("crma", settings.encoder, size, problem.classes, problem.counts.tolist())
-    method = blueprint.build(CrmaOptions(warmup=0)).to(device)
-    batches = Batches(
-        problem.pools,
-        problem.labels,
-        problem.target_pool(),
-        size=settings.batch_size,
-        seed=0,
-        augmented=True,
-        device=device,
-    ).starting_at(0)
-    trainer = Trainer(method, settings.steps, settings.learning_rate)
+    design = defaults.design(found, settings, device)
+    settings, inputs, context = design.settings, design.inputs, Context(reporter, device)
+    sources = {name: inputs.read(samples, context) for name, samples in found.sources.items()}
+    problem = Problem(sources, inputs.read(found.target, context))
+    counts = problem.counts.tolist()
+    blueprint = Blueprint("crma", design.architecture, inputs, problem.classes, counts)
+    trainer, batches = job.set_up(blueprint, problem, settings, device)
+    method, batches = trainer.method, batches.starting_at(0)
 
     def loaders(workers):
-        sources = [loader(each.root, settings, workers, True) for each in found.sources.values()]
-        return [*sources, loader(found.target.root, settings, workers, False)]
+        sources = [loader(each.origin, settings, workers, True) for each in found.sources.values()]
+        return [*sources, loader(found.target.origin, settings, workers, False)]
 
     feeds = {
         "DataLoader": loaders(0),

@@ -17,6 +17,22 @@ def seeded():
     torch.manual_seed(0)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def apart(tmp_path_factory):
+    """No test reaches the network or the user's caches."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("CRMA_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+        patch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path_factory.mktemp("hub")))
+        yield
+
+
+@pytest.fixture
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return tmp_path
+
+
 @pytest.fixture
 def batch():
     """Makes a batch of noise, 16 pixels wide."""
@@ -30,13 +46,12 @@ def batch():
 
 
 @pytest.fixture
-def labs(tmp_path, monkeypatch):
+def labs(here):
     """The working folder, with the labelled domains lab_a, lab_b and lab_c in it."""
-    monkeypatch.chdir(tmp_path)
     rng = np.random.default_rng(0)
     for name, paper in (("lab_a", 20), ("lab_b", 60), ("lab_c", 100)):
-        write_domain(tmp_path / name, paper, rng)
-    return tmp_path
+        write_domain(here / name, paper, rng)
+    return here
 
 
 @pytest.fixture

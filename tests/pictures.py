@@ -4,7 +4,11 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import torch
 from PIL import Image
+
+from crma import nn
+from crma.data.batches import Batches, Pool
 
 CLASSES = ("bar", "dot", "pole")
 SHAPES = {"bar": np.s_[6:10, 2:14], "dot": np.s_[5:11, 5:11], "pole": np.s_[2:14, 6:10]}
@@ -38,3 +42,15 @@ def contents(folder):
 
 def weights(model):
     return model.files()["model.safetensors"]
+
+
+def compact(known):
+    return nn.Network(nn.BUILT_IN["compact"](16), torch.as_tensor(known))
+
+
+def blank_batches(device):
+    """Endless batches of black images, from two sources and a target."""
+    pool = Pool(np.zeros((5, 16, 16, 3), np.uint8), np.arange(5))
+    labels = [np.zeros(5, np.int64)] * 2
+    batches = Batches([pool] * 2, labels, pool, size=4, seed=0, augmented=True, device=device)
+    return batches.starting_at(0)

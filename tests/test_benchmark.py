@@ -7,8 +7,8 @@ import pytest
 from pictures import QUICK, QUICK_FLAGS, contents, rows, weights, write_domain
 
 import crma
-from crma import job
 from crma.benchmark import Cell, table
+from crma.training import loop
 
 LINE = f"benchmark . --out grid {QUICK_FLAGS}"
 
@@ -39,7 +39,7 @@ def test_a_split_domain_is_adapted_to_on_train_and_scored_on_test(labs, run_cli)
 
 
 def test_it_resumes_without_training_a_finished_cell_again(labs, run_cli, monkeypatch):
-    train, calls = job._train, []
+    train, calls = loop.train, []
 
     def stopping(*arguments):
         calls.append(1)
@@ -47,7 +47,7 @@ def test_it_resumes_without_training_a_finished_cell_again(labs, run_cli, monkey
             raise KeyboardInterrupt
         return train(*arguments)
 
-    monkeypatch.setattr(job, "_train", stopping)
+    monkeypatch.setattr(loop, "train", stopping)
     run_cli(f"{LINE} --seeds 1", status=130)
     first = results()
     run_cli(f"{LINE} --seeds 1")

@@ -34,7 +34,7 @@ def test_adapt_predict_and_evaluate(labs, run_cli):
 
     right = np.mean([row["id"].startswith(row["label"]) for row in table])
     assert json.loads(run_cli("evaluate run lab_c --json").stdout)["accuracy"] == right
-    assert f"Accuracy {right:.1%} on 36 images" in run_cli("evaluate run lab_c").stdout
+    assert f"Accuracy {right:.1%} on 36 samples" in run_cli("evaluate run lab_c").stdout
 
 
 def test_options_reach_the_run_as_they_do_from_python(labs, run_cli):
@@ -156,7 +156,7 @@ def test_paths_may_start_at_home_and_sources_come_in_any_order(labs, monkeypatch
     model = crma.adapt(["~/lab_b", "~/lab_a"], "~/lab_c", out="~/run", **QUICK)
     assert weights(model) == weights(crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK))
     assert len(crma.load("run").predict("~/lab_c")) == 36
-    with pytest.raises(crma.CrmaError, match="not a list"):
+    with pytest.raises(crma.CrmaError, match="has no images"):
         model.predict(["lab_c"])
 
 

@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from pictures import CLASSES, QUICK, rows, weights
+from pictures import CLASSES, QUICK, blank_batches, compact, rows, weights
+from sheets import FAST, clinic
 
 import crma
 from crma import nn, runs
-from crma.data.batches import Batch, Batches, Pool
+from crma.data.batches import Batch
 from crma.methods import METHODS
 from crma.settings import METHOD_OPTIONS
 from crma.training import loop
@@ -23,7 +24,7 @@ SOURCES = ["lab_a", "lab_b"]
 
 
 def built(method, known=((True, True, True), (True, False, True))):
-    return METHODS[method](nn.build("compact", 16, torch.tensor(known)), METHOD_OPTIONS[method]())
+    return METHODS[method](compact(known), METHOD_OPTIONS[method]())
 
 
 def test_an_update_changes_the_modules_that_it_names_and_no_others(method, batch):
@@ -49,11 +50,8 @@ def test_an_update_changes_the_modules_that_it_names_and_no_others(method, batch
 def test_nothing_in_a_step_waits_for_the_device(method):
     # Tensors on the meta device have no values, so any read by the host raises.
     meta = torch.device("meta")
-    pool = Pool(np.zeros((5, 16, 16, 3), np.uint8), np.arange(5))
-    labels = [np.zeros(5, np.int64)] * 2
-    batches = Batches([pool] * 2, labels, pool, size=4, seed=0, augmented=True, device=meta)
     trainer = Trainer(built(method).to(meta), steps=4, learning_rate=1e-3)
-    for _, batch in zip(range(4), batches.starting_at(0), strict=False):
+    for _, batch in zip(range(4), blank_batches(meta), strict=False):
         losses = trainer.step(batch)
     with pytest.raises(RuntimeError, match="meta"):
         next(iter(losses.values())).item()
@@ -69,10 +67,10 @@ def test_a_run_repeats_for_its_seed_only(method, labs):
 @pytest.mark.parametrize("stop", [1, 4])
 def test_a_resumed_run_equals_an_unbroken_one(method, stop, labs, monkeypatch):
     # Dropout makes the result depend on the random state too.
-    compact = nn.BUILT_IN["compact"]
+    plain = nn.BUILT_IN["compact"]
 
     def with_dropout(size):
-        extractor = compact(size)
+        extractor = plain(size)
         extractor.module.append(torch.nn.Dropout(0.3))
         return extractor
 
@@ -137,3 +135,14 @@ def test_the_target_shapes_the_model_only_if_the_method_says_so(method, labs):
 def test_it_learns_an_easy_task(method, labs):
     model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK | {"steps": 60})
     assert model.evaluate("lab_c").accuracy > 0.9
+
+
+def test_on_a_table_it_learns_and_never_sees_the_targets_labels(method):
+    sources, target = [clinic(0), clinic(1)], clinic(2)
+    options = FAST | {"method": method, "label": "Result", "steps": 150}
+    model = crma.adapt(sources, target, **options)
+    assert model.evaluate(target).accuracy > 0.85
+    scrambled = target.sample(frac=1, random_state=0).assign(Result=target["Result"].to_numpy())
+    assert weights(crma.adapt(sources, scrambled, **options)) == weights(model)
+    alone = model.predict_proba(target[5:6])
+    np.testing.assert_allclose(alone[0], model.predict_proba(target)[5], atol=1e-5)

@@ -3,11 +3,9 @@
 import numpy as np
 import pytest
 import torch
-from pictures import QUICK, weights
+from pictures import QUICK, blank_batches, compact, weights
 
 import crma
-from crma import nn
-from crma.data.batches import Batches, Pool
 from crma.methods import METHODS
 from crma.settings import METHOD_OPTIONS
 from crma.training import devices
@@ -30,13 +28,10 @@ def test_a_run_repeats_and_its_model_agrees_with_the_cpu(method, labs):
 
 
 def test_a_step_never_synchronises(method):
-    network = nn.build("compact", 16, torch.ones(2, 3, dtype=torch.bool))
+    network = compact([[True] * 3] * 2)
     trainer = Trainer(METHODS[method](network, METHOD_OPTIONS[method]()).cuda(), 4, 1e-3)
-    cuda, labels = torch.device("cuda"), [np.zeros(5, np.int64)] * 2
-    pool = Pool(np.zeros((5, 16, 16, 3), np.uint8), np.arange(5))
-    batches = Batches(
-        [pool] * 2, labels, pool, size=4, seed=0, augmented=True, device=cuda
-    ).starting_at(0)
+    cuda = torch.device("cuda")
+    batches = blank_batches(cuda)
     torch.cuda.set_sync_debug_mode("error")
     try:
         with devices.repeatable(cuda, 0):

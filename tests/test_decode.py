@@ -4,12 +4,15 @@ import os
 
 import numpy as np
 import pytest
+import torch
 from PIL import ExifTags, Image
 
-from crma.data import domains, folders
-from crma.data.decode import decode, decode_all
+from crma.data import folders
+from crma.data.decode import Framing, decode, decode_all
 from crma.errors import CrmaError
+from crma.inputs import Context, Pixels, raw
 from crma.progress import Reporter
+from crma.tables.kinds import Use
 
 SIZE = 32
 ramp = np.linspace(0, 255, SIZE).round().astype(np.uint8)
@@ -19,7 +22,7 @@ GREY = COLOUR[..., 0]
 
 def decoded(image, path, **how):
     image.save(path, **how)
-    return decode(str(path), SIZE).astype(int)
+    return decode(str(path), Framing(SIZE)).astype(int)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +107,7 @@ def test_each_unreadable_image_has_a_reason(tmp_path, monkeypatch):
     (tmp_path / "link.png").symlink_to("nowhere")
     os.mkfifo(tmp_path / "pipe.png")
     names = ["good.jpg", "cut.jpg", "empty.png", "huge.png", "link.png", "pipe.png"]
-    reasons = decode_all([str(tmp_path / name) for name in names], SIZE).unreadable
+    reasons = decode_all([str(tmp_path / name) for name in names], Framing(SIZE)).unreadable
     expected = {1: "truncated", 2: "damaged", 3: "pixels", 4: "link", 5: "regular"}
     assert reasons.keys() == expected.keys()
     assert all(word in reasons[row] for row, word in expected.items())
@@ -112,17 +115,32 @@ def test_each_unreadable_image_has_a_reason(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("files_for_processes", [1, 1000])
 def test_workers_keep_the_order(labs, monkeypatch, files_for_processes):
-    monkeypatch.setattr(domains, "CHUNK", 5)
-    monkeypatch.setattr(domains, "FILES_FOR_PROCESSES", files_for_processes)
+    monkeypatch.setattr(raw, "CHUNK", 5)
+    monkeypatch.setattr(raw, "FILES_FOR_PROCESSES", files_for_processes)
     (labs / "lab_a/dot/dot03.png").write_text("not a picture")
     listing = folders.images(labs / "lab_a")
-    domain, plain = domains.read(listing, 80, Reporter(True)), decode_all(listing.paths(), 80)
-    assert (domain.pixels == plain.pixels).all()
-    assert list(domain.unreadable) == [15] and 15 not in domain.rows()
-    assert [(at, list(c.unreadable)) for at, c in domain.chunks() if c.unreadable] == [(15, [0])]
+    context = Context(Reporter(True), torch.device("cpu"))
+    domain = Pixels((Use("image", "image"),), 80).read(listing.samples(), context)
+    assert (domain.values == decode_all(listing.paths(), Framing(80)).values).all()
+    assert list(domain.unreadable) == [15] and 15 not in domain.rows
 
 
-def test_too_many_images_for_the_memory_are_refused_before_decoding(tmp_path):
-    listing = folders.Listing(tmp_path, ["a.png"] * 2_000_000)
+def test_a_crop_keeps_the_middle_and_a_squeeze_keeps_it_all():
+    wide = np.zeros((20, 60, 3), np.uint8)
+    wide[:, 18:42] = 200
+    assert (decode(wide, Framing(8, "bilinear", crop=1)) == 200).all()
+    assert decode(wide, Framing(6, "nearest"))[0, :, 0].tolist() == [0, 0, 200, 200, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "picture",
+    [Image.fromarray(COLOUR), COLOUR, COLOUR.astype(int), COLOUR.transpose(2, 0, 1) / 255],
+)
+def test_images_in_memory(picture):
+    for _ in range(2):  # the caller's image stays usable
+        assert (decode(picture, Framing(SIZE)) == COLOUR).all()
+
+
+def test_too_many_images_for_the_memory_are_refused_before_decoding():
     with pytest.raises(CrmaError, match=r"6291\.5 GB.*--image-size"):
-        domains.must_fit_in_memory([listing], 1024)
+        Pixels((), 1024).must_fit_in_memory([range(2_000_000)])

@@ -8,9 +8,10 @@ from math import log
 
 import pytest
 import torch
+from pictures import compact
 from pytest import approx  # noqa: PT013
 
-from crma import losses, nn
+from crma import losses
 from crma.methods.crma import Crma
 from crma.settings import CrmaOptions
 
@@ -20,7 +21,7 @@ WEIGHTS = torch.tensor([[4.0], [2.0]], dtype=torch.float64)
 
 
 def crma(**options):
-    network = nn.build("compact", 16, torch.ones(2, 2, dtype=torch.bool))
+    network = compact([[True] * 2] * 2)
     return Crma(network, CrmaOptions(**options)).double()
 
 

@@ -5,8 +5,11 @@ from pathlib import Path
 import pytest
 
 from crma.data import folders
-from crma.data.survey import classes, source_names, survey
+from crma.data.classes import classes
+from crma.data.paths import source_names
 from crma.errors import CrmaError
+from crma.settings import Layout
+from crma.survey import survey
 
 
 @pytest.fixture
@@ -26,7 +29,7 @@ def domain(name, *splits, classes=("cat", "dog")):
 
 
 def found(*sources, target):
-    return survey([Path(s) for s in sources], Path(target))
+    return survey([Path(s) for s in sources], Path(target), Layout())
 
 
 def test_stray_files_are_noted_and_hidden_ones_are_not(tree):
@@ -98,12 +101,12 @@ def test_the_targets_own_train_folder_is_no_source_however_it_is_named(tree, lay
     tree(*(f for name in "abc" for s in ("train", "test") for f in domain(layout.format(name, s))))
     trains = [layout.format(name, "train") for name in "abc"]
     sources = found(*trains, target=layout.format("c", "test")).sources
-    assert [str(source.root) for source in sources.values()] == trains[:2]
+    assert [str(source.origin) for source in sources.values()] == trains[:2]
 
 
 def test_a_target_inside_a_source_is_not_one_of_its_classes(tree):
     tree(*domain("a"), "a/new/1.png", "a/newt/1.png")
-    assert found("a", target="a/new").sources["a"].labels() == ["cat", "dog", "newt"]
+    assert found("a", target="a/new").sources["a"].labels == ["cat", "dog", "newt"]
 
 
 @pytest.mark.parametrize(
@@ -138,8 +141,8 @@ def test_spellings_of_a_class_are_one_class():
         (["d"], "d/new", "holds domains, not classes"),
         (["flat"], "d/lab_a", "flat has no class folders"),
         (["split"], "d/lab_a", "split/train has no class folders"),
-        (["d/lab_a"], "texts", "texts has no images: it holds only a.txt"),
-        (["d/lab_a"], "texts/a.txt", "neither a folder nor an image"),
+        (["d/lab_a"], "texts", "texts has no images: it holds only a.doc"),
+        (["d/lab_a"], "texts/a.doc", "neither a folder nor an image"),
         (["one"], "d/lab_a", "one class only: cat"),
         (["d/lab_a", "plural"], "flat", "shares no class"),
     ],
@@ -147,6 +150,6 @@ def test_spellings_of_a_class_are_one_class():
 def test_mistakes_are_named(tree, sources, target, message):
     tree(*domain("d/lab_a"), *domain("d/lab_b"), *domain("plural", classes=("cats", "dogs")))
     tree("d/new/1.png")
-    tree("flat/1.png", "texts/a.txt", "one/cat/1.png", "split/train/1.png", "split/test/1.png")
+    tree("flat/1.png", "texts/a.doc", "one/cat/1.png", "split/train/1.png", "split/test/1.png")
     with pytest.raises(CrmaError, match=message):
         found(*sources, target=target)

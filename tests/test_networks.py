@@ -1,20 +1,12 @@
-import sys
-
 import pytest
-import safetensors.torch
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from pictures import QUICK
 
 import crma
 from crma import losses, nn
-from crma.nn import published
 from crma.nn.heads import HeadPairs
 from crma.training import devices
-
-timm = pytest.importorskip("timm")
-ALL = torch.ones(2, 3, dtype=torch.bool)
 
 
 @given(st.sampled_from(list(nn.BUILT_IN)), st.integers(16, 100))
@@ -58,49 +50,6 @@ def test_a_source_of_one_class_gains_no_agreement_by_it():
     assert losses.pair_discrepancy(p).flatten().tolist() == pytest.approx([0.3, 0.3])
 
 
-@pytest.mark.parametrize("encoder", ["test_resnet", "timm/test_vit"])
-def test_a_timm_model_starts_from_its_safetensors_and_loads_without_them(
-    encoder, labs, monkeypatch
-):
-    original = timm.create_model(encoder.removeprefix("timm/"))
-    safetensors.torch.save_model(original, "hub.safetensors")
-    asked = []
-
-    def download(repository, name):
-        asked.append((repository, name))
-        return "hub.safetensors"
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    options = QUICK | {"image_size": 32, "steps": 2}
-    model = crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", encoder=encoder, **options)
-    name, trained = list(model.method.network.extractor.named_parameters())[2]
-    assert 0 < (trained - original.get_parameter(name)).abs().max() < 1e-3
-    assert (
-        crma.load("run", device="cpu").predict_proba("lab_c") == model.predict_proba("lab_c")
-    ).all()
-    assert asked == [(f"timm/{model.summary['settings']['encoder']}", "model.safetensors")]
-
-
-def test_a_failed_download_says_what_to_fetch(monkeypatch):
-    def download(repository, name):
-        raise ConnectionError
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    with pytest.raises(crma.CrmaError, match=r"hf download timm/resnet18\.tv_in1k"):
-        nn.build("resnet18.tv_in1k", 64, ALL, pretrained=True)
-
-
 def test_a_failed_allocation_gets_a_message():
     with pytest.raises(crma.CrmaError, match="does not fit"), devices.enough_memory():
         torch.empty(1 << 60, dtype=torch.uint8)
-
-
-def test_a_mistyped_network_gets_a_suggestion():
-    with pytest.raises(crma.CrmaError, match="Did you mean resnet18"):
-        published.describe("resnett18")
-
-
-def test_a_missing_timm_gets_its_install_command(monkeypatch):
-    monkeypatch.setitem(sys.modules, "timm", None)
-    with pytest.raises(crma.CrmaError, match="pip install timm"):
-        nn.build("resnet18", 64, ALL)

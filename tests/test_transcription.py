@@ -12,8 +12,9 @@ from transcription import Transcription
 from twin import plain_extractor, plain_heads
 
 from crma.data.batches import Batch
+from crma.encoders import backbones
 from crma.methods import METHODS
-from crma.nn import extractors, published
+from crma.nn import extractors
 from crma.nn.network import Network
 from crma.settings import CrmaOptions
 from crma.training.trainer import Trainer
@@ -89,8 +90,8 @@ def test_lenet_with_batch_norm_in_its_heads():
 
 def test_a_pretrained_timm_model_learns_at_a_tenth_of_the_rate():
     # Its batch-norm layers are timm's own kind, with the activation built in.
-    extractor = published.extractor("test_efficientnet", 48, pretrained=False)
-    compare(replace(extractor, pretrained=True), size=48, steps=3)
+    extractor = backbones.listed("test_efficientnet", 48, pretrained=False).extractor(True)
+    compare(extractor, size=48, steps=3)
 
 
 def test_the_transcription_uses_nothing_of_the_product():

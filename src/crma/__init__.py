@@ -8,11 +8,17 @@ from crma.version import __version__
 
 if TYPE_CHECKING:
     from crma.api import adapt, load
+    from crma.estimator import CRMAClassifier
     from crma.model import Model
 
-__all__ = ["CrmaError", "Model", "__version__", "adapt", "load"]
+__all__ = ["CRMAClassifier", "CrmaError", "Model", "__version__", "adapt", "load"]
 
-_HOMES = {"adapt": "crma.api", "load": "crma.api", "Model": "crma.model"}
+_HOMES = {
+    "adapt": "crma.api",
+    "load": "crma.api",
+    "Model": "crma.model",
+    "CRMAClassifier": "crma.estimator",
+}
 
 
 def __getattr__(name: str) -> Any:

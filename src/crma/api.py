@@ -2,58 +2,75 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+import time
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from crma import files, runs
-from crma.data.survey import survey
 from crma.progress import Reporter
 from crma.settings import Settings
+from crma.survey import survey
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from crma.model import Model, StrPath
+    from crma.preview import Preview
 
 
+@overload
+def adapt(sources: Any, target: Any, *, dry_run: Literal[True], **options: Any) -> Preview: ...
+@overload
+def adapt(sources: Any, target: Any, *, dry_run: Literal[False] = ..., **options: Any) -> Model: ...
 def adapt(
-    sources: StrPath | Iterable[StrPath],
-    target: StrPath,
+    sources: Any,
+    target: Any,
     *,
     out: StrPath | None = None,
     overwrite: bool = False,
     quiet: bool = False,
+    extractor: nn.Module | None = None,
+    dry_run: bool = False,
     **options: Any,
-) -> Model:
-    """Train a classifier for `target`, a folder of images, from `sources`, folders of classes.
+) -> Model | Preview:
+    """Train a classifier for the unlabelled `target` from the labelled `sources`.
+
+    `sources` is one source, a list of them, or a mapping from their names. Each is a folder of
+    class folders, a table's file or a DataFrame with the column `label=`, a pair `(X, y)`, or a
+    Dataset of such pairs. `target` is one more, with or without labels, which are never used. With
+    `domain=`, a table is split by that column, and `target` may be one of its values.
 
     With `out`, the run is written to that folder, and the same call resumes it after a stop.
+    `extractor` is a module of your own, from samples to features; a copy of it is trained.
+    `dry_run` returns what was understood and the expected time, instead of a model.
     `options` are those of `crma adapt`, such as `method="source-only"`, `steps=2000` or `seed=1`.
     Raises `CrmaError` for anything that the caller can mend.
     """
-    settings = Settings.of(options)
-    given = [sources] if isinstance(sources, str) or not isinstance(sources, Iterable) else sources
+    started, settings = time.monotonic(), Settings.of(options)
     folder = None if out is None else runs.RunFolder(files.as_path(out), overwrite)
-    paths = [path for path in map(files.as_path, given) if not _is_output(path, folder)]
-    found = survey(paths, files.as_path(target))
+    found = survey(sources, target, settings, folder.path if folder else None)
+    if dry_run:
+        from crma.preview import preview
+
+        return preview(found, settings, Reporter(quiet), extractor)
 
     from crma import job
 
-    return job.run(found, settings, folder, Reporter(quiet))
+    return job.run(found, settings, folder, Reporter(quiet), extractor=extractor, started=started)
 
 
-def load(run: StrPath, *, device: str = "auto") -> Model:
-    """The model in a run folder. It needs neither the training data nor a network."""
+def load(
+    run: StrPath,
+    *,
+    device: str = "auto",
+    extractor: nn.Module | None = None,
+    encoder: StrPath | None = None,
+) -> Model:
+    """The model in a run folder. It needs none of the training data.
+
+    A run with an `extractor` of your own needs one built in the same way. `encoder` is the new
+    place of an encoder that was given as a local folder.
+    """
     from crma import model
 
-    return model.load(files.as_path(run), device)
-
-
-def _is_output(path: Path, out: runs.RunFolder | None) -> bool:
-    """A wildcard takes in earlier runs too, and this one when its command is repeated."""
-    if not path.is_dir():
-        return False
-    if runs.is_benchmark(path):
-        return True
-    if any(entry.is_dir() and not files.is_clutter(entry.name) for entry in path.iterdir()):
-        return False  # it may have classes, whatever else was written into it
-    return runs.is_run(path) or (out is not None and path.resolve() == out.path.resolve())
+    moved = None if encoder is None else files.as_path(encoder)
+    return model.load(files.as_path(run), device, extractor, moved)

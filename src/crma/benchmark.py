@@ -4,20 +4,21 @@ Every cell of the grid is an ordinary run in its own folder, so a benchmark resu
 """
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
-from functools import cache
+from dataclasses import asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from statistics import fmean, stdev
 from typing import Any
+from urllib.parse import quote
 
-from crma import files, runs
-from crma.data import domains, folders, survey
-from crma.data.folders import Listing
-from crma.errors import CrmaError, some, suggestion
+from crma import files, runs, survey
+from crma.data import classes, folders, paths
+from crma.data.samples import Samples
+from crma.errors import CrmaError
 from crma.evaluation import score
 from crma.progress import Reporter, duration
-from crma.settings import METHOD_OPTIONS, Settings, names
+from crma.settings import METHOD_OPTIONS, Layout, Settings, names, pairs
+from crma.tables import layout
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Split:
-    train: Listing
-    test: Listing  # the same listing, where a domain has no held-out folder
+    train: Samples
+    test: Samples  # the same samples, where a domain has no held-out folder
 
 
 def benchmark(
@@ -51,34 +52,32 @@ def benchmark(
     if out.is_file() or not (overwrite or files.is_vacant(out) or runs.is_benchmark(out)):
         raise CrmaError(f"{out} holds something other than a benchmark. Choose another --out.")
     reporter = Reporter(quiet)
-    found = _domains(data, out)
-    targets = [Path(name).name for name in targets]  # a domain may be given by its path
-    for name in targets:
-        if name not in found:
-            raise CrmaError(
-                f"{data} has no domain {name}: it has {some(list(found), 12)}."
-                + suggestion(name, found)
-            )
+    read_as = next(iter(grid.values())).layout()
+    found = _domains(data, out, read_as)
+    # A domain may be given by its path.
+    targets = [layout.match(found, t) or layout.choose(found, _name(t), str(data)) for t in targets]
 
     from crma import job
 
     out.mkdir(parents=True, exist_ok=True)
     if not runs.is_benchmark(out):
         files.write(out / runs.BENCHMARK, files.json_bytes([]))
-    read = cache(domains.read)  # each image is decoded once for the whole grid
+    read = job.Reader()
     order = list(product(seeds, dict.fromkeys(targets or found), methods))
     cells: list[Cell] = []
     for seed, target, method in order:
         reporter.say(f"\n[{len(cells) + 1} of {len(order)}] {target}, {method}, seed {seed}")
         sources = {name: split.train for name, split in found.items() if name != target}
-        task = survey.Survey(sources, found[target].train, notes=[])
-        folder = runs.RunFolder(out / target / f"{method}-seed{seed}", overwrite, reuse=True)
-        model = job.run(task, grid[method, seed], folder, reporter, read)
-        test = read(found[target].test, model.blueprint.image_size, reporter)
-        scores = score(
-            model.classify(test.listing, reporter, test.chunks()), test.listing, reporter
+        rows = replace(found[target].train, labels=None)
+        task = survey.Survey(sources, rows, target_value=target if read_as.domain else None)
+        place = (
+            out / quote(target, safe=" ").replace(".", "%2E") if read_as.domain else out / target
         )
-        seconds = model.summary.get("seconds", 0.0)
+        folder = runs.RunFolder(place / f"{method}-seed{seed}", overwrite, reuse=True)
+        model = job.run(task, grid[method, seed], folder, reporter, read)
+        (test,) = read([found[target].test], model.blueprint.inputs, model.context(reporter))
+        predictions = model.classify(test.samples, reporter, test.chunks())
+        scores, seconds = score(predictions, test.samples, reporter), model.summary["seconds"]
         cells.append(Cell(target, method, seed, scores.accuracy, seconds))
         reporter.say(f"Accuracy {scores.accuracy:.1%} on {scores.data}, in {duration(seconds)}")
         files.write(out / runs.BENCHMARK, files.json_bytes([asdict(cell) for cell in cells]))
@@ -111,19 +110,45 @@ def _settings(method: str, seed: int, methods: Sequence[str], given: Mapping[str
     return Settings.of(options | {"method": method, "seed": seed})
 
 
-def _domains(data: Path, out: Path) -> dict[str, Split]:
-    folders.must_exist(data)
-    found = {}
-    for path in sorted(data.iterdir()) if data.is_dir() else []:
-        ours = path.resolve() == out.resolve() or runs.is_benchmark(path) or runs.is_run(path)
-        if path.is_dir() and not files.is_clutter(path.name) and not ours:
-            listing = folders.images(path)
-            train, test = folders.labelled(listing), folders.labelled(listing, folders.HELD_OUT)
-            found[path.name] = Split(train, train if test.root == train.root else test)
-    if len(found) < 2 or all(folders.class_key(name) in folders.SPLITS for name in found):
+def _name(path: str) -> str:
+    return Path(path).stem if Path(path).is_file() else Path(path).name
+
+
+def _domains(data: Path, out: Path, options: Layout) -> dict[str, Split]:
+    if files.is_table(data):
+        if not options.domain:
+            raise CrmaError(f"Name the column that splits {data} into domains, with --domain.")
+        found = _tables(survey.split({"": layout.read(data, str(data), options)}, options), options)
+    else:
+        folders.must_exist(data)
+        inside = sorted(data.iterdir()) if data.is_dir() else []
+        inside = [p for p in inside if not files.is_clutter(p.name) and not runs.is_output(p, out)]
+        inside = [path for path in inside if path.resolve() != out.resolve()]
+        if tables := [path for path in inside if survey.is_data_table(path, inside, options)]:
+            read = [layout.read(path, str(path), options) for path in tables]
+            named = dict(zip(paths.source_names(tables), read, strict=True))
+            found = _tables(survey.split(named, options) if options.domain else named, options)
+        else:
+            found = {path.name: _folder(path) for path in inside if path.is_dir()}
+    if len(found) < 2 or all(classes.class_key(name) in folders.SPLITS for name in found):
         raise CrmaError(
-            f"{data} is not a folder of domains. Give a folder with two or more domains in it, "
-            "each of which holds class folders."
+            f"{data} does not hold two or more domains. Give a folder of tables, a folder of "
+            "domains that each hold class folders, or one table with --domain."
         )
-    survey.classes({name: split.train.labels() for name, split in found.items()})
+    classes.classes({name: split.train.labels or [] for name, split in found.items()})
     return found
+
+
+def _tables(tables: Mapping[str, Samples], options: Layout) -> dict[str, Split]:
+    for name, _ in pairs(options.missing):
+        layout.must_have(tables.values(), name, "--missing")
+    rows = (
+        layout.labelled(layout.identified(table, options), options) for table in tables.values()
+    )
+    return {name: Split(each, each) for name, each in zip(tables, rows, strict=True)}
+
+
+def _folder(path: Path) -> Split:
+    listing = folders.images(path)
+    train, test = folders.labelled(listing), folders.labelled(listing, folders.HELD_OUT)
+    return Split(train.samples(labelled=True), test.samples(labelled=True))

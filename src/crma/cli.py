@@ -21,6 +21,10 @@ def path(given: str) -> Path:
 
 DEVICE = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps (untested).")
 QUIET = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
+ROWS = click.option("--target", help="Only the rows with this value in the --domain column.")
+MOVED = click.option("--encoder", type=path, help="The new place of an encoder's local folder.")
+GROUPS: list[type[settings.Options]] = [settings.Settings, *settings.METHOD_OPTIONS.values()]
+TRAINING = {name for group in GROUPS for name in settings.names(group)}
 OVERWRITE = click.option("--overwrite", is_flag=True, help="Replace what is already at --out.")
 
 
@@ -50,21 +54,24 @@ class Commands(click.Group):
         raise click.ClickException(printable(message))
 
 
-def training_options(without: Collection[str] = ()) -> Callable[[Command], Command]:
-    """An option for each field of the settings. One that is not given arrives as None."""
-    groups: list[type[settings.Options]] = [settings.Settings, *settings.METHOD_OPTIONS.values()]
-    fields = [f for group in groups for f in settings.options(group) if f.name not in without]
+def with_options(names: Collection[str]) -> Callable[[Command], Command]:
+    """An option for each of the named fields of the settings."""
+    fields = [field for group in GROUPS for field in settings.options(group) if field.name in names]
 
     def decorate(command: Command) -> Command:
         for field in reversed(fields):
             flag, kind, about = settings.flag(field.name), settings.kind(field), field.metadata
             shown = ("on" if field.default else "off") if kind is bool else field.default
+            repeats = "form" in about
             command = click.option(
                 f"{flag}/--no-{flag[2:]}" if kind is bool else flag,
                 field.name,
                 type=click.Choice(about["choices"]) if "choices" in about else kind,
                 default=None,
-                help=about["help"] + ("" if shown is None else f" [default: {shown}]"),
+                multiple=repeats,
+                metavar=about.get("form"),
+                help=about["help"]
+                + (" Repeatable." if repeats else "" if shown is None else f" [default: {shown}]"),
             )(command)
         return command
 
@@ -72,7 +79,7 @@ def training_options(without: Collection[str] = ()) -> Callable[[Command], Comma
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
+    return {name: value for name, value in options.items() if value not in (None, ())}
 
 
 def _listed(
@@ -84,7 +91,7 @@ def _listed(
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(crma.__version__, prog_name="crma")
 def main() -> None:
-    """Train a classifier for a new place, from labelled images of other places.
+    """Train a classifier for a new place, from labelled images, texts or tables of others.
 
     Start with `crma demo`.
     """
@@ -92,40 +99,69 @@ def main() -> None:
 
 @main.command()
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=path)
-@click.option("--target", required=True, type=path, help="A folder of images, at any depth.")
-@click.option("--out", required=True, type=path, help="The folder to write the run to.")
-@training_options()
+@click.option("--target", required=True, help="A folder of images, a table, or a --domain value.")
+@click.option(
+    "--out", type=path, help="The folder to write the run to. Required, but for a dry run."
+)
+@click.option("--dry-run", is_flag=True, help="Show what is understood, and the expected time.")
+@with_options(TRAINING)
 @OVERWRITE
 @QUIET
-def adapt(sources: tuple[Path, ...], target: Path, out: Path, **options: Any) -> None:
-    """Train a model for the target, and label its images.
+def adapt(
+    sources: tuple[Path, ...], target: str, out: Path | None, dry_run: bool, **options: Any
+) -> None:
+    """Train a model for the target, and label its samples.
 
-    Each SOURCE holds a folder of images for each class. If the target is among the sources, it is
-    left out of them. After a stop, the same command resumes.
+    Each SOURCE is a folder that holds a folder of images for each class, or a table: CSV, TSV,
+    Parquet, Excel, JSON Lines or .npz. If the target is among the sources, it is left out of them.
+    After a stop, the same command resumes.
 
     \b
-    Example:
+    Examples:
       crma adapt lab_a lab_b --target lab_c --out run
+      crma adapt a.csv b.csv --target c.csv --label disease --out run
+      crma adapt all.csv --domain site --target c --label disease --out run
     """
+    if not (out or dry_run):
+        raise click.MissingParameter(param_hint="'--out'", param_type="option")
     from crma import display
 
-    model = crma.adapt(sources, target, out=out, **_given(options))
-    display.run_summary(model.summary, out)
+    if dry_run or not out:
+        display.preview(crma.adapt(sources, target, out=out, dry_run=True, **_given(options)))
+    else:
+        display.run_summary(crma.adapt(sources, target, out=out, **_given(options)).summary, out)
 
 
 @main.command()
 @click.argument("run", type=path)
 @click.argument("data", type=path)
 @click.option("--out", required=True, type=path, help="The CSV file to write.")
+@ROWS
+@with_options({*settings.READING} - {"label"})
+@MOVED
 @DEVICE
 @OVERWRITE
 @QUIET
-def predict(run: Path, data: Path, out: Path, device: str, overwrite: bool, quiet: bool) -> None:
-    """Label a folder of images with a trained model."""
+def predict(
+    run: Path,
+    data: Path,
+    out: Path,
+    encoder: Path | None,
+    device: str,
+    overwrite: bool,
+    **options: Any,
+) -> None:
+    """Label images or a table with a trained model.
+
+    A table is read as those in training were, unless options say otherwise.
+    """
     from crma import display, runs
 
+    if out.exists() and data.exists() and out.samefile(data):
+        raise CrmaError(f"{out} is the data, which the labels would replace. Choose another --out.")
     runs.must_be_free_for_labels(out, overwrite)
-    predictions = crma.load(run, device=device).predictions(data, quiet=quiet)
+    model = crma.load(run, device=device, encoder=encoder)
+    predictions = model.predictions(data, **_given(options))
     out.parent.mkdir(parents=True, exist_ok=True)
     files.write(out, predictions.csv())
     unreadable = len(predictions.unreadable)
@@ -137,16 +173,22 @@ def predict(run: Path, data: Path, out: Path, device: str, overwrite: bool, quie
 @click.argument("run", type=path)
 @click.argument("data", type=path)
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@ROWS
+@with_options({*settings.READING} - {"id"})
+@MOVED
 @DEVICE
 @QUIET
-def evaluate(run: Path, data: Path, as_json: bool, device: str, quiet: bool) -> None:
-    """Score a trained model on labelled images.
+def evaluate(
+    run: Path, data: Path, as_json: bool, encoder: Path | None, device: str, **options: Any
+) -> None:
+    """Score a trained model on labelled data.
 
-    DATA holds a folder for each class. If it is split into train and test, test is scored.
+    DATA is a table, or holds a folder of images for each class. If it is split into train and
+    test, test is scored. Of the table that the model was trained on, the target's rows are.
     """
     from crma import display
 
-    scores = crma.load(run, device=device).evaluate(data, quiet=quiet)
+    scores = crma.load(run, device=device, encoder=encoder).evaluate(data, **_given(options))
     if as_json:
         click.echo(files.json_bytes(asdict(scores)).decode(), nl=False)
     else:
@@ -174,7 +216,7 @@ def evaluate(run: Path, data: Path, as_json: bool, device: str, quiet: bool) -> 
 @click.option(
     "--seeds", type=click.IntRange(1, 100), default=3, help="How many seeds, from 0. [default: 3]"
 )
-@training_options(without=("method", "seed"))
+@with_options(TRAINING - {"method", "seed"})
 @OVERWRITE
 @QUIET
 def benchmark(
@@ -189,12 +231,13 @@ def benchmark(
 ) -> None:
     """Compare methods, with each domain as the target in turn.
 
-    DATA is a folder of labelled domains. One that is split into train and test is adapted to on
-    train and scored on test; any other is scored whole. After a stop, the same command resumes.
+    DATA is a folder of labelled domains or tables, or one table with --domain. A domain that is
+    split into train and test is adapted to on train and scored on test; any other is scored whole.
+    After a stop, the same command resumes.
     """
     from crma import benchmark, display, runs
 
-    out = out or Path(f"crma-benchmark-{data.resolve().name}")
+    out = out or Path(f"crma-benchmark-{data.stem if data.is_file() else data.resolve().name}")
     cells = benchmark.benchmark(
         data, out, methods, range(seeds), targets, _given(options), overwrite, quiet
     )
@@ -215,3 +258,21 @@ def demo(out: Path, seed: int, device: str, overwrite: bool, quiet: bool) -> Non
     from crma import demo
 
     demo.demo(out, overwrite=overwrite, quiet=quiet, seed=seed, device=device)
+
+
+@main.command("cache")
+@click.argument("action", type=click.Choice(["show", "clear"]), default="show")
+def cache_(action: str) -> None:
+    """Show or clear the embeddings and int8 encoders that are kept between runs.
+
+    Set CRMA_CACHE to keep them in another folder.
+    """
+    from rich.filesize import decimal
+
+    from crma import display
+    from crma.encoders import cache
+
+    if action == "clear":
+        display.text(f"Freed {decimal(cache.clear())} in {cache.root()}.")
+    else:
+        display.cached(cache.entries(), cache.root())

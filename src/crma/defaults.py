@@ -1,46 +1,219 @@
-"""Filling in the settings that a user left open. Only the sources' sizes and counts decide."""
+"""Filling in the settings that a user left open, and with them how samples become inputs.
 
-from collections.abc import Collection
-from dataclasses import replace
+Only the kinds, sizes and counts of the data decide.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from statistics import median
 
+import numpy as np
+import polars as pl
+import torch
+
 from crma import nn
+from crma.blueprint import ADAPTER, OWN, Architecture
 from crma.data.decode import longer_sides
-from crma.data.folders import Listing
-from crma.nn import published
-from crma.settings import Settings
+from crma.data.samples import Samples
+from crma.encoders import backbones, hub
+from crma.encoders.frozen import Frozen
+from crma.encoders.hub import Published
+from crma.errors import CrmaError, some
+from crma.inputs import Features, Inputs, Pixels, Tensors, Tokens
+from crma.settings import Settings, flag
+from crma.survey import Survey
+from crma.tables import kinds
+from crma.tables.kinds import Use
 
 SMALL = 64  # images are small if their longer side is at most this, at the median
 SMALL_SIZE = 32
-PHOTO_ENCODER = "resnet18.tv_in1k"
-PHOTO_SIZE = 112  # half the usual side is a quarter of the work, which a laptop can bear
+PHOTO_ENCODER, PHOTO_SIZE = "timm/ViT-B-16-SigLIP", 160
+TEXT_ENCODER = "intfloat/e5-small-v2"
+# Half the usual side is a quarter of the work, which a laptop can bear.
+FINETUNED_ENCODER, FINETUNED_SIZE = "resnet18.tv_in1k", 112
+FINETUNED_TOKENS = 256
+
+Pin = Callable[[Published], Published]
 
 
-def complete(settings: Settings, sources: Collection[Listing]) -> Settings:
-    encoder, size = settings.encoder, SMALL_SIZE
-    if encoder is None and _are_small(sources):
-        encoder = "compact"
-    elif encoder is None:
-        encoder, size = published.describe(PHOTO_ENCODER)[0], PHOTO_SIZE
-    elif encoder not in nn.BUILT_IN:
-        encoder, size = published.describe(encoder)
-    built_in = encoder in nn.BUILT_IN
-    pretrained = settings.pretrained and not built_in
-    images = sum(len(listing.ids) for listing in sources)
-    steps = min(max(images // 40, 100), 2000) if pretrained else min(max(images // 4, 500), 1500)
+@dataclass(frozen=True)
+class Design:
+    """What a run will do with its data."""
+
+    settings: Settings  # with nothing left open
+    sources: dict[str, Samples]  # each with all the columns that are used
+    uses: list[Use]  # of every column, used or not
+    inputs: Inputs
+    architecture: Architecture
+    notes: list[str]
+
+
+def design(
+    found: Survey,
+    settings: Settings,
+    device: torch.device,
+    own: bool = False,
+    pin: Pin = lambda model: hub.fetch(model)[0],
+) -> Design:
+    """`own` says that the user brings an extractor. `pin` gives an encoder its revision."""
+    uses = kinds.decide(found.sources, found.target, settings, images=not own)
+    used = tuple(use for use in uses if use.kind != "unused")
+    notes = [f"The column {u.name} is left out: {u.why}." for u in uses if "target" in u.why]
+    sources = {name: _with_all(source, used, notes) for name, source in found.sources.items()}
+    choice = _Choice(settings, used, list(sources.values()), device, pin)
+    settings, inputs, architecture = choice.own() if own else choice.ours()
+    settings = _schedule(settings, inputs, sum(map(len, sources.values())))
+    return Design(settings, sources, uses, inputs, architecture, notes)
+
+
+def _with_all(source: Samples, used: Sequence[Use], notes: list[str]) -> Samples:
+    lacking = [
+        use
+        for use in used
+        if use.kind not in ("image", "vector") and kinds.find(source, use, len(used) == 1) is None
+    ]
+    if len(lacking) == len(used):
+        raise CrmaError(
+            f"{source} has none of the columns {some([use.name for use in used])}. Give its "
+            "columns the names that the other tables have, or leave it out."
+        )
+    if lacking:
+        notes.append(f"{source} has no column {some([u.name for u in lacking])}: taken as empty.")
+    empty = pl.repeat(None, len(source), dtype=pl.String, eager=True)
+    return replace(source, columns=source.columns | {use.key: empty for use in lacking})
+
+
+def _schedule(settings: Settings, inputs: Inputs, samples: int) -> Settings:
+    if isinstance(inputs, Features):
+        steps, rate, size = min(max(samples // 20, 300), 3000), 1e-3, 64
+    elif settings.encoder in (*nn.BUILT_IN, None):
+        steps, size = min(max(samples // 4, 500), 1500), 32
+        rate = 2e-3 if settings.encoder == "compact" else 1e-3
+    elif settings.pretrained:
+        steps, size = min(max(samples // 40, 100), 2000), 16
+        rate = 3e-4 if isinstance(inputs, Tokens) else 1e-3
+    else:
+        steps, rate, size = min(max(samples // 4, 500), 1500), 1e-3, 16
     return replace(
         settings,
-        encoder=encoder,
-        pretrained=pretrained,
-        image_size=settings.image_size or size,
         steps=settings.steps or steps,
-        learning_rate=settings.learning_rate or (2e-3 if encoder == "compact" else 1e-3),
-        batch_size=settings.batch_size or (32 if built_in else 16),
+        learning_rate=settings.learning_rate or rate,
+        batch_size=settings.batch_size or size,
     )
 
 
-def _are_small(sources: Collection[Listing]) -> bool:
-    sides: list[int] = []
-    for listing in sources:
-        sides += longer_sides(listing.paths()[:: len(listing.ids) // 50 + 1])
-    return not sides or median(sides) <= SMALL
+Chosen = tuple[Settings, Inputs, Architecture]
+
+
+@dataclass(frozen=True)
+class _Choice:
+    settings: Settings
+    uses: tuple[Use, ...]
+    sources: list[Samples]
+    device: torch.device
+    pin: Pin
+
+    def ours(self) -> Chosen:
+        settings, held = self.settings, {use.kind for use in self.uses}
+        if "image" not in held:
+            self._refuse("there are no images", "image_size")
+            if not settings.pretrained:
+                raise CrmaError("--no-pretrained is for images, and there are none. Leave it out.")
+        if "text" not in held:
+            self._refuse("there is no text", "text_encoder")
+        if not held & {"image", "text"}:
+            self._refuse("there are no images or texts", "encoder", "finetune", "precision")
+        alone = len(self.uses) == 1
+        if settings.encoder is None and held == {"image"} and self._are_small():
+            return self._built_in("compact")
+        built_in = "image" in held and settings.encoder in nn.BUILT_IN
+        if not (built_in or settings.finetune or not settings.pretrained):
+            return self._frozen(Architecture(ADAPTER))
+        if not alone:
+            raise CrmaError(
+                "An encoder can be trained only on its own column, and this table has "
+                f"{some([use.name for use in self.uses])}. Leave the others out with --ignore, or "
+                "keep a pretrained encoder frozen."
+            )
+        self._refuse("the encoder is trained, not frozen", "precision")
+        if built_in:
+            return self._built_in(settings.encoder or "")
+        return self._finetuned_images() if "image" in held else self._finetuned_text()
+
+    def own(self) -> Chosen:
+        """A user's extractor gets arrays as they are, images as pixels, and rows as vectors."""
+        first, alone = self.uses[0], len(self.uses) == 1
+        settings, architecture = self.settings, Architecture(OWN)
+        if alone and first.kind == "image":
+            self._refuse("you give an extractor", "encoder")
+            size = settings.image_size or (SMALL_SIZE if self._are_small() else 224)
+            return replace(settings, image_size=size), Pixels(self.uses, size), architecture
+        if alone and first.kind == "vector":
+            self._refuse("your extractor takes the arrays as they are", "encoder", "image_size")
+            array = self.sources[0].columns[Inputs(self.uses).key(self.sources[0], first)]
+            indices = np.issubdtype(array.dtype, np.signedinteger)
+            dtype = "int64" if indices else "float32"
+            return settings, Tensors(self.uses, list(array.shape[1:]), dtype), architecture
+        return self._frozen(architecture)
+
+    def _built_in(self, name: str) -> Chosen:
+        size = self.settings.image_size or SMALL_SIZE
+        settings = replace(self.settings, encoder=name, pretrained=False, image_size=size)
+        return settings, Pixels(self.uses, size), Architecture(name)
+
+    def _finetuned_images(self) -> Chosen:
+        settings = self.settings
+        given = settings.encoder or FINETUNED_ENCODER
+        size = settings.image_size or (None if settings.encoder else FINETUNED_SIZE)
+        if name := hub.timm_name(given):
+            architecture, size = Architecture(name), size or backbones.own_size(name)
+        elif settings.pretrained:
+            model = self.pin(hub.parse(given, "image"))
+            architecture, name = Architecture(model.name, model.revision, listed=False), str(model)
+            size = size or backbones.own_size(model)
+        else:
+            hub.parse(given, "image")  # which offers the nearest name, if this one is mistyped
+            raise CrmaError(f"--no-pretrained needs a model of timm's list, and {given} is none.")
+        settings = replace(settings, encoder=name, image_size=size, finetune=settings.pretrained)
+        return settings, Pixels(self.uses, size), architecture
+
+    def _finetuned_text(self) -> Chosen:
+        given = self.settings.text_encoder or self.settings.encoder or TEXT_ENCODER
+        model = self.pin(hub.parse(given, "text"))
+        return (
+            replace(self.settings, encoder=str(model), text_encoder=None),
+            Tokens(self.uses, model.name, model.revision, FINETUNED_TOKENS),
+            Architecture(model.name, model.revision, listed=False),
+        )
+
+    def _frozen(self, architecture: Architecture) -> Chosen:
+        settings, held = self.settings, {use.kind for use in self.uses}
+        precision = settings.precision or ("int8" if self.device.type == "cpu" else "fp32")
+        encoders = {}
+        if "image" in held:
+            size = settings.image_size or (None if settings.encoder else PHOTO_SIZE)
+            model = self.pin(hub.parse(settings.encoder or PHOTO_ENCODER, "image"))
+            encoders["image"] = Frozen("image", model.name, model.revision, precision, size)
+            settings = replace(settings, encoder=str(model), image_size=size, precision=precision)
+        if "text" in held:
+            given = settings.text_encoder or (None if "image" in held else settings.encoder)
+            model = self.pin(hub.parse(given or TEXT_ENCODER, "text"))
+            encoders["text"] = Frozen("text", model.name, model.revision, precision)
+            if "image" in held:
+                settings = replace(settings, text_encoder=str(model))
+            else:
+                settings = replace(settings, encoder=str(model), text_encoder=None)
+            settings = replace(settings, precision=precision)
+        return settings, Features(self.uses, encoders), architecture
+
+    def _are_small(self) -> bool:
+        sides: list[int] = []
+        for source in self.sources:
+            pictures = Inputs(self.uses).items(source, self.uses[0])
+            sides += longer_sides(pictures[:: len(source) // 50 + 1])
+        return not sides or median(sides) <= SMALL
+
+    def _refuse(self, reason: str, *options: str) -> None:
+        for name in options:
+            if getattr(self.settings, name):
+                raise CrmaError(f"{flag(name)} has no use here, as {reason}. Leave it out.")

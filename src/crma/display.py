@@ -2,15 +2,22 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
+from rich.filesize import decimal
 from rich.table import Table
 
 from crma import runs
+from crma.encoders.cache import Entry
 from crma.errors import count, some
 from crma.evaluation import Scores
 from crma.progress import duration, printable
+
+if TYPE_CHECKING:
+    from crma.preview import Preview
+
+MOST_CLASSES, MOST_SOURCES = 50, 8  # in a dry run's table
 
 
 def _console() -> Console:
@@ -33,39 +40,81 @@ def table(rows: Sequence[Sequence[str]]) -> None:
 
 def run_summary(summary: dict[str, Any], out: Path) -> None:
     data, authority = summary["data"], summary["authority"]
-    text(
-        f"\nLabelled {count(data['target']['images'], 'image')} in {duration(summary['seconds'])}."
-    )
+    noun = "image" if "images" in data["target"] else "row"
+    text(f"\nLabelled {count(_size(data['target']), noun)} in {duration(summary['seconds'])}.")
     commonest = sorted(summary["predicted"].items(), key=lambda item: -item[1])
-    text(f"Labels   {some([f'{name} ({images:,})' for name, images in commonest], 12)}")
-    if never := [name for name, images in commonest if not images]:
-        text(f"No image was labelled {some(never)}.")
+    text(f"Labels   {some([f'{name} ({times:,})' for name, times in commonest], 12)}")
+    if never := [name for name, times in commonest if not times]:
+        text(f"No {noun} was labelled {some(never)}.")
     if unreadable := sum(len(d["unreadable"]) for d in (*data["sources"].values(), data["target"])):
         text(f"{count(unreadable, 'image')} could not be read; {runs.SUMMARY} names each.")
-    rows = [["Source", "Images", *(["Authority"] if authority else [])]]
+    if unused := summary.get("unused_columns"):  # format 1 has none
+        text(f"Left out {some([f'{name} ({why})' for name, why in unused.items()], 12)}")
+    rows = [["Source", f"{noun.title()}s", *(["Authority"] if authority else [])]]
     for name, source in data["sources"].items():
         rows.append(
-            [name, f"{source['images']:,}", *([f"{authority[name]:.1%}"] if authority else [])]
+            [name, f"{_size(source):,}", *([f"{authority[name]:.1%}"] if authority else [])]
         )
     text()
     table(rows)
     if authority:
         text("Authority is higher where a source's two classifiers agreed more on the target.")
+    how = (
+        "sort a random sample into class\nfolders"
+        if noun == "image"
+        else "label a random sample of\nits rows"
+    )
     text(
         f"\nThe run is in {out}\n"
-        f"  {runs.PREDICTIONS:<31}a label and a confidence for each target image\n"
+        f"  {runs.PREDICTIONS:<31}a label and a confidence for each target {noun}\n"
         f"  {runs.SUMMARY:<31}these figures, and the settings that repeat the run\n"
         f"  {f'{runs.MODEL}, {runs.WEIGHTS}':<31}the model, for `crma predict`\n"
-        "\nAccuracy on the target is not known. To measure it, sort a random sample into class\n"
-        "folders and run `crma evaluate`."
+        f"\nAccuracy on the target is not known. To measure it, {how} and run `crma evaluate`."
     )
 
 
+def _size(domain: dict[str, Any]) -> int:
+    return domain["images" if "images" in domain else "rows"]
+
+
+def preview(found: "Preview") -> None:
+    text(found.description + "\n")
+    shown = list(found.classes.items())[:MOST_CLASSES]
+    if len(found.sources) <= MOST_SOURCES:
+        table([["Class", *found.sources], *([name, *(f"{n:,}" for n in ns)] for name, ns in shown)])
+    else:
+        rows = [[name, f"{sum(ns):,}", str(sum(map(bool, ns)))] for name, ns in shown]
+        table([["Class", "Samples", "Sources that have it"], *rows])
+    if more := len(found.classes) - len(shown):
+        text(f"and {count(more, 'more class')}")
+    stages = ", ".join(f"{stage} {duration(s)}" for stage, s in found.seconds.items() if s >= 0.5)
+    total = duration(max(sum(found.seconds.values()), 1))
+    besides = f", besides {' and '.join(found.untimed)}" if found.untimed else ""
+    text(f"\nExpected time: about {total}{f' ({stages})' if stages else ''}{besides}.")
+    text("This was a dry run: nothing was trained.")
+
+
 def scores(result: Scores) -> None:
-    text(f"Accuracy {result.accuracy:.1%} on {count(result.samples, 'image')} in {result.data}")
+    text(f"Accuracy {result.accuracy:.1%} on {count(result.samples, 'sample')} in {result.data}")
     text(f"Balanced accuracy {result.balanced_accuracy:.1%}")
     if result.unreadable:
         text(f"Not counted: {count(len(result.unreadable), 'unreadable image')}")
     text()
     rows = [[n, f"{c['samples']:,}", f"{c['accuracy']:.1%}"] for n, c in result.classes.items()]
-    table([["Class", "Images", "Accuracy"], *rows])
+    table([["Class", "Samples", "Accuracy"], *rows])
+
+
+def cached(entries: Sequence[Entry], root: Path) -> None:
+    if not entries:
+        text(f"The cache in {root} is empty.")
+        return
+    rows = [["Encoder", "Precision", "Samples", "Size"]]
+    for entry in entries:
+        about = entry.about
+        name = about.get("name", "damaged") + (
+            f" at {about['size']} pixels" if about.get("size") else ""
+        )
+        rows.append([name, about.get("precision", ""), f"{entry.samples:,}", decimal(entry.size)])
+    table(rows)
+    total = decimal(sum(entry.size for entry in entries))
+    text(f"\n{total} in {root}. `crma cache clear` deletes it.")

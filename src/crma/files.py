@@ -6,8 +6,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from crma.errors import CrmaError
+
+# The suffixes of tables.
+DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data")
+PARQUET = (".parquet", ".pq")
+JSON_LINES = (".jsonl", ".ndjson", ".json")
+WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
+ARRAYS = (".npz", ".npy")
+
+
+def is_table(path: Path) -> bool:
+    """Whether `path` is a table's file, or a sheet in a workbook: `book.xlsx/Sheet1`."""
+    if path.is_file():
+        return path.suffix.lower() in (*DELIMITED, *PARQUET, *JSON_LINES, *WORKBOOKS, *ARRAYS)
+    return path.parent.is_file() and path.parent.suffix.lower() in WORKBOOKS
 
 
 def as_path(given: str | os.PathLike[str]) -> Path:
@@ -18,9 +33,14 @@ def as_path(given: str | os.PathLike[str]) -> Path:
 
 
 @contextmanager
-def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path to write to, which takes the place of `path` if the block succeeds."""
-    draft = path.with_name(f".{path.name}.part")
+def atomic(path: Path, shared: bool = False) -> Iterator[Path]:
+    """Yield a path to write to, which takes the place of `path` if the block succeeds.
+
+    A `shared` path may be written by other processes at the same time.
+    """
+    draft = path.with_name(
+        f".{path.name}.{uuid4().hex[:8]}.part" if shared else f".{path.name}.part"
+    )
     try:
         yield draft
         with draft.open("rb+") as file:
@@ -30,8 +50,8 @@ def atomic(path: Path) -> Iterator[Path]:
         draft.unlink(missing_ok=True)
 
 
-def write(path: Path, content: bytes) -> None:
-    with atomic(path) as draft:
+def write(path: Path, content: bytes, shared: bool = False) -> None:
+    with atomic(path, shared) as draft:
         draft.write_bytes(content)
 
 

@@ -1,30 +1,48 @@
 """One run from end to end: read, train, label the target, and write the folder."""
 
+import hashlib
 import time
-from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
 import torch
 
-from crma import defaults, files, model, runs
-from crma.data import domains
+from crma import defaults, files, model, overview, runs
+from crma.blueprint import Blueprint
 from crma.data.batches import Batches
 from crma.data.domains import Domain
-from crma.data.folders import Listing
 from crma.data.problem import Problem
-from crma.data.survey import Survey
-from crma.errors import CrmaError, count, some
-from crma.model import Blueprint, Model
+from crma.data.samples import Samples
+from crma.defaults import Design
+from crma.errors import CrmaError, some
+from crma.inputs import Context, Inputs, Pixels
+from crma.model import Model
 from crma.predictions import Predictions
 from crma.progress import Reporter
 from crma.settings import Settings
-from crma.training import devices, loop
+from crma.survey import Survey
+from crma.training import checkpoint, devices, loop
 from crma.training.trainer import Trainer
 from crma.version import __version__
 
-Reader = Callable[[Listing, int, Reporter], Domain]
+
+class Reader:
+    """Reads domains. It keeps decoded images, so that runs that share it decode each once."""
+
+    def __init__(self) -> None:
+        self._held: dict[tuple[str, int, Pixels], Domain] = {}
+
+    def __call__(self, domains: list[Samples], inputs: Inputs, context: Context) -> list[Domain]:
+        if not isinstance(inputs, Pixels):
+            return [inputs.read(samples, context) for samples in domains]
+        keys = [(str(samples), hash(tuple(samples.ids)), inputs) for samples in domains]
+        new = {key: s for key, s in zip(keys, domains, strict=True) if key not in self._held}
+        inputs.must_fit_in_memory(list(new.values()))
+        self._held |= {key: inputs.read(samples, context) for key, samples in new.items()}
+        held = (self._held[key] for key in keys)
+        return [Domain(s, d.values, d.unreadable) for s, d in zip(domains, held, strict=True)]
 
 
 def run(
@@ -32,35 +50,59 @@ def run(
     settings: Settings,
     folder: runs.RunFolder | None,
     reporter: Reporter,
-    read: Reader = domains.read,
+    read: Reader | None = None,
+    extractor: torch.nn.Module | None = None,
+    started: float | None = None,
 ) -> Model:
     """Train the model, or finish or load it if `folder` has this very run."""
-    started = time.monotonic()
+    started = started or time.monotonic()
     device = devices.pick(settings.device)
-    settings = defaults.complete(settings, found.sources.values())
-    assert settings.image_size
+    if folder:
+        folder.state({})  # before any download
+    design = defaults.design(found, settings, device, own=extractor is not None)
+    settings = design.settings
     # A run may move to another device, so the device is no part of what identifies it.
     plan = {key: value for key, value in settings.flat().items() if key != "device"}
+    if isinstance(extractor, torch.nn.Module):
+        plan["extractor"] = _fingerprint(extractor)
     if folder:
         folder.state(plan)
+    reporter.say(overview.describe(found, design, device))
+    reporter.note(*overview.notes(found, design))
 
-    listings = [*found.sources.values(), found.target]
-    reporter.note(*found.notes, *(note for listing in listings for note in listing.notes))
-    if read is domains.read:  # another reader may hold the images already
-        domains.must_fit_in_memory(listings, settings.image_size)
-    *sources, target = (read(listing, settings.image_size, reporter) for listing in listings)
-    problem = Problem(dict(zip(found.sources, sources, strict=True)), target)
+    context = Context(reporter, device)
+    with devices.enough_memory():
+        inputs = design.inputs.fit(list(design.sources.values()), context)
+        domains = [*design.sources.values(), found.target]
+        *sources, target = (read or Reader())(domains, inputs, context)
+    problem = Problem(dict(zip(design.sources, sources, strict=True)), target)
     plan["data"] = problem.digest()
 
     with folder.claim(plan) if folder else nullcontext() as state:
         if folder and state == "finished":
-            return _finished(folder.path, settings.device, reporter)
-        _announce(problem, settings, device, reporter)
+            return _finished(folder.path, settings.device, extractor, reporter)
+        reporter.note(*problem.notes())
+        blueprint = Blueprint(
+            settings.method,
+            design.architecture,
+            inputs,
+            problem.classes,
+            problem.counts.tolist(),
+            _label_type(found),
+            settings.layout(),
+            found.target_value,
+        )
         saved = folder.checkpoint if folder else None
-        with devices.enough_memory():
-            trained, earlier = _train(problem, settings, plan, device, reporter, saved)
-        predictions = trained.classify(target.listing, reporter, target.chunks())
-        summary = _summary(problem, settings, trained, predictions, device)
+        with (
+            devices.enough_memory(),
+            devices.repeatable(device, settings.seed),
+            torch.enable_grad(),
+        ):
+            trainer, batches = set_up(blueprint, problem, settings, device, extractor)
+            earlier = loop.train(trainer, batches, reporter, saved)
+        trained = Model(blueprint, trainer.method, plan)
+        predictions = trained.classify(target.samples, reporter, target.chunks())
+        summary = _summary(problem, design, trained, predictions, device)
         summary["seconds"] = round(earlier + time.monotonic() - started, 1)
         trained.records[runs.PREDICTIONS] = predictions.csv()
         trained.records[runs.SUMMARY] = files.json_bytes(summary)
@@ -69,8 +111,41 @@ def run(
     return trained
 
 
-def _finished(path: Path, device: str, reporter: Reporter) -> Model:
-    loaded = model.load(path, device)
+def set_up(
+    blueprint: Blueprint,
+    problem: Problem,
+    settings: Settings,
+    device: torch.device,
+    extractor: torch.nn.Module | None = None,
+) -> tuple[Trainer, Batches]:
+    assert settings.steps and settings.batch_size and settings.learning_rate  # `defaults` set them
+    pretrained = settings.pretrained and settings.finetune
+    method = blueprint.build(settings.method_options, pretrained, extractor).to(device)
+    batches = Batches(
+        problem.pools,
+        problem.labels,
+        problem.target_pool() if method.sees_target else None,
+        size=settings.batch_size,
+        seed=settings.seed,
+        augmented=settings.augment and isinstance(blueprint.inputs, Pixels),
+        device=device,
+    )
+    return Trainer(method, settings.steps, settings.learning_rate), batches
+
+
+def _label_type(found: Survey) -> str:
+    kinds = {source.label_type for source in found.sources.values()}
+    return kinds.pop() if len(kinds) == 1 else "str"
+
+
+def _fingerprint(extractor: torch.nn.Module) -> str:
+    ready = {k: v for k, v in extractor.state_dict().items() if not torch.nn.parameter.is_lazy(v)}
+    weights = safetensors.torch.save(checkpoint.portable(ready))
+    return hashlib.sha256(repr(extractor).encode() + weights).hexdigest()
+
+
+def _finished(path: Path, device: str, extractor: Any, reporter: Reporter) -> Model:
+    loaded = model.load(path, device, extractor)
     if missing := sorted({runs.PREDICTIONS, runs.SUMMARY} - loaded.records.keys()):
         raise CrmaError(
             f"{path} holds this run's model, but not its {some(missing)}. Get the labels with "
@@ -80,57 +155,9 @@ def _finished(path: Path, device: str, reporter: Reporter) -> Model:
     return loaded
 
 
-def _train(
-    problem: Problem,
-    settings: Settings,
-    plan: runs.Plan,
-    device: torch.device,
-    reporter: Reporter,
-    saved: Path | None,
-) -> tuple[Model, float]:
-    assert settings.encoder and settings.image_size  # `defaults` has filled in all of these
-    assert settings.steps and settings.batch_size and settings.learning_rate
-    blueprint = Blueprint(
-        settings.method,
-        settings.encoder,
-        settings.image_size,
-        problem.classes,
-        problem.counts.tolist(),
-    )
-    with devices.repeatable(device, settings.seed), torch.enable_grad():
-        method = blueprint.build(settings.method_options, settings.pretrained).to(device)
-        batches = Batches(
-            problem.pools,
-            problem.labels,
-            problem.target_pool() if method.sees_target else None,
-            size=settings.batch_size,
-            seed=settings.seed,
-            augmented=settings.augment,
-            device=device,
-        )
-        trainer = Trainer(method, settings.steps, settings.learning_rate)
-        earlier = loop.train(trainer, batches, reporter, saved)
-    return Model(blueprint, method, plan), earlier
-
-
-def _announce(
-    problem: Problem, settings: Settings, device: torch.device, reporter: Reporter
-) -> None:
-    sizes = zip(problem.sources, problem.counts.sum(axis=1), strict=True)
-    target = problem.target
-    reporter.say(
-        f"Sources  {some([f'{name} ({images:,})' for name, images in sizes], 12)}\n"
-        f"Target   {target.listing.root} ({count(len(target.rows()), 'image')})\n"
-        f"Classes  {some(problem.classes, 12)}\n"
-        f"Method   {settings.method} on {settings.encoder} at {settings.image_size} pixels, "
-        f"{count(settings.steps or 0, 'step')} on {device}"
-    )
-    reporter.note(*problem.notes())
-
-
 def _summary(
     problem: Problem,
-    settings: Settings,
+    design: Design,
     trained: Model,
     predictions: Predictions,
     device: torch.device,
@@ -138,16 +165,16 @@ def _summary(
     names, authority = list(problem.sources), trained.method.authority()
 
     def described(domain: Domain) -> dict[str, Any]:
-        listing = domain.listing
+        samples = domain.samples
         return {
-            "path": str(listing.root),
-            "images": len(domain.rows()),
-            "unreadable": {listing.ids[row]: why for row, why in domain.unreadable.items()},
-            "notes": listing.notes,
+            "path": samples.origin,
+            f"{samples.noun}s": len(domain.rows),
+            "unreadable": {samples.ids[row]: why for row, why in domain.unreadable.items()},
+            "notes": samples.notes,
         }
 
     return {
-        "method": settings.method,
+        "method": design.settings.method,
         "sources": dict.fromkeys(names, 1 / len(names)),  # prediction is the mean of all heads
         "authority": authority and dict(zip(names, authority, strict=True)),
         "estimated_accuracy": None,
@@ -157,7 +184,9 @@ def _summary(
             "sources": {name: described(domain) for name, domain in problem.sources.items()},
             "target": described(problem.target),
         },
-        "settings": settings.flat() | {"device": str(device)},
+        "columns": {use.name: use.kind for use in design.uses if use.kind != "unused"},
+        "unused_columns": {use.name: use.why for use in design.uses if use.kind == "unused"},
+        "settings": design.settings.flat() | {"device": str(device)},
         "environment": {
             "crma": __version__,
             "torch": str(torch.__version__),

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,47 +13,36 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 
-from crma import files, nn, runs
+from crma import files, runs, survey
+from crma.blueprint import Blueprint
 from crma.data import domains, folders
-from crma.data.batches import as_images
-from crma.data.decode import Decoded
-from crma.data.folders import Listing
+from crma.data.batches import as_inputs
+from crma.data.decode import Chunk
+from crma.data.samples import Samples, column_key
 from crma.errors import CrmaError
 from crma.evaluation import Scores, score
-from crma.methods import METHODS, Method
+from crma.inputs import Context
+from crma.methods import Method
 from crma.predictions import Predictions
 from crma.progress import Reporter
-from crma.settings import METHOD_OPTIONS
+from crma.settings import Layout
+from crma.tables import layout
 from crma.training import checkpoint, devices
 from crma.version import __version__
 
-FORMAT = 1  # of the run folder. Every later release must open every earlier format.
-PIXELS_IN_A_PASS = 256 * 32 * 32
+FORMAT = 2  # of the run folder. Every later release must open every earlier format.
 
 StrPath = str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class Blueprint:
-    """All that it takes to build a model that its weights fit."""
-
-    method: str
-    encoder: str
-    image_size: int
-    classes: list[str]
-    source_counts: list[list[int]]  # [M, K]: each source's images of each class
-
-    def build(self, options: Any = None, pretrained: bool = False) -> Method:
-        known = torch.tensor(self.source_counts) > 0
-        network = nn.build(self.encoder, self.image_size, known, pretrained)
-        return METHODS[self.method](network, options or METHOD_OPTIONS[self.method]())
 
 
 @dataclass(eq=False, repr=False)
 class Model:
     """A classifier for the target. `crma.adapt` and `crma.load` make one.
 
-    `data` below is a folder of images at any depth, or one image file.
+    `data` below is of the kind that the model was trained on: a folder of images at any depth, an
+    image, a table's file, a DataFrame, an array, a list of texts or images, or a Dataset.
+    `options` change how a table is read: `label`, `id`, `missing`, `decimal` and `dates`; and
+    `target` picks the rows with one value in the `domain` column.
     """
 
     blueprint: Blueprint
@@ -63,7 +52,7 @@ class Model:
 
     def __repr__(self) -> str:
         made = self.blueprint
-        return f"<crma.Model: {made.method} on {made.encoder}, {len(made.classes)} classes>"
+        return f"<crma.Model: {made.method} on {made.describe()}, {len(made.classes)} classes>"
 
     @property
     def classes(self) -> list[str]:
@@ -75,23 +64,39 @@ class Model:
         """The content of the run's `summary.json`."""
         return json.loads(self.records.get(runs.SUMMARY, b"{}"))
 
-    def predict(self, data: StrPath) -> NDArray[np.str_]:
-        """A label for each image, in alphabetical order of path; empty for an unreadable one."""
-        return self.predictions(data).labels
+    def predict(self, data: Any, **options: Any) -> NDArray[Any]:
+        """A label for each sample in order, which for a folder is alphabetical order of path.
 
-    def predict_proba(self, data: StrPath) -> NDArray[np.float32]:
-        """Each image's probability of each class, [N, K]; NaN for an unreadable image."""
-        return self.predictions(data).probabilities
+        Labels are text, unless training had them as numbers or booleans in memory. An unreadable
+        image's is empty.
+        """
+        labels, kind = self.predictions(data, **options).labels, self.blueprint.label_type
+        if kind == "str" or not np.char.str_len(labels).all():
+            return labels
+        return np.char.lower(labels) == "true" if kind == "bool" else labels.astype(kind)
 
-    def predictions(self, data: StrPath, *, quiet: bool = True) -> Predictions:
-        """Labels and probabilities together with the images' ids."""
-        return self.classify(folders.images(files.as_path(data)), Reporter(quiet))
+    def predict_proba(self, data: Any, **options: Any) -> NDArray[np.float32]:
+        """Each sample's probability of each class, [N, K]; NaN for an unreadable image."""
+        return self.predictions(data, **options).probabilities
 
-    def evaluate(self, data: StrPath, *, quiet: bool = True) -> Scores:
-        """Score on a folder of class folders, or on its `test` folder if it is split."""
-        listing = folders.labelled(folders.images(files.as_path(data)), prefer=folders.HELD_OUT)
+    def predictions(self, data: Any, *, quiet: bool = True, **options: Any) -> Predictions:
+        """Labels and probabilities together with the samples' ids."""
         reporter = Reporter(quiet)
-        return score(self.classify(listing, reporter), listing, reporter)
+        samples, _ = self._read(data, options, reporter, ids=True)
+        return self.classify(samples, reporter)
+
+    def evaluate(self, data: Any, *, quiet: bool = True, **options: Any) -> Scores:
+        """Score on labelled data: class folders (those in `test`, if it is split), or a table."""
+        reporter = Reporter(quiet)
+        if isinstance(data, str | os.PathLike) and not files.is_table(files.as_path(data)):
+            listing = folders.images(files.as_path(data))
+            samples = folders.labelled(listing, prefer=folders.HELD_OUT).samples(labelled=True)
+        else:
+            table, read_as = self._read(data, options, reporter, ids=False)
+            if options.get("target") is None:
+                table = self._target_rows(table, read_as, reporter)
+            samples = layout.labelled(table, read_as)
+        return score(self.classify(samples, reporter), samples, reporter)
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write a run folder, as `crma adapt --out` does."""
@@ -105,44 +110,78 @@ class Model:
         description = {
             "format": FORMAT,
             "crma": __version__,
-            "blueprint": vars(self.blueprint),
+            "blueprint": self.blueprint.saved(),
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "plan": self.plan,
         }
         return {runs.WEIGHTS: weights, runs.MODEL: files.json_bytes(description), **self.records}
 
     def classify(
-        self,
-        listing: Listing,
-        reporter: Reporter,
-        chunks: Iterable[tuple[int, Decoded]] | None = None,
+        self, samples: Samples, reporter: Reporter, chunks: Iterable[Chunk] | None = None
     ) -> Predictions:
-        """Predict a listing, decoding a little at a time unless its `chunks` are at hand."""
-        reporter.note(*listing.notes)
-        probabilities = np.empty((len(listing.ids), len(self.classes)), np.float32)
+        """Predict samples, reading a little at a time unless their `chunks` are at hand."""
+        reporter.note(*samples.notes)
+        probabilities = np.empty((len(samples), len(self.classes)), np.float32)
         unreadable: dict[int, str] = {}
-        with reporter.task("Labelling", len(listing.ids)) as advance:
-            for start, chunk in chunks or domains.chunks(listing, self.blueprint.image_size):
-                probabilities[start : start + len(chunk.pixels)] = self._forward(chunk.pixels)
-                unreadable |= {start + row: reason for row, reason in chunk.unreadable.items()}
-                advance(len(chunk.pixels))
-        domains.report_unreadable(listing, unreadable, reporter)
+        context = self.context(reporter)
+        chunks = chunks or self.blueprint.inputs.chunks(samples, context)
+        for rows, values in domains.placed(samples, chunks, unreadable, reporter):
+            probabilities[rows] = self._forward(values, context.device)
         if not np.isfinite(probabilities).all():
             raise CrmaError("The model's outputs overflow. Train it with a lower --learning-rate.")
         probabilities[list(unreadable)] = np.nan
-        named = {listing.ids[row]: reason for row, reason in unreadable.items()}
-        return Predictions(listing.ids, self.classes, probabilities, named)
+        named = {samples.ids[row]: reason for row, reason in unreadable.items()}
+        return Predictions(samples.ids, self.classes, probabilities, named)
+
+    def context(self, reporter: Reporter) -> Context:
+        return Context(reporter, next(self.method.parameters()).device)
 
     @torch.no_grad()
     @devices.enough_memory()
-    def _forward(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
-        device = next(self.method.parameters()).device
-        size = max(16, PIXELS_IN_A_PASS // self.blueprint.image_size**2)
-        parts = torch.from_numpy(pixels).to(device).split(size)
-        return torch.cat([self.method(as_images(part)) for part in parts]).cpu().numpy()
+    def _forward(self, values: NDArray[Any], device: torch.device) -> NDArray[np.float32]:
+        parts = torch.from_numpy(values).split(self.blueprint.inputs.in_a_pass)
+        return torch.cat([self.method(as_inputs(p.to(device))).cpu() for p in parts]).numpy()
+
+    def _read(
+        self, data: Any, options: dict[str, Any], reporter: Reporter, ids: bool
+    ) -> tuple[Samples, Layout]:
+        """The samples in `data`, and the layout that they were read with."""
+        given = {key: value for key, value in options.items() if key != "target"}
+        kept = self.blueprint.layout
+        read_as = kept.updated(given)
+        features = [use.key for use in self.blueprint.inputs.uses]
+        samples = survey.read(data, replace(read_as, id=None), features)
+        if samples.names and read_as.id and ids:
+            if "id" in given or column_key(read_as.id) in samples.columns:
+                samples = layout.identified(samples, read_as)
+            else:
+                reporter.note(f"{samples} has no column {read_as.id}, so its rows are numbered.")
+        if options.get("target") is not None:
+            if not read_as.domain:
+                raise CrmaError("--target picks a value of a column. Name it with --domain.")
+            parts = layout.domains(samples, read_as.domain)
+            samples = parts[layout.choose(parts, str(options["target"]), samples.origin)]
+        return samples, read_as
+
+    def _target_rows(self, table: Samples, read_as: Layout, reporter: Reporter) -> Samples:
+        """In the table that it was trained on, a model is scored on its target's rows only."""
+        value = self.blueprint.target_value
+        if not (value and read_as.domain and column_key(read_as.domain) in table.columns):
+            return table
+        parts = layout.domains(table, read_as.domain)
+        own = layout.match(parts, value)
+        if own is None or len(parts) == 1:
+            return table
+        reporter.note(f"Only the target's rows ({parts[own].part}) are scored; see --target.")
+        return parts[own]
 
 
-def load(path: Path, device: str = "auto") -> Model:
+def load(
+    path: Path,
+    device: str = "auto",
+    extractor: torch.nn.Module | None = None,
+    encoder: Path | None = None,
+) -> Model:
     folders.must_exist(path)
     if not (path / runs.MODEL).is_file():
         if runs.is_run(path):
@@ -155,16 +194,29 @@ def load(path: Path, device: str = "auto") -> Model:
         weights = (path / runs.WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError(f"{runs.WEIGHTS} is not the file that {runs.MODEL} describes")
-        blueprint, plan = Blueprint(**description["blueprint"]), description["plan"]
+        blueprint = Blueprint.restore(description["blueprint"], description["format"])
+        blueprint = blueprint.with_encoder_at(encoder) if encoder else blueprint
         with torch.random.fork_rng(devices=[]):
-            method = blueprint.build()
-        method.load_state_dict(safetensors.torch.load(weights))
+            method = blueprint.build(extractor=extractor)
+        _fill(method, safetensors.torch.load(weights), path, extractor)
         kept = [name for name in (runs.PREDICTIONS, runs.SUMMARY) if (path / name).is_file()]
         records = {name: (path / name).read_bytes() for name in kept}
         json.loads(records.get(runs.SUMMARY, b"{}"))
+        plan = description["plan"]
     except (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise CrmaError(
             f"The run in {path} is damaged ({type(error).__name__}: {error}). "
             "Restore it from a copy, or run `crma adapt` again with --overwrite."
         ) from error
     return Model(blueprint, method.to(devices.pick(device)).eval(), plan, records)
+
+
+def _fill(method: Method, weights: dict[str, torch.Tensor], path: Path, extractor: Any) -> None:
+    try:
+        method.load_state_dict(weights)
+    except RuntimeError as error:
+        if extractor is None:
+            raise
+        raise CrmaError(
+            f"The extractor is not built like the one that {path} was trained with. {error}"
+        ) from error

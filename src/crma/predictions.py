@@ -1,4 +1,4 @@
-"""A model's answers for a folder, and their form as a CSV file."""
+"""A model's answers for some samples, and their form as a CSV file."""
 
 import csv
 import io
@@ -15,7 +15,7 @@ _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """One row an image, in alphabetical order of `ids`, the images' paths within their folder."""
+    """One row a sample. An id is an image's path within its folder, or a row's number or key."""
 
     ids: list[str]
     classes: list[str]
@@ -28,20 +28,27 @@ class Predictions:
 
     @property
     def labels(self) -> NDArray[np.str_]:
-        """The likeliest class of each image; empty for an unreadable one."""
+        """The likeliest class of each sample; empty for an unreadable one."""
         likeliest = np.array(self.classes)[self.probabilities.argmax(axis=1)]
         return np.where(np.isnan(self.confidence), "", likeliest)
 
     def counts(self) -> dict[str, int]:
-        """How many images each class was given to."""
-        labels = self.labels
-        return {name: int((labels == name).sum()) for name in self.classes}
+        """How many samples each class was given to."""
+        likeliest = self.probabilities.argmax(axis=1)[~np.isnan(self.confidence)]
+        return dict(
+            zip(
+                self.classes,
+                np.bincount(likeliest, minlength=len(self.classes)).tolist(),
+                strict=True,
+            )
+        )
 
     def csv(self) -> bytes:
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow(["id", "label", "confidence"])
-        for name, label, confidence in zip(self.ids, self.labels, self.confidence, strict=True):
+        rows = zip(self.ids, self.labels.tolist(), self.confidence.tolist(), strict=True)
+        for name, label, confidence in rows:
             writer.writerow([as_text(name), as_text(label), f"{confidence:.4f}" if label else ""])
         return files.encode(text.getvalue())
 

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import (
+    BarColumn,
+    MofNCompleteColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeRemainingColumn,
+)
 
 LINE_EVERY = 10.0  # seconds between plain lines
 
@@ -42,13 +49,18 @@ class Reporter:
                 self.console.print(printable(f"Note: {text}"), style="yellow", soft_wrap=True)
 
     @contextmanager
-    def task(self, title: str, total: int, done: int = 0) -> Iterator[Callable[[int], None]]:
-        """Track a piece of work. Call what this yields with each amount that gets done."""
+    def task(
+        self, title: str, total: int, done: int = 0, counts: bool = True
+    ) -> Iterator[Callable[[int], None]]:
+        """Track a piece of work. Call what this yields with each amount that gets done.
+
+        Unless the amounts are `counts` that mean something to a user, a percentage is shown.
+        """
         live = self.console.is_interactive and not self.quiet
         bar = Progress(
             TextColumn("{task.description}", markup=False),
             BarColumn(),
-            MofNCompleteColumn(),
+            MofNCompleteColumn() if counts else TaskProgressColumn(),
             TimeRemainingColumn(),
             "left",
             console=self.console,
@@ -66,7 +78,10 @@ class Reporter:
             if not live and time.monotonic() - last_line >= LINE_EVERY and task.time_remaining:
                 last_line = time.monotonic()
                 left = duration(task.time_remaining)
-                self.say(f"{title}: {task.completed:,.0f} of {total:,}, about {left} left")
+                share = (
+                    f"{task.completed:,.0f} of {total:,}" if counts else f"{task.percentage:.0f}%"
+                )
+                self.say(f"{title}: {share}, about {left} left")
 
         with bar if live else nullcontext():
             yield advance

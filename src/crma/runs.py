@@ -36,6 +36,17 @@ def is_benchmark(path: Path) -> bool:
     return False
 
 
+def is_output(path: Path, out: Path | None) -> bool:
+    """A wildcard takes in earlier runs too, and the one at `out` when its command is repeated."""
+    if not path.is_dir():
+        return False
+    if is_benchmark(path):
+        return True
+    if any(entry.is_dir() and not files.is_clutter(entry.name) for entry in path.iterdir()):
+        return False  # it may have classes, whatever else was written into it
+    return is_run(path) or (out is not None and path.resolve() == out.resolve())
+
+
 def must_be_free_for_labels(file: Path, overwrite: bool) -> None:
     """Refuse a name for a CSV file that would mislead, or take the place of something else."""
     if file.suffix.lower() not in ("", ".csv", ".txt") or (file.exists() and not file.is_file()):
@@ -130,8 +141,9 @@ def _stored(path: Path) -> Plan | None:
 def _difference(stored: Plan, wanted: Plan) -> str:
     """In words, the first thing in which a stored plan is not the wanted one."""
     for key, value in wanted.items():
-        if stored.get(key) != value:
-            if key == "data":
-                return "on other data"
+        # An option that is newer than the stored plan was, in effect, off.
+        if stored.get(key) != value and (key in stored or value):
+            if key in ("data", "extractor"):
+                return "on other data" if key == "data" else "with another extractor"
             return f"with other settings ({flag(key)} was {stored.get(key)}, and is {value} now)"
     return ""

@@ -5,21 +5,24 @@ Nothing heavy is imported, so that `crma --help` answers at once.
 
 import math
 import numbers
-from collections.abc import Mapping
-from dataclasses import Field, asdict, dataclass, field, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import Field, asdict, dataclass, field, fields, replace
 from typing import Any, get_args
 
 from crma.errors import CrmaError, suggestion
 
 
 def option(default: Any, help: str, **limits: Any) -> Any:
-    """A field with its help text and its limits: `least`, `above`, `most`, `below` or `choices`."""
+    """A field with its help text and its limits: `least`, `above`, `most`, `below` or `choices`.
+
+    One that may be repeated has the `form` of an entry instead.
+    """
     return field(default=default, metadata={"help": help, **limits})
 
 
 def flag(name: str) -> str:
-    """An option's name on the command line."""
-    return "--" + name.rstrip("_").replace("_", "-")
+    """An option's name on the command line, where `--column` is given once for each."""
+    return "--" + {"columns": "column"}.get(name, name).rstrip("_").replace("_", "-")
 
 
 def kind(option: Field[Any]) -> type:
@@ -38,8 +41,30 @@ class Options:
                 object.__setattr__(self, each.name, _checked(each, value))
 
 
+def pairs(entries: Iterable[str]) -> list[tuple[str, str]]:
+    """Entries of the form NAME=VALUE, as names and values."""
+    return [(name.strip(), value.strip()) for name, _, value in (e.partition("=") for e in entries)]
+
+
+def _entries(option: Field[Any], given: Any) -> tuple[str, ...]:
+    """An option that may be repeated: one entry, a list, or for NAME=VALUE, a mapping."""
+    if isinstance(given, Mapping):
+        many = {k: v if isinstance(v, list | tuple | set) else [v] for k, v in given.items()}
+        given = [f"{name}={value}" for name, values in many.items() for value in values]
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    entries, form = tuple(map(str, given if several else [given])), option.metadata["form"]
+    for entry, (_, value) in zip(entries, pairs(entries), strict=True):
+        allowed = option.metadata.get("values")
+        if "=" in form and ("=" not in entry or (allowed and value not in allowed)):
+            among = f", with one of {', '.join(allowed)}" if allowed else ""
+            raise CrmaError(f"{flag(option.name)} must be {form}{among}, not {entry!r}.")
+    return entries
+
+
 def _checked(option: Field[Any], value: Any) -> Any:
     limits, wanted = option.metadata, kind(option)
+    if "form" in limits:
+        return _entries(option, value)
     kinds: dict[type, tuple[Any, str]] = {
         bool: (bool, "True or False"),
         int: (numbers.Integral, "a whole number"),
@@ -86,16 +111,56 @@ METHOD_OPTIONS: dict[str, type[Options]] = {"crma": CrmaOptions, "source-only": 
 
 
 @dataclass(frozen=True)
-class Settings(Options):
-    """What all methods share. An option left as None is chosen from the source images."""
+class Layout(Options):
+    """How to read a table. A model keeps these, to read new tables in the same way."""
+
+    label: str | None = option(None, "The column of classes. [default: label]")
+    domain: str | None = option(None, "A column that splits a table into domains.")
+    id: str | None = option(None, "A column to use as the id in the predictions.")
+    missing: tuple[str, ...] = option((), "A value that stands for empty.", form="COLUMN=VALUE")
+    ignore: tuple[str, ...] = option((), "A column to leave out.", form="COLUMN")
+    columns: tuple[str, ...] = option(
+        (),
+        "What a column holds: number, category, date, text or image.",
+        form="COLUMN=KIND",
+        values=("number", "category", "date", "text", "image"),
+    )
+    decimal: str | None = option(
+        None, "The decimal mark, if a file does not show it.", choices=("point", "comma")
+    )
+    dates: str | None = option(
+        None,
+        "The order in dates, if a file does not show it.",
+        choices=("day-first", "month-first"),
+    )
+
+    def updated(self, given: Mapping[str, Any]) -> "Layout":
+        """This layout, as changed for one more table. Stand-ins for empty add to those known."""
+        for key in given.keys() - {*READING}:
+            raise CrmaError(f"There is no option {key}.{suggestion(key, [*READING, 'target'])}")
+        changed = replace(self, **given)
+        return replace(changed, missing=tuple(dict.fromkeys(self.missing + changed.missing)))
+
+
+READING = ("label", "domain", "id", "missing", "decimal", "dates")  # may differ for new data
+
+
+@dataclass(frozen=True)
+class Settings(Layout):
+    """What all methods share. An option left as None is chosen from the data."""
 
     method: str = option("crma", "How to adapt.", choices=tuple(METHOD_OPTIONS))
     encoder: str | None = option(
         None,
-        "The network: compact, lenet or the name of a timm model. "
-        "[default: compact for small images, else resnet18.tv_in1k]",
+        "For images: compact, lenet, or a timm or open_clip model. For text: a sentence-embedding "
+        "model. A name or a folder. [default: by the data]",
     )
+    text_encoder: str | None = option(None, "The encoder of text, where there are images too.")
+    finetune: bool = option(False, "Train a pretrained encoder, instead of running it once.")
     pretrained: bool = option(True, "Start a timm model from its published weights.")
+    precision: str | None = option(
+        None, "Of a frozen encoder. [default: int8 on a CPU, else fp32]", choices=("int8", "fp32")
+    )
     image_size: int | None = option(
         None,
         "Side in pixels that images are resized to. [default: by network]",
@@ -104,7 +169,7 @@ class Settings(Options):
     )
     steps: int | None = option(None, "Training steps. [default: by amount of data]", least=1)
     batch_size: int | None = option(
-        None, "Images from each domain in a step. [default: by network]", least=2, most=4096
+        None, "Samples from each domain in a step. [default: by network]", least=2, most=4096
     )
     learning_rate: float | None = option(
         None, "Adam's first learning rate. [default: by network]", above=0, most=1
@@ -131,7 +196,12 @@ class Settings(Options):
 
     def flat(self) -> dict[str, Any]:
         """The inverse of `of`."""
-        return {name: getattr(self, name) for name in names(Settings)} | asdict(self.method_options)
+        shared = {name: getattr(self, name) for name in names(Settings)}
+        listed = {name: list(value) for name, value in shared.items() if isinstance(value, tuple)}
+        return shared | listed | asdict(self.method_options)
+
+    def layout(self) -> Layout:
+        return Layout(**{name: getattr(self, name) for name in names(Layout)})
 
 
 def options(group: type[Options]) -> list[Field[Any]]:

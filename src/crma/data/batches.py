@@ -1,8 +1,9 @@
-"""Batches drawn from images that stay on the device."""
+"""Batches drawn from samples that stay on the device."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,22 +20,22 @@ BLOCK = 100
 class Batch:
     """One step's data. It has no field for target labels, so no method can use them."""
 
-    sources: Tensor  # [M * B, 3, S, S], source after source
+    sources: Tensor  # [M * B, ...], source after source
     labels: Tensor  # [M, B]
-    target: Tensor  # [B, 3, S, S]; empty for a method that may not see the target
+    target: Tensor  # [B, ...]; empty for a method that may not see the target
 
 
 @dataclass(frozen=True)
 class Pool:
-    """A domain's images, and the rows of them to train on, in an order that names do not affect."""
+    """A domain's samples, and the rows to train on, in an order that names do not affect."""
 
-    pixels: NDArray[np.uint8]  # [N, S, S, 3]
+    values: NDArray[Any]
     rows: NDArray[np.int64]
 
 
-def as_images(pixels: Tensor) -> Tensor:
-    """Stored pixels [N, S, S, 3] as a network takes them."""
-    return pixels.permute(0, 3, 1, 2).float()
+def as_inputs(values: Tensor) -> Tensor:
+    """Stored samples as a network takes them. Only pixels, [N, S, S, 3], are stored as bytes."""
+    return values.permute(0, 3, 1, 2).float() if values.dtype == torch.uint8 else values
 
 
 class Batches:
@@ -57,7 +58,7 @@ class Batches:
         self.pools = [*sources] if target is None else [*sources, target]
         self.labels = labels
         self.size, self.seed, self.augmented, self.device = size, seed, augmented, device
-        self.pixels = [torch.from_numpy(pool.pixels).to(device) for pool in self.pools]
+        self.values = [torch.from_numpy(pool.values).to(device) for pool in self.pools]
 
     def starting_at(self, step: int) -> Iterator[Batch]:
         """The batch of `step`, then of each later step."""
@@ -65,16 +66,16 @@ class Batches:
         for block in count(first_block):
             rows, labels, changes = self._plan(block)
             for at in range(skip, BLOCK):
-                drawn = [p.index_select(0, r) for p, r in zip(self.pixels, rows[at], strict=True)]
-                images, split = as_images(torch.cat(drawn)), len(self.labels) * self.size
-                sources, target = images[:split], images[split:]
+                drawn = [p.index_select(0, r) for p, r in zip(self.values, rows[at], strict=True)]
+                inputs, split = as_inputs(torch.cat(drawn)), len(self.labels) * self.size
+                sources, target = inputs[:split], inputs[split:]
                 if self.augmented:
                     sources = augment.apply(sources, changes[at].flatten(0, 1))
                 yield Batch(sources, labels[at], target)
             skip = 0
 
     def plain(self, most: int) -> Iterator[Tensor]:
-        """Unaugmented images of the target, or else of all sources, for batch-norm statistics."""
+        """Unaugmented samples of the target, or else of all sources, for batch-norm statistics."""
         has_target = len(self.pools) > len(self.labels)
         domains = [len(self.labels)] if has_target else range(len(self.pools))
         size = self.size * len(self.pools) // len(domains)
@@ -82,7 +83,7 @@ class Batches:
         batches = -(-min(largest, most // len(domains)) // size) or 1
         rows = {d: self._send(self._rows(d, 0, batches * size)).view(-1, size) for d in domains}
         for at in range(batches):
-            yield as_images(torch.cat([self.pixels[d][rows[d][at]] for d in domains]))
+            yield as_inputs(torch.cat([self.values[d][rows[d][at]] for d in domains]))
 
     def _plan(self, block: int) -> tuple[Tensor, Tensor, Tensor]:
         """A block's rows [T, D, B], labels [T, M, B] and augmentations [T, M, B, n]."""
@@ -90,7 +91,10 @@ class Batches:
         domains = range(len(self.pools))
         rows = [self._rows(d, block * draws, draws).reshape(shape) for d in domains]
         labels = [known[drawn] for known, drawn in zip(self.labels, rows, strict=False)]
-        changes = [augment.draw(self._rng(1, d, block), shape) for d in range(len(labels))]
+        changes = [
+            augment.draw(self._rng(1, d, block), shape) if self.augmented else np.empty((0,), "f")
+            for d in range(len(labels))
+        ]
         return (
             self._send(np.stack(rows, axis=1)),
             self._send(np.stack(labels, axis=1)),

@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,16 +15,30 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 
 
+Picture = str | Image.Image | NDArray[Any] | None  # a path, an image in memory, or an empty cell
+
+
 @dataclass(frozen=True)
-class Decoded:
-    pixels: NDArray[np.uint8]  # [N, S, S, 3]; zeros for an unreadable image
-    digests: NDArray[np.uint64]  # [N]: a hash of each image's pixels
+class Framing:
+    """How an image becomes a square."""
+
+    size: int
+    interpolation: str = "bilinear"
+    crop: float | None = None  # the share of the shorter side that is kept; None squeezes it all in
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Samples as a network takes them."""
+
+    values: NDArray[Any]  # a row for each; an unreadable sample's has no meaning
     unreadable: dict[int, str]  # row to reason
 
 
-def decode(path: str, size: int) -> NDArray[np.uint8]:
-    """An image as a viewer shows it on a white page, resized to [size, size, 3]."""
-    with _open(path) as file:
+def decode(picture: Picture, framing: Framing) -> NDArray[np.uint8]:
+    """An image as a viewer shows it on a white page, as [size, size, 3]."""
+    size = framing.size
+    with _open(picture) as file:
         file.draft(None, (2 * size, 2 * size))  # JPEG can skip detail that resizing would drop
         ImageOps.exif_transpose(file, in_place=True)
         image: Image.Image = file
@@ -32,37 +47,72 @@ def decode(path: str, size: int) -> NDArray[np.uint8]:
         if image.has_transparency_data:
             page = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(page, image.convert("RGBA"))
-        return np.asarray(image.convert("RGB").resize((size, size), Image.Resampling.BILINEAR))
+        box = None
+        if framing.crop:
+            (wide, high), side = image.size, framing.crop * min(image.size)
+            box = ((wide - side) / 2, (high - side) / 2, (wide + side) / 2, (high + side) / 2)
+        resample = Image.Resampling[framing.interpolation.upper()]
+        return np.asarray(image.convert("RGB").resize((size, size), resample, box))
 
 
-def decode_all(paths: Sequence[str], size: int) -> Decoded:
-    pixels = np.zeros((len(paths), size, size, 3), np.uint8)
+def decode_all(pictures: Sequence[Picture], framing: Framing) -> Chunk:
+    pixels = np.zeros((len(pictures), framing.size, framing.size, 3), np.uint8)
     unreadable = {}
-    with warnings.catch_warnings(action="ignore"):  # Pillow warns of odd metadata, harmlessly
-        for row, path in enumerate(paths):
-            try:
-                pixels[row] = decode(path, size)
-            except Exception as error:  # decoders raise nearly any kind on a damaged file
-                unreadable[row] = _reason(error)
-    digests = b"".join(hashlib.sha256(image.data).digest()[:8] for image in pixels)
-    return Decoded(pixels, np.frombuffer(digests, "<u8"), unreadable)
-
-
-def longer_sides(paths: Sequence[str]) -> Iterator[int]:
-    """The longer side of each image whose header can be read."""
-    for path in paths:
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # it warns of odd metadata, harmlessly
+    for row, picture in enumerate(pictures):
         try:
-            with warnings.catch_warnings(action="ignore"), _open(path) as image:
+            pixels[row] = decode(picture, framing)
+        except Exception as error:  # decoders raise nearly any kind on a damaged file
+            unreadable[row] = _reason(error)
+    return Chunk(pixels, unreadable)
+
+
+def content(picture: Picture) -> bytes:
+    """A hash of an image, whatever its name; empty if there is nothing to read."""
+    try:
+        if isinstance(picture, str) and os.path.isfile(picture):
+            with open(picture, "rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        with _open(picture) as image:
+            about = (image.mode, image.size, image.getpalette(), image.info)
+            return hashlib.sha256(repr(about).encode() + image.tobytes()).digest()
+    except Exception:  # decode_all reports it
+        return b""
+
+
+def longer_sides(pictures: Sequence[Picture]) -> Iterator[int]:
+    """The longer side of each image whose header can be read."""
+    for picture in pictures:
+        try:
+            with warnings.catch_warnings(action="ignore"), _open(picture) as image:
                 side = max(image.size)
         except Exception:  # decode_all reports it
             continue
         yield side
 
 
-def _open(path: str) -> Image.Image:
-    if not os.path.isfile(path):  # opening a pipe would wait for ever
-        raise OSError("a broken link, or not a regular file")
-    return Image.open(path, formats=FORMATS)
+def _open(picture: Picture) -> Image.Image:
+    if isinstance(picture, Image.Image):
+        return picture.copy()
+    if isinstance(picture, np.ndarray):
+        return _from_array(picture)
+    if picture is None:
+        raise OSError("no path")
+    if not os.path.isfile(picture):  # opening a pipe would wait for ever
+        raise OSError("missing, a broken link, or not a regular file")
+    return Image.open(picture, formats=FORMATS)
+
+
+def _from_array(array: NDArray[Any]) -> Image.Image:
+    """Grey, RGB or RGBA with the channels first or last, as bytes or as floats from 0 to 1."""
+    if array.ndim == 3 and array.shape[-1] not in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.dtype != np.uint8:
+        white = 1 if array.dtype.kind in "fb" else 255
+        if not 0 <= array.min() <= array.max() <= white:
+            raise ValueError("an array's pixels must be 0 to 255, or floats from 0 to 1")
+        array = (array * (255 / white)).round().astype(np.uint8)
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
 def _to_8_bits(values: NDArray[np.generic]) -> NDArray[np.uint8]:

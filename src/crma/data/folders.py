@@ -2,11 +2,12 @@
 
 import os
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from crma.data.classes import class_key
+from crma.data.samples import Samples
 from crma.errors import CrmaError, count, some, suggestion
 from crma.files import is_clutter
 
@@ -16,6 +17,7 @@ IMAGE_SUFFIXES = (
     *(".avif", ".jp2", ".pbm", ".pgm", ".ppm"),
     *(".heic", ".heif", ".jxl", ".dcm", ".dng", ".cr2", ".nef", ".arw"),
 )
+IMAGE = "image"  # the name of a folder's one column
 TRAIN = ("train", "training")
 HELD_OUT = ("test", "testing", "val", "valid", "validation", "dev", "eval", "holdout")
 UNLABELLED = ("unlabelled", "unlabeled")
@@ -38,10 +40,10 @@ class Listing:
         """Each image's top folder, which is its class if `labelled` made this listing."""
         return [each.partition("/")[0] for each in self.ids]
 
-
-def class_key(name: str) -> str:
-    """What two spellings of one class share: all but case, outer spaces and Unicode form."""
-    return unicodedata.normalize("NFC", name.strip().casefold())
+    def samples(self, labelled: bool = False) -> Samples:
+        labels = self.labels() if labelled else None
+        columns = {IMAGE: self.paths()}
+        return Samples(str(self.root), self.ids, columns, labels, "image", notes=self.notes)
 
 
 def must_exist(path: Path) -> None:
@@ -56,7 +58,10 @@ def images(path: Path) -> Listing:
     must_exist(path)
     if not path.is_dir():
         if not _is_image(path.name):
-            raise CrmaError(f"{path} is neither a folder nor an image. Give a folder of images.")
+            raise CrmaError(
+                f"{path} is neither a folder nor an image, nor a table. Give a folder of images, "
+                "or a CSV, TSV, Parquet, Excel, JSON Lines or .npz file."
+            )
         return Listing(path.parent, [path.name])
     found = sorted(_walk(path, "", frozenset()))
     ids = [each for each in found if _is_image(each)]
@@ -65,7 +70,7 @@ def images(path: Path) -> Listing:
         holds = f"only {some(others)}" if others else "nothing"
         raise CrmaError(
             f"{path} has no images: it holds {holds}. "
-            "Give a folder of JPEG, PNG, WebP, TIFF or BMP files."
+            "Give a folder of JPEG, PNG, WebP, TIFF or BMP files, or give tables as files."
         )
     note = f"{path}: passed over {count(len(others), 'file')} with no image suffix: {some(others)}."
     return Listing(path, ids, [note] if others else [])

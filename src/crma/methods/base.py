@@ -27,9 +27,9 @@ class Method(nn.Module):
         self.network = network
         self.options = options
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         """Class probabilities, [B, K]."""
-        return self.network(images)
+        return self.network(inputs)
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         """Yield a step's updates in order. Each is applied before the generator goes on.

@@ -1,20 +1,23 @@
-"""Feature extractors for images: the compact CNN, the paper's LeNet and timm's models."""
+"""Feature extractors: the compact CNN, the paper's LeNet, an adapter, and a user's own."""
 
+import copy
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 
+from crma.errors import CrmaError
+
 
 @dataclass(frozen=True)
 class Extractor:
-    """A module from images to feature vectors, and what the rest of a network must know of it."""
+    """A module from samples to feature vectors, and what the rest of a network must know of it."""
 
     module: nn.Module
     head_widths: tuple[int, ...]  # the features' width, then the heads' hidden layers
     head_batch_norm: bool = False
     pretrained: bool = False
-    mean: tuple[float, ...] = (0.5, 0.5, 0.5)
+    mean: tuple[float, ...] = (0.5, 0.5, 0.5)  # of images; empty for anything else
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
 
 
@@ -37,8 +40,9 @@ class Stem(nn.Module):
 
     FLAT = 0.003  # added to a plane's variance, so that noise on a flat one stays faint
 
-    def __init__(self, shape: int = 24, plain: int = 8) -> None:
+    def __init__(self) -> None:
         super().__init__()
+        shape, plain = 24, 8
         self.shape = nn.Conv2d(1, shape, 5, stride=2, padding=2, bias=False)
         self.shape_norm = nn.BatchNorm2d(shape)
         self.plain = nn.Sequential(*_convolution(3, plain, 5, stride=2))
@@ -84,3 +88,31 @@ def lenet(size: int) -> Extractor:
         nn.Flatten(),
     )
     return Extractor(module, (128 * ((size + 3) // 4) ** 2, 3072, 2048), head_batch_norm=True)
+
+
+def adapter(width: int) -> Extractor:
+    """A trunk for vectors. Layer norm, unlike batch norm, leaves a domain its class shares."""
+    module = nn.Sequential(
+        nn.Dropout(0.2), nn.Linear(width, 256), nn.LayerNorm(256), nn.ReLU(inplace=True)
+    )
+    return Extractor(module, head_widths=(256,), mean=(), std=())
+
+
+def own(module: nn.Module, example: Tensor, images: bool, pretrained: bool) -> Extractor:
+    """A copy of a user's module, which gets `images` with values from 0 to 1."""
+    if not isinstance(module, nn.Module):
+        raise CrmaError(f"The extractor must be a torch.nn.Module, not a {type(module).__name__}.")
+    trunk = nn.Sequential(copy.deepcopy(module).cpu(), nn.Flatten())
+    try:
+        with torch.no_grad():
+            width = trunk.eval()(example).shape[1]
+    except Exception as error:  # it is the user's code
+        raise CrmaError(
+            f"The extractor must turn a {example.dtype} batch of shape {list(example.shape)} into "
+            f"one tensor of features, but: {type(error).__name__}: {error}"
+        ) from error
+    if not any(weight.requires_grad for weight in trunk.parameters()):
+        above = adapter(width)  # methods train the extractor, so something in it must be free
+        trunk, width, pretrained = trunk.append(above.module), above.head_widths[0], False
+    mean, std = ((0, 0, 0), (1, 1, 1)) if images else ((), ())
+    return Extractor(trunk.train(), (width, min(width, 256)), False, pretrained, mean, std)

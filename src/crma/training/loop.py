@@ -12,7 +12,7 @@ from crma.progress import Reporter
 from crma.training import checkpoint
 from crma.training.trainer import Trainer
 
-STATISTICS_IMAGES = 2048  # that batch norm's final statistics are taken from, at most
+STATISTICS_SAMPLES = 2048  # that batch norm's final statistics are taken from, at most
 
 
 def checkpoint_gap(seconds_to_save: float) -> float:
@@ -45,7 +45,7 @@ def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | 
                     checkpoint.save(saved, trainer, earlier + now - start)
                 due = time.monotonic() + checkpoint_gap(time.monotonic() - now)
     # Running statistics are a blend of the domains, and no domain was normalised by that blend.
-    update_bn(batches.plain(STATISTICS_IMAGES), method)
+    update_bn(batches.plain(STATISTICS_SAMPLES), method)
     _must_be_finite(trainer)
     method.eval()
     return earlier

@@ -1,0 +1,46 @@
+"""The classes that several sources have between them."""
+
+import unicodedata
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+from crma.errors import CrmaError, some
+
+MOST_CLASSES = 10_000
+
+
+def class_key(name: str) -> str:
+    """What two spellings of one class share: all but case, outer spaces and Unicode form."""
+    return unicodedata.normalize("NFC", name.strip().casefold())
+
+
+def classes(labels: Mapping[str, Sequence[str]]) -> list[str]:
+    """All classes, each spelt as most sources spell it, then as most samples do."""
+    spelt = {source: Counter(names) for source, names in labels.items()}
+    votes = Counter(name for names in spelt.values() for name in names)
+    samples = sum(spelt.values(), Counter[str]())
+    spellings: dict[str, str] = {}
+    for name in sorted(votes, key=lambda name: (-votes[name], -samples[name])):
+        spellings.setdefault(class_key(name), name)
+    if len(spellings) < 2:
+        raise CrmaError(
+            f"The sources ({some([*labels])}) have one class only: {some([*spellings.values()])}. "
+            "Two or more are needed. Give the folder that directly holds the class folders, or "
+            "for a table, the --label column."
+        )
+    if len(spellings) > MOST_CLASSES:
+        raise CrmaError(
+            f"The sources ({some([*labels])}) have {len(spellings):,} classes, and the limit is "
+            f"{MOST_CLASSES:,}. Check that the labels are classes, not ids or measurements."
+        )
+    keys = {source: set(map(class_key, names)) for source, names in spelt.items()}
+    holders = Counter(key for own in keys.values() for key in own)
+    for source, own in keys.items():
+        if len(keys) > 1 and all(holders[key] == 1 for key in own):
+            elsewhere = some([spellings[key] for key in sorted(holders.keys() - own)])
+            raise CrmaError(
+                f"The source {source} shares no class with the others: it has "
+                f"{some([*spelt[source]])}, and they have {elsewhere}. "
+                "Give a class the same name in every source, or leave this one out."
+            )
+    return [spellings[key] for key in sorted(spellings)]

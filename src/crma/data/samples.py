@@ -1,0 +1,68 @@
+"""A domain's samples as the user gave them: a folder's images, or a table's rows."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A polars Series of cells, an array with two or more axes, or a list of images or their paths.
+Column = Any
+
+
+def column_key(name: str) -> str:
+    """What two spellings of a column's name share: `Blood Pressure` is `blood_pressure`."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one file writes numbers and dates. None is for what the file does not show."""
+
+    decimal: str | None = "point"
+    dates: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Samples:
+    origin: str  # a path, or words for data in memory
+    ids: list[str]
+    columns: dict[str, Column]  # by `column_key`. The label is never among them.
+    labels: list[str] | None = None
+    noun: str = "row"
+    names: dict[str, str] = field(default_factory=dict)  # each key as spelt; none if never named
+    numbers: NDArray[np.int64] | None = None  # each row's place in its table, from 1
+    folder: Path = Path()  # where relative paths of images start
+    spelling: Spelling = field(default_factory=Spelling)
+    in_memory: bool = False
+    label_type: str = "str"  # of labels that came as Python values: str, int, float or bool
+    notes: list[str] = field(default_factory=list)
+    part: str = ""  # which rows of its table these are, such as `hospital cleveland`
+
+    def __str__(self) -> str:
+        return f"{self.part} of {self.origin}" if self.part else self.origin
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def name(self, key: str) -> str:
+        return self.names.get(key, key)
+
+    def place(self, row: int) -> str:
+        """Where a sample is, for a message."""
+        return f"{self.origin}, row {row + 1 if self.numbers is None else self.numbers[row]}"
+
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        def picked(column: Column) -> Column:
+            return [column[row] for row in rows] if isinstance(column, list) else column[rows]
+
+        return replace(
+            self,
+            ids=picked(self.ids),
+            columns={key: picked(column) for key, column in self.columns.items()},
+            labels=self.labels and picked(self.labels),
+            numbers=rows + 1 if self.numbers is None else self.numbers[rows],
+        )

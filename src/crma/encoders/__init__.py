@@ -1,0 +1,1 @@
+"""Pretrained encoders: finding them, running them quickly, and keeping what they computed."""

@@ -1,0 +1,191 @@
+"""Pretrained models as PyTorch modules, each with the preprocessing that it was made for."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from crma.data.decode import Framing
+from crma.encoders import hub
+from crma.encoders.hub import Published
+from crma.encoders.tokens import PAD
+from crma.errors import CrmaError
+from crma.nn.extractors import Extractor
+
+WIDEST_HEAD = 1000  # the paper's heads are 512 wide on ResNet-18, and 1000 on ResNet-101
+USUAL_SIZE = 224
+LONGEST_WINDOW = 512  # tokens. Attention's cost grows with the square.
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """`module` takes normalised images [B, 3, S, S], or token ids [B, L] filled up with `PAD`."""
+
+    module: nn.Module
+    width: int
+    preparation: dict[str, Any]  # the arguments of a `Framing`, or of a `Tokeniser`
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+
+    def extractor(self, pretrained: bool) -> Extractor:
+        widths = (self.width, min(self.width, WIDEST_HEAD))
+        return Extractor(self.module.train(), widths, False, pretrained, self.mean, self.std)
+
+
+def load(model: Published, kind: str, size: int | None = None) -> Backbone:
+    """An encoder of images, at its own size or at `size` pixels, or an encoder of text."""
+    _, folder = hub.fetch(model)
+    family = hub.family(folder)
+    if (family == "sentence_transformers") != (kind == "text"):
+        wanted = "a sentence-embedding" if kind == "text" else "a timm or open_clip"
+        raise CrmaError(f"{model.name} cannot encode {kind}s here. Give {wanted} model.")
+    with _loading(model.name, size):
+        if family == "timm":
+            module = hub.library("timm", "photos").create_model(
+                f"local-dir:{folder}", pretrained=True, num_classes=0
+            )
+            return _timm(module, size)
+        return _open_clip(folder, size) if family == "open_clip" else _sentences(folder)
+
+
+def listed(name: str, size: int, pretrained: bool) -> Backbone:
+    """A model of timm's own list. It can be built with no files, for weights that a run holds."""
+    timm = hub.library("timm", "photos")
+    config = timm.get_pretrained_cfg(name)
+    arguments: dict[str, Any] = {"pretrained": pretrained, "num_classes": 0}
+    if config and config.fixed_input_size:
+        arguments["img_size"] = size
+    if pretrained:
+        model, folder = hub.fetch(hub.parse(name, "image"))
+        if hub.family(folder) != "timm":
+            raise CrmaError(f"{name} has only open_clip's weights. Give it as {model}.")
+        weights = str(folder / "model.safetensors")
+        arguments["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
+    with _loading(name, size):
+        return _timm(timm.create_model(name, **arguments), size)
+
+
+def own_size(model: str | Published) -> int:
+    """The side of the images that a model was made for. A name is one of timm's own list."""
+    if isinstance(model, Published):
+        return load(model, "image").preparation["size"] if hub.at_hand(model) else USUAL_SIZE
+    config = hub.library("timm", "photos").get_pretrained_cfg(model)
+    return config.input_size[-1] if config else USUAL_SIZE
+
+
+@contextmanager
+def _loading(name: str, size: int | None) -> Iterator[None]:
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    except CrmaError:
+        raise
+    except Exception as error:  # three libraries, and a folder that may hold anything
+        at = f" on images of {size} pixels" if size else ""
+        raise CrmaError(
+            f"The encoder {name} does not run{at} ({type(error).__name__}: {str(error)[:300]}). "
+            f"{'Leave out --image-size, or c' if size else 'C'}hoose another --encoder."
+        ) from error
+
+
+def _timm(module: nn.Module, size: int | None) -> Backbone:
+    config = hub.library("timm", "photos").data.resolve_model_data_config(module)
+    crop = None if config["crop_mode"] == "squash" else min(config["crop_pct"], 1)
+    size = size or config["input_size"][-1]
+    _resize(module, size)
+    return _for_images(module, Framing(size, config["interpolation"], crop), config)
+
+
+def _open_clip(folder: Path, size: int | None) -> Backbone:
+    vision = hub.config(folder, "open_clip_config.json")["model_cfg"]["vision_cfg"]
+    of_timm = "timm_model_name" in vision
+    tower = (
+        hub.library("open_clip", "photos")
+        .create_model(
+            f"local-dir:{folder}", force_image_size=None if of_timm else size, pretrained_text=False
+        )
+        .visual
+    )
+    config = tower.preprocess_cfg
+    size = size or (config["size"] if isinstance(config["size"], int) else config["size"][0])
+    if of_timm:
+        _resize(tower.trunk, size)
+    crop = 1 if config["resize_mode"] == "shortest" else None
+    return _for_images(tower, Framing(size, config["interpolation"], crop), config)
+
+
+def _resize(module: Any, size: int) -> None:
+    """Fit a timm transformer to images of `size` pixels.
+
+    On a smaller grid, each patch takes the embedding of the nearest old position. timm would blend
+    neighbours, and SigLIP does not recognise such blends as positions at all.
+    """
+    patches = getattr(module, "patch_embed", None)
+    if not hasattr(module, "set_input_size") or getattr(patches, "img_size", 0) == (size, size):
+        return
+    old, grid = getattr(module, "pos_embed", None), getattr(patches, "grid_size", None)
+    module.set_input_size(img_size=(size, size))
+    if old is not None and old.ndim == 3 and grid and module.patch_embed.grid_size < grid:
+        first = old.shape[1] - grid[0] * grid[1]  # class tokens come before the patches
+        square = old[:, first:].mT.unflatten(2, grid)
+        nearest = nn.functional.interpolate(
+            square, module.patch_embed.grid_size, mode="nearest-exact"
+        )
+        module.pos_embed.copy_(torch.cat([old[:, :first], nearest.flatten(2).mT], dim=1))
+
+
+def _for_images(module: nn.Module, framing: Framing, config: dict[str, Any]) -> Backbone:
+    width = module.eval()(torch.zeros(1, 3, framing.size, framing.size)).shape[1]
+    return Backbone(module, width, asdict(framing), tuple(config["mean"]), tuple(config["std"]))
+
+
+class Sentences(nn.Module):
+    """A sentence-transformers model on token ids."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model, self.padded = model, True
+        self.filler = model.tokenizer.pad_token_id or 0
+
+    def never_pad(self) -> None:
+        """Do without masks, which would take a seventh of the time in ONNX Runtime."""
+        self.padded = False
+        self.model.transformers_model.set_attn_implementation("eager")
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        if not self.padded:
+            return self.model({"input_ids": tokens})["sentence_embedding"]
+        real = tokens != PAD
+        if tokens.is_cpu:  # elsewhere, finding the longest would make the host wait
+            longest = int(real.sum(1).max())
+            tokens, real = tokens[:, :longest], real[:, :longest]
+        inputs = {
+            "input_ids": tokens.long().where(real, self.filler),
+            "attention_mask": real.long(),
+        }
+        return self.model(inputs)["sentence_embedding"]
+
+
+def _sentences(folder: Path) -> Backbone:
+    library = hub.library("sentence_transformers", "text")
+    hub.library("transformers", "text").utils.logging.disable_progress_bar()
+    model = library.SentenceTransformer(
+        str(folder),
+        device="cpu",
+        local_files_only=True,
+        model_kwargs={"use_safetensors": True},
+    )
+    module = Sentences(model.float()).eval()
+    preparation = {
+        "tokeniser": model.tokenizer.backend_tokenizer.to_str(),
+        "longest": min(model.max_seq_length or LONGEST_WINDOW, LONGEST_WINDOW),
+        "prompt": model.prompts.get(model.default_prompt_name) or "",
+        "lower": bool(getattr(model[0], "do_lower_case", False)),
+    }
+    return Backbone(module, module(torch.ones(1, 4, dtype=torch.int64)).shape[1], preparation)

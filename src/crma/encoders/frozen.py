@@ -1,0 +1,194 @@
+"""A frozen encoder: each image or text goes through it once, and its embedding is cached."""
+
+import hashlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass
+from functools import lru_cache
+from itertools import chain, pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from crma.data import decode
+from crma.data.decode import Chunk, Framing
+from crma.encoders import backbones, cache, int8, tokens
+from crma.encoders.backbones import Backbone
+from crma.encoders.hub import Published
+from crma.errors import CrmaError, count
+from crma.progress import Reporter
+
+WINDOW = 512  # tokens
+BLOCK = 32  # samples for each core between writes to the cache, which is the most that a kill loses
+TOKENS_IN_A_PASS, PIXELS_IN_A_PASS = 4096, 32 * 224 * 224
+
+Vector = NDArray[np.float32]
+
+
+@dataclass(frozen=True)
+class Frozen:
+    kind: str  # image or text
+    name: str
+    revision: str | None
+    precision: str
+    size: int | None = None  # of images; None for the encoder's own
+
+    @property
+    def published(self) -> Published:
+        return Published(self.name, self.revision)
+
+    @property
+    def store(self) -> cache.Store:
+        return cache.Store(asdict(self))
+
+    def keys(self, items: Sequence[Any]) -> list[bytes]:
+        if self.kind == "image":
+            return [decode.content(item) for item in items]
+        return [hashlib.sha256(item.encode(errors="replace")).digest() for item in items]
+
+    def embed(
+        self, items: Sequence[Any], device: torch.device, reporter: Reporter, origin: str
+    ) -> Chunk:
+        """Embeddings [N, D], with NaN for an unreadable image. Only what is new is encoded."""
+        store, keys = self.store, self.keys(items)
+        known = store.get(keys)
+        new = {key: item for key, item in zip(keys, items, strict=True) if key and key not in known}
+        reasons: dict[bytes, str] = {}
+        if new:
+            order = list(new) if self.kind == "image" else sorted(new, key=lambda k: -len(new[k]))
+            costs = {key: 1 if self.kind == "image" else len(new[key]) + 20 for key in order}
+            engine, title = self.engine(device, reporter), f"Encoding {count(len(new), self.kind)}"
+            waiting = iter(order)
+            with reporter.task(
+                f"{title} of {origin}", sum(costs.values()), counts=False
+            ) as advance:
+                for results in engine.encode([new[key] for key in order]):
+                    done = {next(waiting): result for result in results}
+                    reasons |= {k: why for k, why in done.items() if isinstance(why, str)}
+                    vectors = {k: v for k, v in done.items() if not isinstance(v, str)}
+                    store.put(vectors)
+                    known |= vectors
+                    advance(sum(costs[key] for key in done))
+        blank = np.full(len(next(iter(known.values()), ())), np.nan, np.float32)
+        unreadable = {
+            row: reasons.get(key) or decode.decode_all([items[row]], Framing(1)).unreadable[0]
+            for row, key in enumerate(keys)
+            if key not in known
+        }
+        return Chunk(np.stack([known.get(key, blank) for key in keys]), unreadable)
+
+    def engine(self, device: torch.device, reporter: Reporter) -> "Engine":
+        store = self.store
+        if self.precision == "int8" and not (store.folder / int8.ABOUT).exists():
+            reporter.say(f"Converting {self.name} to int8. This is done once, and takes a while.")
+        store.make()
+        return _engine(self, store.folder, device)
+
+
+class Engine:
+    """A loaded encoder. A sample is one or more parts: an image, or the windows of a text."""
+
+    def __init__(self, encoder: Frozen, folder: Path, device: torch.device) -> None:
+        self.encoder, self.device = encoder, device
+        self.graph = int8.Graph(folder, self._convert) if encoder.precision == "int8" else None
+        if self.graph:
+            preparation = self.graph.about
+        else:
+            backbone = backbones.load(encoder.published, encoder.kind, encoder.size)
+            self.module, preparation = _whole(backbone).to(device), backbone.preparation
+        if encoder.kind == "image":
+            self.framing = Framing(**preparation)
+        else:
+            self.tokeniser = tokens.Tokeniser(**preparation)
+
+    def encode(self, items: Sequence[Any]) -> Iterator[list[Vector | str]]:
+        """Blocks of embeddings in order, with the reason in place of an unreadable image's.
+
+        Threads decode and tokenise the next block while this one is used. In int8 they run the
+        encoder too, each on a sample of its own.
+        """
+        workers = torch.get_num_threads()
+        size = BLOCK * workers
+        pool = ThreadPoolExecutor(workers)
+        work: Callable[[Any], Any] = self._alone if self.graph else self._parts
+        try:
+            blocks = (pool.map(work, items[at : at + size]) for at in range(0, len(items), size))
+            for block, _ in pairwise(chain(blocks, [iter(())])):
+                yield list(block) if self.graph else self._together(list(block))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _parts(self, item: Any) -> list[NDArray[Any]] | str:
+        if self.encoder.kind == "text":
+            return self.tokeniser.windows(item, WINDOW)
+        decoded = decode.decode_all([item], self.framing)
+        return decoded.unreadable.get(0) or list(decoded.values)
+
+    def _alone(self, item: Any) -> Vector | str:
+        assert self.graph
+        parts = self._parts(item)
+        return parts if isinstance(parts, str) else self._joined([*map(self.graph, parts)])
+
+    @torch.no_grad()
+    def _together(self, samples: list[list[NDArray[Any]] | str]) -> list[Vector | str]:
+        """Run a block in batches of parts of like length."""
+        parts = [part for sample in samples if not isinstance(sample, str) for part in sample]
+        waiting = sorted(range(len(parts)), key=lambda at: -len(parts[at]))
+        vectors: dict[int, Vector] = {}
+        while waiting:
+            longest, text = len(parts[waiting[0]]), self.encoder.kind == "text"
+            size = max(1, TOKENS_IN_A_PASS // longest if text else PIXELS_IN_A_PASS // longest**2)
+            taken, waiting = waiting[:size], waiting[size:]
+            rows = [parts[at] for at in taken]
+            batch = torch.from_numpy(tokens.padded(rows) if text else np.stack(rows))
+            vectors |= zip(taken, self.module(batch.to(self.device)).cpu().numpy(), strict=True)
+        ordered = (vectors[at] for at in range(len(parts)))
+        return [
+            s if isinstance(s, str) else self._joined([next(ordered) for _ in s]) for s in samples
+        ]
+
+    def _joined(self, vectors: list[Vector]) -> Vector:
+        """The direction of the parts' mean. An embedding's length mostly tells domains apart."""
+        mean = np.mean(vectors, axis=0)
+        if not np.isfinite(mean).all():
+            raise CrmaError(f"The encoder {self.encoder.name} overflows. Choose another --encoder.")
+        return mean / max(np.linalg.norm(mean), np.float32(1e-12))
+
+    def _convert(self, path: Path) -> dict[str, Any]:
+        encoder = self.encoder
+        backbone = backbones.load(encoder.published, encoder.kind, encoder.size)
+        if isinstance(backbone.module, backbones.Sentences):
+            backbone.module.never_pad()
+            example = torch.ones(1, 7, dtype=torch.int64)
+        else:
+            size = backbone.preparation["size"]
+            example = torch.zeros(1, size, size, 3, dtype=torch.uint8)
+        int8.write(_whole(backbone), example, path, encoder.name)
+        return backbone.preparation
+
+
+_engine = lru_cache(maxsize=2)(Engine)  # one for images and one for text
+
+
+class _Normalise(nn.Module):
+    """From pixels [B, S, S, 3] to what an image encoder takes."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.register_buffer("mean", 255 * torch.tensor(backbone.mean))
+        self.register_buffer("std", 255 * torch.tensor(backbone.std))
+
+    def forward(self, pixels: Tensor) -> Tensor:
+        return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
+
+
+def _whole(backbone: Backbone) -> nn.Module:
+    before = [_Normalise(backbone)] if backbone.mean else []
+    return nn.Sequential(*before, backbone.module).eval()

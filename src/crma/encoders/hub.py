@@ -1,0 +1,172 @@
+"""From an encoder's name to its files, on huggingface.co or in a local folder."""
+
+import hashlib
+import json
+import re
+from contextlib import suppress
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from crma import files
+from crma.errors import CrmaError, suggestion
+
+# Never a pickle, and never code.
+FILES = ["*.safetensors", "*.json", "*.txt", "*.model"]
+_PINNED = re.compile(r"(.+)@([0-9a-f]{40})")
+
+
+@dataclass(frozen=True)
+class Published:
+    name: str  # a repository, or a folder's absolute path
+    revision: str | None = None  # a commit, or a hash of the folder's files; None for the latest
+
+    @property
+    def is_folder(self) -> bool:
+        return Path(self.name).is_absolute()
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.revision}" if self.revision else self.name
+
+
+def library(module: str, extra: str) -> Any:
+    """Import a library that only one of our extras installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise CrmaError(
+            f"Pretrained encoders need {error.name}, which is not installed. In crma's clone, run "
+            f'`pip install ".[{extra}]"`.'
+            + " Or use --encoder compact, which starts from nothing."
+            * (extra == "photos")
+        ) from None
+
+
+def parse(given: str, kind: str) -> Published:
+    """What a user means by a name. `kind` is image or text."""
+    name, revision = found.groups() if (found := _PINNED.fullmatch(given)) else (given, None)
+    path = files.as_path(name.removeprefix("local-dir:"))
+    if path.is_absolute() or name.startswith(".") or any(path.glob("*config*.json")):
+        return Published(str(path.absolute()), revision)
+    name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
+    if "/" not in name:
+        name = f"sentence-transformers/{name}" if kind == "text" else _repository(name)
+    return Published(name, revision)
+
+
+def timm_name(name: str) -> str | None:
+    """A model's name in timm's own list, with the tag of its weights; None if it is not there."""
+    timm = library("timm", "photos")
+    name = name.removeprefix("hf-hub:").removeprefix("timm/")
+    if name not in timm.list_models() and name not in timm.list_pretrained():
+        return None
+    config = timm.get_pretrained_cfg(name)
+    architecture = name.partition(".")[0]
+    return f"{architecture}.{config.tag}" if config and config.tag else architecture
+
+
+def _repository(name: str) -> str:
+    """Where timm keeps `resnet18`, or open_clip keeps `ViT-B-32:openai`."""
+    timm = library("timm", "photos")
+    if full := timm_name(name):
+        repository = getattr(timm.get_pretrained_cfg(full), "hf_hub_id", None)
+    else:
+        open_clip = library("open_clip", "photos")
+        pairs = open_clip.list_pretrained(as_str=True)
+        if name not in pairs:
+            known = ["compact", "lenet", *timm.list_models(), *timm.list_pretrained(), *pairs]
+            raise CrmaError(
+                f"There is no encoder {name}: give compact, lenet, a timm model, open_clip's "
+                f"MODEL:WEIGHTS, a repository or a folder.{suggestion(name, known)}"
+            )
+        repository = open_clip.get_pretrained_cfg(*name.split(":")).get("hf_hub")
+    if not repository:
+        raise CrmaError(f"{name} has no weights on huggingface.co. Choose another --encoder.")
+    return "/".join(repository.split("/")[:2])
+
+
+def at_hand(model: Published) -> tuple[Published, Path] | None:
+    """The model with its revision, and its folder, if that takes no download."""
+    if model.is_folder:
+        return _local(model)
+    hub = library("huggingface_hub", "all")
+    with suppress(OSError, ValueError):
+        folder = _snapshot(hub, model, local_files_only=True)
+        if any(folder.glob("*.safetensors")) and any(folder.glob("*config.json")):
+            return Published(model.name, folder.name), folder
+    return None
+
+
+def fetch(model: Published) -> tuple[Published, Path]:
+    """The model with its revision, and its folder. A copy that is at hand is never updated."""
+    if found := at_hand(model):
+        return found
+    hub = library("huggingface_hub", "all")
+    try:
+        folder = _snapshot(hub, model, local_files_only=False)
+    except Exception as error:  # the hub's client and its HTTP library share no base class
+        revision = f" --revision {model.revision}" if model.revision else ""
+        wanted = " ".join(f"--include '{pattern}'" for pattern in FILES)
+        raise CrmaError(
+            f"Could not get the encoder {model.name} from huggingface.co ({type(error).__name__})."
+            f" Check its name and the connection. Or run `hf download {model.name}{revision} "
+            f"{wanted}` on a connected machine, and copy its models--"
+            f"{model.name.replace('/', '--')} folder into {hub.constants.HF_HUB_CACHE}."
+        ) from error
+    _must_hold_a_model(model.name, folder)
+    return Published(model.name, folder.name), folder
+
+
+def family(folder: Path) -> str:
+    """The library that loads a folder: timm, open_clip or sentence_transformers."""
+    if (folder / "model.safetensors").is_file() and "architecture" in config(folder):
+        return "timm"
+    clip = (folder / "open_clip_model.safetensors").is_file()
+    return "open_clip" if clip else "sentence_transformers"
+
+
+def config(folder: Path, name: str = "config.json") -> Any:
+    try:
+        return json.loads((folder / name).read_bytes()) if (folder / name).is_file() else {}
+    except ValueError as error:
+        raise CrmaError(f"{folder / name} is damaged ({error}). Get the encoder again.") from error
+
+
+def _snapshot(hub: Any, model: Published, local_files_only: bool) -> Path:
+    return Path(
+        hub.snapshot_download(
+            model.name,
+            revision=model.revision,
+            allow_patterns=FILES,
+            local_files_only=local_files_only,
+        )
+    )
+
+
+def _local(model: Published) -> tuple[Published, Path]:
+    folder = Path(model.name)
+    elsewhere = "Put it back, or give its place with --encoder."
+    if not folder.is_dir():
+        fix = elsewhere if model.revision else "Check the path."
+        raise CrmaError(f"The encoder's folder {folder} does not exist. {fix}")
+    _must_hold_a_model(model.name, folder)
+    digest = hashlib.sha256()
+    for path in sorted(path for pattern in FILES for path in folder.rglob(pattern)):
+        if not any(map(files.is_clutter, path.relative_to(folder).parts)):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+    revision = digest.hexdigest()[:40]
+    if model.revision not in (None, revision):
+        raise CrmaError(f"{folder} is not the encoder that the model was trained with. {elsewhere}")
+    return Published(model.name, revision), folder
+
+
+def _must_hold_a_model(name: str, folder: Path) -> None:
+    """Every folder with a pickle must have safetensors too, which the libraries then prefer."""
+    pickled = {path.parent for path in folder.rglob("pytorch_model.bin")}
+    if not all(any(each.glob("*.safetensors")) for each in {folder, *pickled}):
+        raise CrmaError(
+            f"The encoder {name} has no weights in the safetensors format, and pickles are never "
+            "loaded. Convert its weights, or choose another --encoder."
+        )

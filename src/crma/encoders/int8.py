@@ -1,0 +1,121 @@
+"""An encoder with its linear layers in 8-bit integers, run by ONNX Runtime on the CPU.
+
+Weights have a fixed scale for each output. Activations get theirs as they pass, and every pass
+holds one sample, so no embedding depends on another sample, and no text is ever padded.
+"""
+
+import contextlib
+import io
+import json
+import logging
+import os
+import shutil
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from crma import files
+from crma.encoders import hub
+from crma.errors import CrmaError
+
+GRAPH, ABOUT = "int8.onnx", "int8.json"
+
+
+def _runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its builds report to Microsoft otherwise
+    return hub.library("onnxruntime", "all")
+
+
+class Graph:
+    """The converted encoder in a cache folder. Any number of threads may call it."""
+
+    def __init__(self, folder: Path, convert: Callable[[Path], dict[str, Any]]) -> None:
+        """If there is none yet, `convert` writes it to a path, and returns what to keep with it."""
+        runtime = _runtime()
+        with FileLock(folder / "lock"):
+            if not (folder / ABOUT).exists():
+                with files.atomic(folder / GRAPH) as draft:
+                    about = convert(draft)
+                files.write(folder / ABOUT, files.json_bytes(about))
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = 1  # a sample for each core beats all cores on one sample
+        options.log_severity_level = 3
+        try:
+            self.about = json.loads((folder / ABOUT).read_bytes())
+            self._session = runtime.InferenceSession(
+                folder / GRAPH, options, providers=["CPUExecutionProvider"]
+            )
+        except Exception as error:  # the runtime's errors share no base class
+            raise CrmaError(f"{folder / GRAPH} is damaged. Run `crma cache clear`.") from error
+
+    def __call__(self, sample: NDArray[Any]) -> NDArray[Any]:
+        return self._session.run(None, {"input": sample[None]})[0][0]
+
+
+def write(module: nn.Module, example: Tensor, path: Path, name: str) -> None:
+    """Convert `module`, which takes one image or, if `example` has two axes, one row of tokens."""
+    runtime = _runtime()
+    onnx = hub.library("onnx", "all")
+    from onnxruntime.quantization import quantize_dynamic
+
+    work = path.with_name(".work")  # a fixed name, so that what a kill leaves is cleared next time
+    shutil.rmtree(work, ignore_errors=True)
+    work.mkdir()
+    try:
+        with _silence(), torch.no_grad():
+            torch.onnx.export(
+                module.eval(),
+                (example,),
+                work / "exported.onnx",
+                input_names=["input"],
+                dynamic_shapes=({1: torch.export.Dim.AUTO},) if example.ndim == 2 else None,
+                dynamo=True,
+                verbose=False,
+            )
+            # Only a product with a constant is converted, so transposes of weights are done first.
+            options = runtime.SessionOptions()
+            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+            options.optimized_model_filepath = str(work / "folded.onnx")
+            options.log_severity_level = 3
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", "folded.data"
+            )
+            runtime.InferenceSession(
+                work / "exported.onnx",
+                options,
+                providers=["CPUExecutionProvider"],
+                disabled_optimizers=["MatMulAddFusion"],
+            )
+            graph = onnx.load(work / "folded.onnx")
+            del graph.graph.value_info[:]  # shapes that the quantiser's own changes make stale
+            # On CPUs without VNNI, sums of products overflow unless weights keep to 7 bits.
+            quantize_dynamic(
+                graph, path, op_types_to_quantize=["MatMul"], per_channel=True, reduce_range=True
+            )
+    except OSError:
+        raise
+    except Exception as error:  # the exporter fails in many ways on an unusual model
+        raise CrmaError(
+            f"The encoder {name} cannot be converted to int8 ({type(error).__name__}). "
+            "Add --precision fp32."
+        ) from error
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
+
+
+@contextlib.contextmanager
+def _silence() -> Iterator[None]:
+    """The exporter and the quantiser warn of matters that no user can act on."""
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
+            yield
+    finally:
+        logging.disable(level)

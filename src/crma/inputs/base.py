@@ -1,0 +1,101 @@
+"""What all kinds of input have in common."""
+
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, ClassVar, Self
+
+import polars as pl
+import torch
+from torch import Tensor
+
+from crma.data import domains
+from crma.data.decode import Chunk, Picture
+from crma.data.domains import Domain
+from crma.data.samples import Column, Samples
+from crma.errors import CrmaError, some, suggestion
+from crma.progress import Reporter
+from crma.tables import cells, kinds
+from crma.tables.kinds import Use
+
+
+@dataclass(frozen=True)
+class Context:
+    reporter: Reporter
+    device: torch.device
+
+
+@dataclass(frozen=True)
+class Inputs:
+    kind: ClassVar[str]
+    uses: tuple[Use, ...]  # the columns that are read
+
+    def fit(self, sources: Sequence[Samples], context: Context) -> Self:
+        """These inputs, with whatever they must learn from the sources."""
+        return self
+
+    def chunks(self, samples: Samples, context: Context) -> Iterator[Chunk]:
+        """All samples in order, some at a time."""
+        raise NotImplementedError
+
+    def example(self) -> Tensor:
+        """Two made-up samples, as they are stored."""
+        raise NotImplementedError
+
+    @property
+    def in_a_pass(self) -> int:
+        """How many samples to predict at once."""
+        return min(max(16, 3 * 256 * 32 * 32 // self.example()[0].numel()), 4096)
+
+    def read(self, samples: Samples, context: Context) -> Domain:
+        return domains.gather(samples, self.chunks(samples, context), context.reporter)
+
+    def saved(self) -> dict[str, Any]:
+        return {"kind": self.kind, **asdict(self)}
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> Self:
+        return cls(**saved | {"uses": tuple(Use(**use) for use in saved["uses"])})
+
+    def key(self, samples: Samples, use: Use) -> str:
+        """Where `samples` have the column for `use`."""
+        key = kinds.find(samples, use, alone=len(self.uses) == 1)
+        if key is not None:
+            return key
+        if use.kind == "image":
+            raise CrmaError(f"{samples} has no images. Give a folder of them, or a table of paths.")
+        if not samples.names:
+            wanted = some([use.name for use in self.uses])
+            raise CrmaError(f"{samples} has no named columns. Give a table with {wanted}.")
+        known = {use.key for use in self.uses}
+        others = [samples.name(key) for key in samples.columns if key not in known]
+        raise CrmaError(
+            f"{samples} has no column {use.name}, which the model needs. Add it, with empty cells "
+            f"if it is not known.{suggestion(use.name, others)}"
+        )
+
+    def items(self, samples: Samples, use: Use) -> Sequence[Any]:
+        """A column's images or texts."""
+        column = samples.columns[self.key(samples, use)]
+        if use.kind == "image":
+            return _pictures(column, samples)
+        return _texts(must_be_cells(samples, use, column))
+
+
+def must_be_cells(samples: Samples, use: Use, column: Column) -> pl.Series:
+    if not isinstance(column, pl.Series):
+        raise CrmaError(f"{samples} must have one {use.kind} for each row in {use.name}, not more.")
+    return column
+
+
+def _texts(column: pl.Series) -> list[str]:
+    text = column.cast(pl.String).str.normalize("NFC").str.replace_all("\r\n", "\n")
+    return text.str.strip_chars().set(cells.folded(text).is_null(), "").to_list()
+
+
+def _pictures(column: Column, samples: Samples) -> list[Picture]:
+    if not isinstance(column, pl.Series):
+        return list(column)
+    folder = os.path.abspath(samples.folder)
+    paths = (os.path.expanduser(path.replace("\\", "/")) for path in _texts(column))
+    return [os.path.join(folder, path) if path else None for path in paths]

@@ -1,0 +1,150 @@
+"""A table's row as one vector: its numbers, categories, dates, and embedded texts and images."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from crma.data import domains
+from crma.data.decode import Chunk
+from crma.data.samples import Samples
+from crma.encoders.frozen import Frozen
+from crma.errors import CrmaError
+from crma.inputs.base import Context, Inputs, must_be_cells
+from crma.inputs.scaling import Scaling
+from crma.tables import cells, dates
+from crma.tables.kinds import Use
+
+MOST_LEVELS = 256  # of a category. Rarer ones count as never seen.
+NUMBERS_AT_ONCE = 4_000_000
+NUMBERS_TO_FIT_ON = 8_000_000
+WIDE_COUNTS_AS = 16  # plain columns, where an embedding stands beside others
+
+
+@dataclass(frozen=True)
+class Features(Inputs):
+    kind = "features"
+    encoders: dict[str, Frozen]  # for `image` and for `text`
+    levels: dict[str, list[str]] = field(default_factory=dict)  # of each category
+    widths: list[int] = field(default_factory=list)  # of each use
+    scaling: Scaling | None = None
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any]) -> Self:
+        encoders = {kind: Frozen(**encoder) for kind, encoder in saved["encoders"].items()}
+        return super().restore(
+            saved | {"encoders": encoders, "scaling": Scaling(**saved["scaling"])}
+        )
+
+    def example(self) -> Tensor:
+        return torch.zeros(2, sum(self.widths))
+
+    def fit(self, sources: Sequence[Samples], context: Context) -> Self:
+        levels = {
+            use.key: self._levels(sources, use) for use in self.uses if use.kind == "category"
+        }
+        fitted, parts = replace(self, levels=levels), []
+        for source in sources:
+            blocks, _ = fitted._blocks(source, context)
+            fitted = replace(fitted, widths=[_width(block) for block in blocks])
+            most = max(NUMBERS_TO_FIT_ON // sum(fitted.widths) // len(sources), 100)
+            parts.append(_matrix(blocks, slice(None, None, -(-len(source) // most))))
+        return replace(fitted, scaling=Scaling.fit(np.concatenate(parts)))
+
+    def chunks(self, samples: Samples, context: Context) -> Iterator[Chunk]:
+        assert self.scaling
+        blocks, unreadable = self._blocks(samples, context)
+        weights = np.repeat([*map(self._weight, self.uses, self.widths)], self.widths)
+        size = NUMBERS_AT_ONCE // sum(self.widths) + 1
+        for at in range(0, len(samples), size):
+            values = self.scaling(_matrix(blocks, slice(at, at + size))) * weights
+            failed = {row - at: why for row, why in unreadable.items() if at <= row < at + size}
+            yield Chunk(values.astype(np.float32), failed)
+
+    def _weight(self, use: Use, width: int) -> float:
+        """So that a column's say does not grow with the numbers that it takes to write it down."""
+        if len(self.uses) == 1 or not width:
+            return 1
+        counts_as = {"category": 2, "date": 2}.get(use.kind, WIDE_COUNTS_AS)
+        return min(1, counts_as / width) ** 0.5
+
+    def _levels(self, sources: Sequence[Samples], use: Use) -> list[str]:
+        columns = (must_be_cells(s, use, s.columns[self.key(s, use)]) for s in sources)
+        counts = pl.concat(map(cells.categories, columns)).alias("level").value_counts()
+        commonest = counts.sort(["count", "level"], descending=[True, False]).head(MOST_LEVELS)
+        repeated = commonest.filter(pl.col("count") > 1)
+        return sorted((repeated if len(repeated) else commonest)["level"])
+
+    def _blocks(self, samples: Samples, context: Context) -> tuple[list[Any], dict[int, str]]:
+        """Each use's numbers, before scaling; and the rows whose image cannot be read."""
+        blocks: dict[Use, Any] = {}
+        unreadable: dict[int, str] = {}
+        # Encoding comes last, so that a bad cell is found at once.
+        for use in sorted(self.uses, key=lambda use: use.kind in self.encoders):
+            if use.kind in self.encoders:
+                items, encoder = self.items(samples, use), self.encoders[use.kind]
+                chunk = encoder.embed(items, context.device, context.reporter, str(samples))
+                domains.must_have_readable(samples, chunk.unreadable)
+                blocks[use], unreadable = chunk.values, unreadable | chunk.unreadable
+            else:
+                blocks[use] = self._block(samples, use)
+        for use, width in zip(self.uses, self.widths, strict=False):
+            if _width(blocks[use]) != width:
+                raise CrmaError(
+                    f"{samples} has {_width(blocks[use]):,} numbers for each sample, where "
+                    f"{width:,} are expected. Give all domains the same features."
+                )
+        return [blocks[use] for use in self.uses], unreadable
+
+    def _block(self, samples: Samples, use: Use) -> Any:
+        key = self.key(samples, use)
+        column = samples.columns[key]
+        if use.kind == "vector":
+            if not isinstance(column, np.ndarray):
+                raise CrmaError(
+                    f"{samples} must have a list of numbers for each row in {use.name}."
+                )
+            return column.reshape(len(column), -1)
+        must_be_cells(samples, use, column)
+        if use.kind == "number":
+            return cells.numbers(samples, key)[:, None]
+        if use.kind == "date":
+            return _calendar(dates.days(samples, key))
+        levels = self.levels[use.key]
+        codes = cells.categories(column).replace_strict(levels, range(len(levels)), default=-1)
+        return _OneHot(codes.to_numpy(), len(levels))
+
+
+@dataclass(frozen=True)
+class _OneHot:
+    """A category as a column for each level, made a few rows at a time.
+
+    A level that training never met is NaN in all of them, and so counts as the average level.
+    """
+
+    codes: NDArray[np.int64]
+    width: int
+
+    def __getitem__(self, rows: slice) -> NDArray[np.float64]:
+        codes = self.codes[rows, None]
+        return np.where(codes < 0, np.nan, codes == np.arange(self.width))
+
+
+def _width(block: Any) -> int:
+    return block[:1].shape[1]
+
+
+def _matrix(blocks: Sequence[Any], rows: slice) -> NDArray[np.float64]:
+    return np.concatenate([block[rows] for block in blocks], axis=1, dtype=np.float64)
+
+
+def _calendar(days: NDArray[np.float64]) -> NDArray[np.float64]:
+    """The moment itself, and its place on the circles of the year, the week and the day."""
+    whole = np.floor(days)
+    turns = 2 * np.pi * np.stack([whole % 365.2425 / 365.2425, whole % 7 / 7, days - whole], axis=1)
+    return np.column_stack([days, np.sin(turns), np.cos(turns)])

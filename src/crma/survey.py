@@ -1,0 +1,173 @@
+"""Working out which domains there are in what a user gave. No image is decoded or text encoded."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from crma import files, runs
+from crma.data import classes, folders, paths
+from crma.data.samples import Samples, column_key
+from crma.errors import CrmaError, some
+from crma.settings import Layout, pairs
+from crma.tables import layout, memory
+
+
+@dataclass(frozen=True)
+class Survey:
+    sources: dict[str, Samples]  # by name
+    target: Samples  # with no labels
+    notes: list[str] = field(default_factory=list)
+    target_value: str | None = None  # of the --domain column, if that is what the target is
+
+    def __post_init__(self) -> None:
+        # Sorted, so that their order on the command line plays no part.
+        object.__setattr__(self, "sources", dict(sorted(self.sources.items())))
+        classes.classes({name: source.labels or [] for name, source in self.sources.items()})
+
+
+def survey(given: Any, target: Any, options: Layout, out: Path | None = None) -> Survey:
+    """`given` is one source, several, or a mapping from their names."""
+    notes: list[str] = []
+    target_path = files.as_path(target) if _is_path(target) else None
+    by_value = bool(options.domain) and _is_value(target)
+    if target_path and not by_value:
+        _must_exist(target_path)
+    found = _sources(given, None if by_value else target_path, options, out, notes)
+    if not found:
+        raise CrmaError(
+            f"There is no source besides the target {target_path or ''}. Give at least one other "
+            "table, or folder that holds a folder of images for each class. To adapt within one "
+            "domain, give its train folder as the only source, or split its table with --domain."
+        )
+    for name, _ in pairs(options.missing):
+        layout.must_have(found.values(), name, "--missing")
+    whole, value = found, None
+    if options.domain and by_value:
+        found = split(found, options)
+        where = some([table.origin for table in whole.values()])
+        value = layout.choose(found, os.fspath(target) if _is_path(target) else str(target), where)
+        rows = layout.identified(found.pop(value), options)
+        if not found:
+            raise CrmaError(f"Every row of {where} is of the target {value}, so none is a source.")
+    else:
+        features = {key for source in found.values() for key in source.columns}
+        rows = read(target, options, features, "the target")
+        if options.domain:
+            found = _besides(split(found, options), rows, options.domain, notes)
+    sources = {name: labelled(source, options) for name, source in found.items()}
+    return Survey(sources, layout.unlabelled(rows, options), notes, value)
+
+
+def read(
+    data: Any, options: Layout, features: Collection[str], origin: str = "the data"
+) -> Samples:
+    """One domain to label: a folder of images, an image, a table, or data in memory."""
+    if _is_path(data):
+        data = files.as_path(data)
+        if not files.is_table(data):
+            return folders.images(data).samples()
+    table = layout.read(data, origin, options, features)
+    return layout.identified(table, options) if table.names else table
+
+
+def labelled(source: Samples, options: Layout) -> Samples:
+    return source if source.noun == "image" else layout.labelled(source, options)
+
+
+def split(tables: Mapping[str, Samples], options: Layout) -> dict[str, Samples]:
+    """The domains in tables that have a --domain column."""
+    assert options.domain
+    found: dict[str, Samples] = {}
+    for table in tables.values():
+        for value, rows in layout.domains(table, options.domain).items():
+            if same := layout.match(found, value):
+                raise CrmaError(
+                    f"Both {found[same].origin} and {table.origin} have rows of {value}. Put "
+                    "them in one table, or leave out --domain to make each table a domain."
+                )
+            found[value] = rows
+    return found
+
+
+def _is_path(data: Any) -> bool:
+    return isinstance(data, str | os.PathLike)
+
+
+def _is_value(target: Any) -> bool:
+    """Whether a target is a value of the --domain column, as against a table of its own."""
+    if _is_path(target):
+        path = files.as_path(target)
+        return not files.is_table(path) and not (path.is_dir() and len(path.parts) > 1)
+    return not hasattr(target, "__len__") and not isinstance(target, Iterable)
+
+
+def _must_exist(path: Path) -> None:
+    if not files.is_table(path):
+        folders.must_exist(path)
+
+
+def _sources(
+    given: Any, target: Path | None, options: Layout, out: Path | None, notes: list[str]
+) -> dict[str, Samples]:
+    if isinstance(given, Mapping):
+        named = {str(name): each for name, each in given.items()}
+    else:
+        one = _is_path(given) or hasattr(given, "shape") or not isinstance(given, Iterable)
+        several = [given] if one or memory.is_pair(given) or memory.is_dataset(given) else given
+        named = {f"source_{at + 1}": each for at, each in enumerate(several)}
+    on_disk = {name: files.as_path(each) for name, each in named.items() if _is_path(each)}
+    found = {
+        name: layout.read(each, name, options)
+        for name, each in named.items()
+        if name not in on_disk
+    }
+    read = _from_paths(list(on_disk.values()), target, options, out, notes)
+    if isinstance(given, Mapping):
+        return found | {name: read[path] for name, path in on_disk.items() if path in read}
+    roots = [Path(source.origin) for source in read.values()]
+    return found | dict(zip(paths.source_names(roots), read.values(), strict=True))
+
+
+def _from_paths(
+    given: Sequence[Path], target: Path | None, options: Layout, out: Path | None, notes: list[str]
+) -> dict[Path, Samples]:
+    for path in given:
+        _must_exist(path)
+    given = [path for path in given if not runs.is_output(path, out)]
+    given = paths.besides_target(given, target, notes)
+    tables = [path for path in given if is_data_table(path, given, options)]
+    found = {}
+    for path in given:
+        if path in tables:
+            found[path] = layout.read(path, str(path), options)
+        elif not path.is_dir():
+            notes.append(f"{path} is not a folder or a table of samples, so it is not a source.")
+        elif listing := paths.source(path, target, notes):
+            found[path] = listing.samples(labelled=True)
+    return found
+
+
+def is_data_table(path: Path, beside: Sequence[Path], options: Layout) -> bool:
+    """A wildcard takes in the likes of `README.txt`, and `stats.csv` beside folders of images."""
+    if not files.is_table(path) or path.name.startswith("~$"):  # Excel's mark of an open file
+        return False
+    if any(other.is_dir() for other in beside) and not options.label:
+        return False
+    vague = {".txt", ".json"}
+    clear = any(files.is_table(other) and other.suffix.lower() not in vague for other in beside)
+    return not (clear and path.suffix.lower() in vague)
+
+
+def _besides(
+    sources: dict[str, Samples], target: Samples, column: str, notes: list[str]
+) -> dict[str, Samples]:
+    """Without the domains that the target's own rows say they are from, unless that is all."""
+    if column_key(column) not in target.columns:
+        return sources
+    own = set(map(classes.class_key, layout.values_of(target, column)))
+    others = {name: rows for name, rows in sources.items() if classes.class_key(name) not in own}
+    if others and (gone := sorted(sources.keys() - others.keys())):
+        notes.append(f"The target has rows of {some(gone)}, which is therefore not a source.")
+    return others or sources

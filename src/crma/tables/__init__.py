@@ -1,0 +1,1 @@
+"""Tables, from files or from memory: finding their header, and understanding their cells."""

@@ -1,0 +1,72 @@
+"""Finding the table in a grid of cells: below titles, and among blank rows, rules and totals."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from itertools import islice, zip_longest
+
+import polars as pl
+
+from crma.data.samples import Samples, column_key
+from crma.errors import CrmaError
+from crma.tables import values
+
+Row = Sequence[str]
+
+TOP = 100  # rows that the header is looked for in
+CELLS_AT_ONCE = 1_000_000
+_RULE = re.compile(r"\s*([-=_*]{3,}\s*)*")
+_TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.IGNORECASE)
+
+
+def header(top: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]:
+    """The header's place among a grid's first rows, and how many `wanted` keys it names.
+
+    It is the first row that names the most of them, unless that is much narrower than a later one.
+    """
+    named = [len({column_key(cell) for cell in row if len(cell) < 500} & {*wanted}) for row in top]
+    best = [at for at, hits in enumerate(named) if hits == max(named)]
+    widths = {at: sum(bool(cell.strip()) for cell in top[at]) for at in best}
+    widest = max(widths.values(), default=0)
+    least = max(widest * 0.75, min(widest, 2)) if widest != 3 else 2  # one may be an unnamed index
+    at = next((at for at in best if widths[at] >= least), 0)
+    return at, max(named, default=0)
+
+
+def table(origin: str, names: Row, rows: Iterable[Row]) -> Samples:
+    """The `rows` below the header `names`, as columns of text."""
+    data = _data_rows(origin, names, rows)
+    parts: list[list[pl.Series]] = [[pl.Series(dtype=pl.String)] for _ in names]
+    last: Row = ()
+    while block := list(islice(data, CELLS_AT_ONCE // len(names) + 1)):
+        last = block[-1]
+        for part, cells in zip(parts, zip_longest(*block, names), strict=False):
+            part.append(pl.Series(cells[:-1], dtype=pl.String))
+    frame = pl.DataFrame({str(at): pl.concat(part) for at, part in enumerate(parts)})
+    frame = frame.select(pl.all().str.strip_chars().replace("", None))
+    total = _is_total(last, frame)
+    found = values.table(origin, zip(names, frame.head(-1) if total else frame, strict=True))
+    if total:
+        found.notes.append(f"{origin}: the last row is a total, so it is left out.")
+    return found
+
+
+def _data_rows(origin: str, names: Row, rows: Iterable[Row]) -> Iterator[Row]:
+    number = 0
+    for row in rows:
+        if row == names or all(map(_RULE.fullmatch, row)):  # the header again, a rule or a blank
+            continue
+        number += 1
+        if len(row) > len(names) and "".join(row[len(names) :]).strip():
+            raise CrmaError(
+                f"{origin}, row {number}, has {len(row)} cells, and the header has {len(names)}. "
+                "Name every column, and put quotes around a cell that holds the separator."
+            )
+        yield row
+
+
+def _is_total(last: Row, frame: pl.DataFrame) -> bool:
+    """Whether the last row starts with a word like Total, and no other row does."""
+    at, word = next(((at, c.strip()) for at, c in enumerate(last) if c.strip()), (0, ""))
+    if not _TOTAL.fullmatch(word) or frame.width < 2:
+        return False
+    return (frame.to_series(at) == word).sum() == 1

@@ -1,0 +1,198 @@
+"""Deciding, from the sources' cells, what each column holds and whether to use it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from crma.data.folders import IMAGE_SUFFIXES
+from crma.data.samples import Column, Samples, column_key
+from crma.errors import CrmaError, some, suggestion
+from crma.settings import Layout, pairs
+from crma.tables import cells, dates, layout
+
+LOOKED_AT = 2000  # rows of each source
+CLEAR = 0.9  # with this share of numbers or of dates in a column, its other cells are mistakes
+MOST_COLUMNS = 20_000
+_ID_NAME = re.compile(
+    r"(^|[ .\-])(id|uuid|guid|mrn|idx)$"
+    r"|^(index|key|row|no\.?|nr\.?|#|unnamed: \d+|index level \d+)$"
+)
+_CAMEL_ID = re.compile(r"[a-z](Id|ID)$")
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"  # scripts with no gaps between words
+
+
+@dataclass(frozen=True)
+class Use:
+    name: str
+    kind: str  # number, category, date, text, image or vector; or `unused`
+    why: str = ""  # it is unused
+
+    @property
+    def key(self) -> str:
+        return column_key(self.name)
+
+
+def decide(
+    sources: Mapping[str, Samples], target: Samples, options: Layout, images: bool = True
+) -> list[Use]:
+    """A use for each column of the sources, in order of key: their own order plays no part.
+
+    Without `images`, no array is taken for a stack of images.
+    """
+    tables = list(sources.values())
+    names = {key: table.name(key) for table in reversed(tables) for key in table.columns}
+    if len(names) > MOST_COLUMNS:
+        raise CrmaError(
+            f"{tables[0].origin} has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "Keep fewer, or give them as one array in an .npz file."
+        )
+    named = [*pairs(options.columns), *((name, "unused") for name in options.ignore)]
+    for name, _ in named:
+        layout.must_have(tables, name, "--column or --ignore")
+    given = {column_key(name): kind for name, kind in named}
+    glimpses = [_glimpse(table) for table in tables]
+    uses = []
+    for key, name in sorted(names.items()):
+        having = [table for table in glimpses if key in table.columns]
+        if given.get(key) == "unused":
+            uses.append(Use(name, "unused", "by --ignore"))
+        elif key in given and all(isinstance(t.columns[key], pl.Series) for t in having):
+            uses.append(Use(name, given[key]))
+        else:
+            whole = [table.columns[key] for table in tables if key in table.columns]
+            if images or not isinstance(whole[0], np.ndarray):
+                uses.append(_guess(name, having, whole, alone=len(names) == 1))
+            else:
+                uses.append(Use(name, "vector"))
+    uses = [_for_target(use, target, len(names), names) for use in _for_images(uses, given, tables)]
+    if all(use.kind == "unused" for use in uses):
+        reasons = some([f"{use.name} ({use.why})" for use in uses]) or "there is none"
+        raise CrmaError(
+            f"No column of {tables[0].origin} is left to learn from: {reasons}. The target "
+            f"{target.origin} has {some([*target.names.values()]) or 'no named columns'}. Give "
+            "both the same names, or say what a column holds with --column NAME=KIND."
+        )
+    return uses
+
+
+def holds_images(column: Column) -> bool:
+    if not isinstance(column, pl.Series):
+        if isinstance(column, list):
+            return True
+        coloured = column.ndim == 4 and {column.shape[1], column.shape[3]} & {1, 3, 4}
+        return bool(coloured or (column.ndim == 3 and column.dtype == np.uint8))
+    text = cells.folded(column.drop_nulls().head(200)).drop_nulls().to_list()
+    paths = sum(each.endswith(IMAGE_SUFFIXES) and "://" not in each for each in text)
+    return paths >= CLEAR * len(text) > 0
+
+
+def find(samples: Samples, use: Use, alone: bool) -> str | None:
+    """The key of the column for `use`. Images, and a `use` that is `alone`, need no name."""
+    if use.key in samples.columns:
+        return use.key
+    if use.kind == "image":
+        fitting = [key for key, column in samples.columns.items() if holds_images(column)]
+    else:
+        fitting = list(samples.columns) if alone and not samples.names else []
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def _glimpse(table: Samples) -> Samples:
+    """Evenly spread rows of a table."""
+    if len(table) <= LOOKED_AT:
+        return table
+    return table.take(np.arange(0, len(table), -(-len(table) // LOOKED_AT)))
+
+
+def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone: bool) -> Use:
+    key = column_key(name)
+    if not all(isinstance(column, pl.Series) for column in whole):
+        return Use(name, "image" if holds_images(whole[0]) else "vector")
+    if all(c.null_count() == len(c) for c in whole):
+        return Use(name, "unused", "empty")
+    read = [cells.read_numbers(table, key) for table in tables]
+    numbers = pl.concat([parsed for parsed, _ in read]).drop_nulls()
+    others = sum(int(wrong.sum()) for _, wrong in read if wrong is not None)
+    called_id = bool(_ID_NAME.search(key) or _CAMEL_ID.search(name))
+    if len(numbers) >= CLEAR * (len(numbers) + others) > 0 and not called_id:
+        if numbers.n_unique() == 1 and _is_constant(whole):
+            return Use(name, "unused", "constant")
+        counts_rows = not others and all(map(_counts_rows, whole))
+        return Use(name, "unused", "identifies a row") if counts_rows else Use(name, "number")
+
+    written = pl.concat([table.columns[key].cast(pl.String) for table in tables])
+    text = cells.folded(written).drop_nulls()
+    if holds_images(written):
+        return Use(name, "image")
+    if _is_constant(whole):
+        return Use(name, "unused", "constant")
+    if not len(text):
+        return Use(name, "category")
+    if dates.share(text) >= CLEAR:
+        return Use(name, "date")
+    distinct = text.n_unique()
+    varied = distinct > 100 or distinct > max(10, 0.2 * len(text)) or distinct > 0.8 * len(text)
+    words = text.str.count_matches(r"\S*\p{L}\S*").to_numpy().mean()
+    prose = words >= 2.5 or text.str.contains(_UNSPACED).to_numpy().mean() > 0.5
+    if varied and not called_id and (prose or (alone and words >= 1)):
+        return Use(name, "text")
+    within = sum(table.columns[key].drop_nulls().n_unique() for table in tables)
+    if (called_id and varied) or (within > 0.9 * len(text) and distinct > 10):
+        return Use(name, "unused", "identifies a row")
+    return Use(name, "category")
+
+
+def _is_constant(columns: Sequence[pl.Series]) -> bool:
+    return pl.concat([cells.categories(column.unique()) for column in columns]).n_unique() == 1
+
+
+def _counts_rows(column: pl.Series) -> bool:
+    """Whether whole numbers never repeat, and nearly all follow on from another."""
+    if len(column) < 10 or column.head(50).n_unique() < min(50, len(column)):
+        return False
+    numbers = np.sort(column.cast(pl.Float64, strict=False).to_numpy())
+    steps = np.diff(numbers)
+    rising = np.array_equal(numbers, column.cast(pl.Float64, strict=False).to_numpy())
+    whole = (numbers == numbers.round()).all() and (steps >= 1).all()
+    return bool(whole and ((steps == 1).mean() > 0.9 or (rising and np.median(steps) <= 10)))
+
+
+def _for_images(uses: list[Use], given: Mapping[str, str], tables: Sequence[Samples]) -> list[Use]:
+    """A table with images is a manifest: its other columns are used only where the user says so."""
+    images = [use for use in uses if use.kind == "image"]
+    if not images:
+        return uses
+    chosen = [use for use in images if use.key in given] or images
+    for table in tables:
+        if len(both := [use.name for use in chosen if use.key in table.columns]) > 1:
+            raise CrmaError(
+                f"{table.origin} has several columns of images ({some(both)}). Choose one with "
+                f"--column '{both[0]}=image'."
+            )
+    return [
+        use
+        if use == chosen[0] or (use.key in given and use.kind != "image")
+        else Use(use.name, "unused", "the table lists images")
+        for use in uses
+    ]
+
+
+def _for_target(use: Use, target: Samples, columns: int, known: Mapping[str, str]) -> Use:
+    """A column that the whole target lacks would only teach the model to lean on it."""
+    if use.kind == "unused":
+        return use
+    key = find(target, use, alone=columns == 1)
+    if key is None:
+        strangers = [target.name(key) for key in target.columns if key not in known]
+        near = suggestion(use.name, strangers).removeprefix(" Did you mean ").removesuffix("?")
+        why = "not in the target" + (f", which has {near}" if near else "")
+        return replace(use, kind="unused", why=why)
+    column = target.columns[key]
+    if isinstance(column, pl.Series):
+        marks = cells.NO_NUMBER if use.kind in ("number", "date") else cells.EMPTY
+        if all(cells.folded(c, marks).null_count() == len(c) for c in (column.head(5), column)):
+            return replace(use, kind="unused", why="empty in the target")
+    return use

@@ -1,0 +1,143 @@
+"""Applying a user's options to a table: its labels, ids, domains and stand-ins for empty."""
+
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from crma.data.classes import class_key
+from crma.data.samples import Samples, Spelling, column_key
+from crma.errors import CrmaError, count, some, suggestion
+from crma.settings import Layout, pairs
+from crma.tables import cells, dates, formats, memory, values
+
+NO_LABEL = ("", "?")
+MOST_DOMAINS = 200
+
+
+def read(data: Any, origin: str, layout: Layout, features: Collection[str] = ()) -> Samples:
+    """A table from a path or from memory. Its header is the row that names the known columns."""
+    roles = (layout.label or "label", layout.domain, layout.id)
+    wanted = {column_key(name) for name in (*roles, *features) if name}
+    table = formats.read(data, wanted) if isinstance(data, Path) else memory.read(data, origin)
+    texts = [c for c in table.columns.values() if isinstance(c, pl.Series) and c.dtype == pl.String]
+    written = pl.concat(texts or [pl.Series(dtype=pl.String)])
+    spelling = Spelling(
+        layout.decimal or cells.decimal_mark(written) or table.spelling.decimal,
+        layout.dates or dates.order(written),
+    )
+    table = replace(table, spelling=spelling)
+    for name, value in pairs(layout.missing):
+        if isinstance(table.columns.get(key := column_key(name)), pl.Series):
+            table.columns[key] = _emptied(table.columns[key], value)
+    return table
+
+
+def _emptied(column: pl.Series, value: str) -> pl.Series:
+    keys, key = cells.categories(column), cells.categories(pl.Series([value]))
+    same = keys.cast(pl.Float64, strict=False) == key.cast(pl.Float64, strict=False)
+    return column.set(same.fill_null(False) | (keys == key), None)
+
+
+def must_have(tables: Collection[Samples], name: str, option: str) -> None:
+    """It is an error unless one of `tables` has the column that an option names."""
+    if not any(column_key(name) in table.columns for table in tables):
+        names = list(dict.fromkeys(n for table in tables for n in table.names.values()))
+        origin = some([table.origin for table in tables], 3)
+        hint = suggestion(name, names) or f" Name one of its columns with {option}."
+        has = f"it has {some(names, 15)}" if names else "its columns have no names"
+        raise CrmaError(f"{origin} has no column {name}: {has}.{hint}")
+
+
+def _cells(table: Samples, name: str, option: str) -> pl.Series:
+    must_have([table], name, option)
+    column = table.columns[column_key(name)]
+    if not isinstance(column, pl.Series):
+        raise CrmaError(
+            f"{option} needs one value for each row, and {name} in {table.origin} has more."
+        )
+    return column
+
+
+def label_column(table: Samples, layout: Layout) -> str:
+    """The column that was named; else `label`, or beside a bare array, `y`."""
+    usual = formats.ARRAY_LABELS if formats.ARRAY in table.columns else ()
+    bare = isinstance(table.columns.get(formats.ARRAY), np.ndarray)
+    return layout.label or next((key for key in usual if bare and key in table.columns), "label")
+
+
+def labelled(table: Samples, layout: Layout) -> Samples:
+    """The rows that have a label, with it."""
+    if table.labels is None:
+        name = label_column(table, layout)
+        column = _cells(table, name, "--label")
+        kind = memory.label_type(column) if table.in_memory else "str"
+        table = replace(table, labels=[*values.texts(column)], label_type=kind)
+    labels = [label.strip() for label in table.labels or ()]
+    table = replace(unlabelled(table, layout), labels=labels)
+    known = np.flatnonzero([label not in NO_LABEL for label in labels])
+    if not len(known):
+        raise CrmaError(f"No row of {table} has a label. Check --label.")
+    if len(known) == len(table):
+        return table
+    note = f"{table}: left out {count(len(table) - len(known), 'row')} with no label."
+    return replace(table.take(known), notes=[*table.notes, note])
+
+
+def unlabelled(table: Samples, layout: Layout) -> Samples:
+    """The table with only the columns that may be features."""
+    roles = (label_column(table, layout), layout.domain, layout.id)
+    gone = {column_key(name) for name in roles if name}
+    columns = {key: column for key, column in table.columns.items() if key not in gone}
+    return replace(table, columns=columns, labels=None)
+
+
+def identified(table: Samples, layout: Layout) -> Samples:
+    """The table with the user's own key as its ids, if they have named one."""
+    if not layout.id:
+        return table
+    return replace(table, ids=[*values.texts(_cells(table, layout.id, "--id"))])
+
+
+def domains(table: Samples, name: str) -> dict[str, Samples]:
+    """The table's rows by their value in the column `name`, in any letter case."""
+    texts = values.texts(_cells(table, name, "--domain"))
+    spelt: dict[str, str] = {}
+    spelling = {
+        text: spelt.setdefault(class_key(text), text.strip()) for text in dict.fromkeys(texts)
+    }
+    rows = defaultdict(list)
+    for row, text in enumerate(texts):
+        rows[spelling[text]].append(row)
+    if nowhere := [row for mark in NO_LABEL for row in rows.pop(mark, ())]:
+        table.notes.append(f"{table.origin}: left out {count(len(nowhere), 'row')} with no {name}.")
+    if len(rows) > MOST_DOMAINS:
+        raise CrmaError(
+            f"The column {name} splits {table.origin} into {len(rows):,} domains, and the limit is "
+            f"{MOST_DOMAINS}. Give --domain a column that says which place a row is from."
+        )
+    return {
+        value: replace(table.take(np.array(own)), part=f"{table.name(column_key(name))} {value}")
+        for value, own in sorted(rows.items())
+    }
+
+
+def values_of(table: Samples, name: str) -> set[str]:
+    return set(values.texts(_cells(table, name, "--domain")))
+
+
+def match(parts: Collection[str], value: str) -> str | None:
+    """The domain that `value` means, if any."""
+    return next((name for name in parts if class_key(name) == class_key(value)), None)
+
+
+def choose(parts: Collection[str], value: str, where: str) -> str:
+    if (name := match(parts, value)) is not None:
+        return name
+    raise CrmaError(
+        f"{where} has no domain {value}: it has {some(list(parts), 12)}.{suggestion(value, parts)}"
+    )
