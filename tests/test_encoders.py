@@ -241,6 +241,8 @@ def test_photos_and_text_get_frozen_defaults_and_a_model_says_what_it_needs(
     home = published(tiny / "clip", defaults.PHOTO_ENCODER)
     published(tiny / "text", defaults.TEXT_ENCODER)
     texts = crma.adapt(reviews(0), reviews(1), precision="fp32", **FAST)
+    engine = texts.blueprint.inputs.encoders["text"].engine(torch.device("cpu"), Reporter(True))
+    assert engine.tokeniser.ends("good", 9).tolist() == [2, 1, 1, 4, 3]  # after `query:`
     assert texts.summary["settings"]["encoder"] == f"{defaults.TEXT_ENCODER}@{COMMIT}"
     model = crma.adapt(*LABS, out="run", precision="fp32", **FAST)
     assert weights(crma.adapt(*LABS, **model.summary["settings"])) == weights(model)

@@ -42,7 +42,9 @@ def test_arrays_in_memory_and_in_files_give_one_model(here):
         crma.adapt((Xa, ya[1:]), Xc)
 
 
-@pytest.mark.parametrize("names", [[-1, 10], [0.5, 2.0], [False, True], ["007", "x"]])
+@pytest.mark.parametrize(
+    "names", [[-1, 10], [0.5, 2.0], [False, True], ["007", "x"], ["False", "True"]]
+)
 def test_labels_come_back_in_their_type(here, names):
     X, y = blobs(0, classes=2)
     y = np.array(names)[y]

@@ -67,6 +67,10 @@ SAVERS = {
     "question-marks": text(na_rep="?"),
     "spaces": text(lambda csv: csv.replace(",", " , ").replace("\n", ",\n"), na_rep="N/A"),
     "total": text(lambda csv: csv + "Total,1,2,3,,,,\n"),
+    "units": text(lambda csv: csv.replace("\n", "\n,points,(EUR),kg,,,,\n", 1)),
+    "day-counts": lambda frame, stem: text()(
+        frame.assign(Seen=(frame["Seen"] - pd.Timestamp("1899-12-30")).dt.days), stem
+    ),
     "thousands": text(float_format=lambda number: f"{number:,}"),
     "shouting": shouting,
     "index": with_index,

@@ -42,7 +42,7 @@ def save_sentences(folder):
     ).save_pretrained(folder)
     sizes = {"hidden_size": 32, "intermediate_size": 64, "max_position_embeddings": 16}
     config = transformers.BertConfig(
-        vocab_size=len(WORDS), num_hidden_layers=1, num_attention_heads=2, **sizes
+        vocab_size=len(WORDS), num_hidden_layers=2, num_attention_heads=2, **sizes
     )
     transformers.BertModel(config).save_pretrained(folder)
 

@@ -3,6 +3,7 @@
 Only the kinds, sizes and counts of the data decide.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
@@ -20,7 +21,7 @@ from crma.encoders.frozen import Frozen
 from crma.encoders.hub import Published
 from crma.errors import CrmaError, some
 from crma.inputs import Features, Inputs, Pixels, Tensors, Tokens
-from crma.settings import Settings, flag
+from crma.settings import CrmaOptions, Settings, flag
 from crma.survey import Survey
 from crma.tables import kinds
 from crma.tables.kinds import Use
@@ -29,6 +30,7 @@ SMALL = 64  # images are small if their longer side is at most this, at the medi
 SMALL_SIZE = 32
 PHOTO_ENCODER, PHOTO_SIZE = "timm/ViT-B-16-SigLIP", 160
 TEXT_ENCODER = "intfloat/e5-small-v2"
+E5, E5_PROMPT = re.compile(r"e5-(small|base|large)(-v2)?$"), "query: "  # their cards ask for it
 # Half the usual side is a quarter of the work, which a laptop can bear.
 FINETUNED_ENCODER, FINETUNED_SIZE = "resnet18.tv_in1k", 112
 FINETUNED_TOKENS = 256
@@ -48,12 +50,29 @@ class Design:
     notes: list[str]
 
 
+def _fetched(model: Published) -> Published:
+    return hub.fetch(model)[0]
+
+
+def frozen(
+    kind: str, name: str | None, precision: str, size: int | None = None, pin: Pin = _fetched
+) -> Frozen:
+    """The named encoder of images or of text, or the default one."""
+    if kind == "image":
+        model = pin(hub.parse(name or PHOTO_ENCODER, kind))
+        size = size or (None if name else PHOTO_SIZE)
+        return Frozen(kind, model.name, model.revision, precision, size)
+    model = pin(hub.parse(name or TEXT_ENCODER, kind))
+    prompt = E5_PROMPT if E5.search(model.name) else ""
+    return Frozen(kind, model.name, model.revision, precision, prompt=prompt)
+
+
 def design(
     found: Survey,
     settings: Settings,
     device: torch.device,
     own: bool = False,
-    pin: Pin = lambda model: hub.fetch(model)[0],
+    pin: Pin = _fetched,
 ) -> Design:
     """`own` says that the user brings an extractor. `pin` gives an encoder its revision."""
     uses = kinds.decide(found.sources, found.target, settings, images=not own)
@@ -94,8 +113,14 @@ def _schedule(settings: Settings, inputs: Inputs, samples: int) -> Settings:
         rate = 3e-4 if isinstance(inputs, Tokens) else 1e-3
     else:
         steps, rate, size = min(max(samples // 4, 500), 1500), 1e-3, 16
+    options = settings.method_options
+    if isinstance(options, CrmaOptions) and options.warmup is None:
+        # Short runs need most of their first half to learn labels that are worth trusting.
+        short = isinstance(inputs, Features) or (settings.finetune and settings.pretrained)
+        options = replace(options, warmup=0.4 if short else 0.1)
     return replace(
         settings,
+        method_options=options,
         steps=settings.steps or steps,
         learning_rate=settings.learning_rate or rate,
         batch_size=settings.batch_size or size,
@@ -189,21 +214,19 @@ class _Choice:
     def _frozen(self, architecture: Architecture) -> Chosen:
         settings, held = self.settings, {use.kind for use in self.uses}
         precision = settings.precision or ("int8" if self.device.type == "cpu" else "fp32")
-        encoders = {}
+        encoders, text_name = {}, settings.text_encoder
         if "image" in held:
-            size = settings.image_size or (None if settings.encoder else PHOTO_SIZE)
-            model = self.pin(hub.parse(settings.encoder or PHOTO_ENCODER, "image"))
-            encoders["image"] = Frozen("image", model.name, model.revision, precision, size)
-            settings = replace(settings, encoder=str(model), image_size=size, precision=precision)
+            image = frozen("image", settings.encoder, precision, settings.image_size, self.pin)
+            settings = replace(settings, encoder=str(image.published), image_size=image.size)
+            encoders["image"] = image
+        else:
+            text_name = text_name or settings.encoder
         if "text" in held:
-            given = settings.text_encoder or (None if "image" in held else settings.encoder)
-            model = self.pin(hub.parse(given or TEXT_ENCODER, "text"))
-            encoders["text"] = Frozen("text", model.name, model.revision, precision)
-            if "image" in held:
-                settings = replace(settings, text_encoder=str(model))
-            else:
-                settings = replace(settings, encoder=str(model), text_encoder=None)
-            settings = replace(settings, precision=precision)
+            encoders["text"] = frozen("text", text_name, precision, pin=self.pin)
+            pinned = str(encoders["text"].published)
+            encoder, second = (settings.encoder, pinned) if "image" in held else (pinned, None)
+            settings = replace(settings, encoder=encoder, text_encoder=second)
+        settings = replace(settings, precision=precision if encoders else None)
         return settings, Features(self.uses, encoders), architecture
 
     def _are_small(self) -> bool:

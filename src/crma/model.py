@@ -73,7 +73,7 @@ class Model:
         labels, kind = self.predictions(data, **options).labels, self.blueprint.label_type
         if kind == "str" or not np.char.str_len(labels).all():
             return labels
-        return np.char.lower(labels) == "true" if kind == "bool" else labels.astype(kind)
+        return labels == "True" if kind == "bool" else labels.astype(kind)
 
     def predict_proba(self, data: Any, **options: Any) -> NDArray[np.float32]:
         """Each sample's probability of each class, [N, K]; NaN for an unreadable image."""

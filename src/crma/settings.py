@@ -104,7 +104,12 @@ class CrmaOptions(Options):
     ast_scale: float | None = option(
         None, "Factor on Eq. 10; 1 gives the printed form. [default: 1 / classes]", above=0
     )
-    warmup: float = option(0.1, "Share of the steps that train on sources only.", least=0, below=1)
+    warmup: float | None = option(
+        None,
+        "Share of the steps that train on sources only. [default: by network]",
+        least=0,
+        below=1,
+    )
 
 
 METHOD_OPTIONS: dict[str, type[Options]] = {"crma": CrmaOptions, "source-only": Options}

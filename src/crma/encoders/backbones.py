@@ -174,12 +174,9 @@ class Sentences(nn.Module):
 
 def _sentences(folder: Path) -> Backbone:
     library = hub.library("sentence_transformers", "text")
-    hub.library("transformers", "text").utils.logging.disable_progress_bar()
+    hub.library("transformers", "text").logging.disable_progress_bar()
     model = library.SentenceTransformer(
-        str(folder),
-        device="cpu",
-        local_files_only=True,
-        model_kwargs={"use_safetensors": True},
+        str(folder), device="cpu", local_files_only=True, model_kwargs={"use_safetensors": True}
     )
     module = Sentences(model.float()).eval()
     preparation = {

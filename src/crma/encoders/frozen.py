@@ -22,7 +22,7 @@ from crma.encoders.hub import Published
 from crma.errors import CrmaError, count
 from crma.progress import Reporter
 
-WINDOW = 512  # tokens
+WINDOW = 256  # tokens. Longer windows cost more for each token, and were no more accurate.
 BLOCK = 32  # samples for each core between writes to the cache, which is the most that a kill loses
 TOKENS_IN_A_PASS, PIXELS_IN_A_PASS = 4096, 32 * 224 * 224
 
@@ -36,6 +36,7 @@ class Frozen:
     revision: str | None
     precision: str
     size: int | None = None  # of images; None for the encoder's own
+    prompt: str = ""  # goes before each text, in place of any that the encoder's files give
 
     @property
     def published(self) -> Published:
@@ -44,6 +45,12 @@ class Frozen:
     @property
     def store(self) -> cache.Store:
         return cache.Store(asdict(self))
+
+    def backbone(self) -> Backbone:
+        loaded = backbones.load(self.published, self.kind, self.size)
+        if self.prompt:
+            loaded.preparation["prompt"] = self.prompt
+        return loaded
 
     def keys(self, items: Sequence[Any]) -> list[bytes]:
         if self.kind == "image":
@@ -98,7 +105,7 @@ class Engine:
         if self.graph:
             preparation = self.graph.about
         else:
-            backbone = backbones.load(encoder.published, encoder.kind, encoder.size)
+            backbone = encoder.backbone()
             self.module, preparation = _whole(backbone).to(device), backbone.preparation
         if encoder.kind == "image":
             self.framing = Framing(**preparation)
@@ -160,7 +167,7 @@ class Engine:
 
     def _convert(self, path: Path) -> dict[str, Any]:
         encoder = self.encoder
-        backbone = backbones.load(encoder.published, encoder.kind, encoder.size)
+        backbone = encoder.backbone()
         if isinstance(backbone.module, backbones.Sentences):
             backbone.module.never_pad()
             example = torch.ones(1, 7, dtype=torch.int64)

@@ -30,7 +30,7 @@ class Crma(Method):
 
         log_p = heads.own(features(batch.sources, heads.sources))
         yield Update("source", losses.source_loss(log_p, batch.labels), (extractor, heads))
-        if progress < options.warmup:
+        if progress < (options.warmup or 0):
             return
 
         inter = options.inter and heads.sources > 1

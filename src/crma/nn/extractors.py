@@ -92,8 +92,13 @@ def lenet(size: int) -> Extractor:
 
 def adapter(width: int) -> Extractor:
     """A trunk for vectors. Layer norm, unlike batch norm, leaves a domain its class shares."""
+    # The more numbers a vector has, the more of them say the same thing, and can be spared.
     module = nn.Sequential(
-        nn.Dropout(0.2), nn.Linear(width, 256), nn.LayerNorm(256), nn.ReLU(inplace=True)
+        nn.Dropout(min(max(width / 1500, 0.1), 0.5)),
+        nn.Linear(width, 256),
+        nn.LayerNorm(256),
+        nn.ReLU(inplace=True),
+        nn.Dropout(0.3),
     )
     return Extractor(module, head_widths=(256,), mean=(), std=())
 

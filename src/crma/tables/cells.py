@@ -49,6 +49,8 @@ def categories(column: pl.Series) -> pl.Series:
 def read_numbers(samples: Samples, key: str) -> tuple[pl.Series, pl.Series | None]:
     """A column's numbers, and which of its cells are neither a number nor empty, if any is."""
     column, decimal = samples.columns[key], samples.spelling.decimal
+    if column.dtype == pl.Boolean:  # a category, as it is in a file that spells it out
+        column = column.cast(pl.String)
     plain = column.cast(pl.Float64, strict=False)
     if column.dtype != pl.String or (
         plain.null_count() == column.null_count()

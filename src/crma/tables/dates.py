@@ -8,6 +8,7 @@ from crma.data.samples import Samples
 from crma.errors import CrmaError
 from crma.tables import cells
 
+SERIAL_OF_1970 = 25_569
 _DAY_AND_MONTH = r"^\s*(\d\d?)[-/.](\d\d?)[-/.](?:\d\d|\d{4})(?:\s|$)"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?<month>{'|'.join(_MONTHS)})[a-z]*\.?"
@@ -41,6 +42,16 @@ def share(column: pl.Series) -> float:
     return 1 - either.null_count() / len(text) if len(text) else 0
 
 
+def _serial(text: pl.Series) -> pl.Series:
+    """Dates of 1927 to 2173 that have lost their format: a spreadsheet's count of days."""
+    days = (
+        text.str.extract(r"^\d{5}([.,]\d+)?$", 0)
+        .str.replace(",", ".")
+        .cast(pl.Float64, strict=False)
+    )
+    return days - SERIAL_OF_1970
+
+
 def days(samples: Samples, key: str) -> NDArray[np.float64]:
     """Days since 1970 by the clock as written, with NaN where empty. Time zones are ignored."""
     text = cells.folded(samples.columns[key], cells.NO_NUMBER)
@@ -72,7 +83,7 @@ def _parsed(text: pl.Series, order: str) -> pl.Series:
     date = pl.format("{}-{}-{}", year, month, part("day")).str.to_date("%Y-%m-%d", strict=False)
     seconds = 3600 * hour + 60 * part("minute").cast(int) + part("second").cast(int).fill_null(0)
     moment = date.cast(pl.Int32) + seconds.fill_null(0) / 86_400
-    found = pl.repeat(None, len(text), dtype=pl.Float64, eager=True)
+    found = _serial(text)
     for form in (*_CLEAR, _ORDERED[order]):
         if text.str.contains(form).any():
             parts = text.str.extract_groups(form + _TIME).struct.unnest()

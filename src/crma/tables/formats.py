@@ -55,6 +55,7 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in record.items():
         nested = isinstance(value, dict)
+        value = json.dumps(value) if isinstance(value, bool) else value
         flat |= _flattened(value, f"{prefix}{name}.") if nested else {prefix + name: value}
     return flat
 

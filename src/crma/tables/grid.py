@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import islice, zip_longest
 
 import polars as pl
 
 from crma.data.samples import Samples, column_key
 from crma.errors import CrmaError
-from crma.tables import values
+from crma.tables import cells, values
 
 Row = Sequence[str]
 
 TOP = 100  # rows that the header is looked for in
 CELLS_AT_ONCE = 1_000_000
 _RULE = re.compile(r"\s*([-=_*]{3,}\s*)*")
+_FIGURE = re.compile(r"\W*\d")
 _TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -39,15 +41,18 @@ def table(origin: str, names: Row, rows: Iterable[Row]) -> Samples:
     last: Row = ()
     while block := list(islice(data, CELLS_AT_ONCE // len(names) + 1)):
         last = block[-1]
-        for part, cells in zip(parts, zip_longest(*block, names), strict=False):
-            part.append(pl.Series(cells[:-1], dtype=pl.String))
+        for part, column in zip(parts, zip_longest(*block, names), strict=False):
+            part.append(pl.Series(column[:-1], dtype=pl.String))
     frame = pl.DataFrame({str(at): pl.concat(part) for at, part in enumerate(parts)})
     frame = frame.select(pl.all().str.strip_chars().replace("", None))
-    total = _is_total(last, frame)
-    found = values.table(origin, zip(names, frame.head(-1) if total else frame, strict=True))
-    if total:
-        found.notes.append(f"{origin}: the last row is a total, so it is left out.")
-    return found
+    notes = []
+    if _is_total(last, frame):
+        frame = frame.head(-1)
+        notes.append(f"{origin}: the last row is a total, so it is left out.")
+    if _starts_with_units(frame):
+        frame = frame.tail(-1)
+        notes.append(f"{origin}: the row below the header gives units, so it is left out.")
+    return replace(values.table(origin, zip(names, frame, strict=True)), notes=notes)
 
 
 def _data_rows(origin: str, names: Row, rows: Iterable[Row]) -> Iterator[Row]:
@@ -70,3 +75,17 @@ def _is_total(last: Row, frame: pl.DataFrame) -> bool:
     if not _TOTAL.fullmatch(word) or frame.width < 2:
         return False
     return (frame.to_series(at) == word).sum() == 1
+
+
+def _starts_with_units(frame: pl.DataFrame) -> bool:
+    """Whether the first row has gaps, and otherwise only words that stand over numbers."""
+    if frame.height < 3:
+        return False
+    first, *below = frame.head(4).rows()
+    filled = [at for at, cell in enumerate(first) if cell and cell.lower() not in cells.EMPTY]
+    return 0 < len(filled) < frame.width and all(
+        not _FIGURE.match(first[at])
+        and any(row[at] for row in below)
+        and all(_FIGURE.match(row[at] or "0") for row in below)
+        for at in filled
+    )

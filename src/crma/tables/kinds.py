@@ -131,7 +131,7 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
         return Use(name, "unused", "constant")
     if not len(text):
         return Use(name, "category")
-    if dates.share(text) >= CLEAR:
+    if dates.share(text) >= CLEAR and len(numbers) < len(text):
         return Use(name, "date")
     distinct = text.n_unique()
     varied = distinct > 100 or distinct > max(10, 0.2 * len(text)) or distinct > 0.8 * len(text)

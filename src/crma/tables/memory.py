@@ -56,8 +56,7 @@ def label_type(column: pl.Series) -> str:
     """The Python type that a column's labels had, for `predict` to give back."""
     if column.dtype.is_numeric():
         return "float" if any("." in text for text in values.texts(column.unique())) else "int"
-    truths = set(column.drop_nulls().unique().head(3))
-    return "bool" if truths <= {"True", "False"} or truths <= {"true", "false"} else "str"
+    return "bool" if column.dtype == pl.Boolean else "str"
 
 
 def _frame(frame: Any, origin: str) -> Samples:

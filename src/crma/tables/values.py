@@ -30,12 +30,16 @@ def column_of(values: Any, where: str) -> Column:
     if isinstance(values, pl.Series):
         if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary, pl.Duration):
             return column_of(values.to_list(), where)
-        if values.dtype.is_integer() or values.dtype.is_float():
+        if values.dtype.is_integer() or values.dtype.is_float() or values.dtype == pl.Boolean:
             return values
         return values.cast(pl.String)
     if hasattr(values, "to_numpy"):  # pandas, where only plain numbers convert without loss
         plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf"
-        values = values.to_numpy() if plain else values.tolist()
+        values = (
+            values.to_numpy()
+            if plain
+            else values.astype(object).where(values.notna(), None).tolist()
+        )
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         if values.ndim > 1:
             return values
@@ -53,6 +57,8 @@ def _column_of_objects(values: list[Any], where: str) -> Column:
     if any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
         if (vectors := _stacked(values, where)) is not None:
             return vectors
+    elif kinds and kinds <= {bool, np.bool_}:
+        return pl.Series([None if value is None else bool(value) for value in values])
     elif kinds and bool not in kinds and all(issubclass(kind, Number) for kind in kinds):
         array = np.array([math.nan if value is None else value for value in values])
         if array.dtype.kind in "iuf":
@@ -112,4 +118,5 @@ def texts(column: Column) -> Sequence[str]:
     """
     if column.dtype.is_float() and column.has_nulls() and (column == column.round()).all():
         column = column.cast(pl.Int64, strict=False)
-    return column.cast(pl.String).fill_null("").to_list()
+    text = column.cast(pl.String).fill_null("")
+    return (text.str.to_titlecase() if column.dtype == pl.Boolean else text).to_list()
