@@ -29,13 +29,14 @@ def test_arrays_in_memory_and_in_files_give_one_model(here):
     (Xa, ya), (Xb, yb), (Xc, yc) = map(blobs, range(3))
     model = crma.adapt([(Xa, ya), (Xb, list(yb))], Xc, **FAST | {"steps": 60})
     assert (model.predict(Xc) == yc).all() and model.evaluate((Xc, yc)).accuracy == 1
-    np.savez("a.npz", X=Xa, y=ya, notes=np.arange(90))
+    np.savez("a.npz", X=Xa, y=ya, notes=np.arange(90), labels=["cat", "dog", "owl"])
     np.savez("b.npz", embeddings=Xb, labels=yb[:, None])
-    np.savez("c.npz", X=Xc, y=yc)
+    np.savez("c.npz", X=Xc, y=yc, label=yc, key=np.arange(90) + 500)
     np.savez("all.npz", X=[*Xa, *Xb, *Xc], y=[*ya, *yb, *yc], site=np.repeat([1, 2, 3], 90))
     for sources, target, domain in [(["a.npz", "b.npz"], "c.npz", None), ("all.npz", 3, "site")]:
         same = crma.adapt(sources, target, domain=domain, **FAST | {"steps": 60})
         assert weights(same) == weights(model)
+    assert model.predictions("c.npz", id="key").ids[0] == "500"
     with pytest.raises(crma.CrmaError, match="5 numbers for each sample, where 6"):
         model.predict(Xc[:, :5])
     with pytest.raises(crma.CrmaError, match="90 rows and 89 labels"):
@@ -53,7 +54,8 @@ def test_labels_come_back_in_their_type(here, names):
     assert predicted.dtype.kind == y.dtype.kind and (predicted == y).all()
 
 
-def test_datasets_of_images_are_their_folders(labs):
+def test_datasets_of_images_are_their_folders(labs, monkeypatch):
+    monkeypatch.setattr("crma.tables.memory.MOST_PIXELS_HELD", 0)
     expected = weights(crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK))
     for transform in (None, transforms.ToTensor()):
         a, b, c = (datasets.ImageFolder(f"lab_{name}", transform) for name in "abc")

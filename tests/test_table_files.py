@@ -85,7 +85,7 @@ SAVERS = {
 
 def trained(*savers):
     a, b, c = (save(clinic(at), f"t{at}") for at, save in enumerate(savers))
-    model = crma.adapt({"a": a, "b": b}, c, label="result", **FAST)
+    model = crma.adapt({"a": a, "b": b}, c, label="result", encoding="cp1252", **FAST)
     return weights(model), model.records["predictions.csv"], model.classes
 
 
@@ -169,6 +169,7 @@ def test_json_may_be_one_list_and_nested(here):
         ("t.csv", b'x,label\n"1,a\n2,b\n', "quote that is not closed"),
         ("t.csv", b"x,X,label\n1,2,a\n", "two columns called X"),
         ("t.csv", bytes(range(256)) * 9, r"t\.csv"),
+        ("t.csv", "x,label\n1,año\n".encode("cp1252"), "--encoding cp1252"),
         ("t.jsonl", b'{"x": 1}\n{"x": \n', "line 3.*one JSON object a line"),
         ("t.jsonl", b"3\n", "not an object"),
         ("t.parquet", b"nothing", "cannot be read"),
@@ -197,7 +198,7 @@ def test_an_array_of_objects_is_never_unpickled(here):
 def test_sheets_may_be_domains(here):
     with pd.ExcelWriter("all.xlsx") as book:
         for at, name in enumerate("abc"):
-            clinic(at).to_excel(book, sheet_name=name, index=False)
+            clinic(at).to_excel(book, sheet_name=name, index=name == "c")
     with pytest.raises(crma.CrmaError, match=r"several sheets.*all\.xlsx/a"):
         crma.adapt("all.xlsx", clinic(2), label="result")
     model = crma.adapt(["all.xlsx/a", "all.xlsx/b"], "all.xlsx/c", label="result", **FAST)
@@ -208,3 +209,7 @@ def test_a_merged_cell_holds_for_all_its_rows(here):
     table = pd.DataFrame({"site": list("aabb"), "n": [1, 2, 3, 4], "x": 0}).set_index(["site", "n"])
     table.to_excel("t.xlsx", startrow=1, startcol=2, merge_cells=True)
     assert layout.read(Path("t.xlsx"), "t", Layout(), ["x"]).columns["site"].to_list() == [*"aabb"]
+
+
+def test_a_row_that_only_starts_like_a_rule_is_data(here):
+    assert len(column(f"x\n{'*' * 200} spoiler\n-----\nfine\n")) == 2

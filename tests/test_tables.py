@@ -231,3 +231,62 @@ def test_new_data_must_have_the_models_columns():
         adapt().predict(clinic(3).rename(columns={"Score": "Scores"}))
     with pytest.raises(crma.CrmaError, match="No column of source_1 is left"):
         adapt(target=pd.DataFrame({"other": [1]}))
+
+
+def test_columns_that_are_easily_mistaken():
+    def extended(frame):
+        rng = np.random.default_rng(len(frame["Ward"].sum()))
+        return frame.assign(
+            tick=np.where(rng.random(80) < 0.5, 1, np.nan),
+            NO=rng.random(80),
+            PatientNumber=rng.permutation(10**6)[:80],
+            tags=[[1] * (1 + row % 3) for row in range(80)],
+            record=[{"label": label} for label in frame["Result"]],
+        )
+
+    summary = adapt(extended).summary
+    assert (summary["columns"]["tick"], summary["columns"]["NO"]) == ("category", "number")
+    assert {"PatientNumber", "tags", "record"} < summary["unused_columns"].keys()
+    with pytest.raises(crma.CrmaError, match="--missing 'Score=<1'"):
+        adapt(
+            lambda frame: frame.assign(
+                Score=frame["Score"].astype(str).where(frame["Score"] > 1, "<1")
+            )
+        )
+
+
+def test_a_target_that_is_written_otherwise_is_pointed_out(capsys):
+    adapt(target=clinic(2).assign(Ward=clinic(2)["Ward"].str[0]))
+    assert "Most of the target's Ward (e, s, w) is in no source" in capsys.readouterr().err
+    with pytest.raises(crma.CrmaError, match="kg in source_2 and lb in the target"):
+        adapt(
+            lambda f: f.assign(Score=f["Score"].astype(str) + " kg"), clinic(2).assign(Score="9 lb")
+        )
+
+
+def test_whole_floats_are_one_class_with_or_without_an_empty_label():
+    a, b = (frame.assign(Result=1.0 * (frame["Result"] == "ill")) for frame in map(clinic, (0, 1)))
+    b.loc[0, "Result"] = np.nan
+    assert crma.adapt([a, b], clinic(2), label="Result", **FAST).classes == ["0", "1"]
+
+
+def test_a_target_in_memory_is_left_out_of_the_sources():
+    frames = {name: clinic(at) for at, name in enumerate("abc")}
+    model = crma.adapt(frames, frames["c"], label="Result", **FAST)
+    assert model.summary["sources"].keys() == {"a", "b"}
+
+
+def test_the_folder_that_manifests_list_does_not_give_the_targets_labels_away(labs):
+    Path("data").mkdir()
+    for lab in "abc":
+        lines = ["file,label"]
+        for path in sorted(labs.glob(f"lab_{lab}/*/*.png")):
+            moved = Path("images", path.parent.name, lab + path.name)
+            Path("data", moved).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, "data" / moved)
+            lines.append(f"{moved},{path.parent.name}")
+        Path(f"data/{lab}.csv").write_text("\n".join(lines))
+    model = crma.adapt(sorted(Path("data").iterdir()), "data/c.csv", **QUICK)
+    assert model.summary["sources"].keys() == {"a", "b"}
+    model = crma.adapt("data/images", "data/c.csv", **QUICK)
+    assert model.summary["data"]["sources"]["images"]["images"] == 72

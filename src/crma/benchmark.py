@@ -17,7 +17,7 @@ from crma.data.samples import Samples
 from crma.errors import CrmaError
 from crma.evaluation import score
 from crma.progress import Reporter, duration
-from crma.settings import METHOD_OPTIONS, Layout, Settings, names, pairs
+from crma.settings import METHOD_OPTIONS, Layout, Settings, names
 from crma.tables import layout
 
 
@@ -124,7 +124,8 @@ def _domains(data: Path, out: Path, options: Layout) -> dict[str, Split]:
         inside = sorted(data.iterdir()) if data.is_dir() else []
         inside = [p for p in inside if not files.is_clutter(p.name) and not runs.is_output(p, out)]
         inside = [path for path in inside if path.resolve() != out.resolve()]
-        if tables := [path for path in inside if survey.is_data_table(path, inside, options)]:
+        tables = survey.data_tables(inside)
+        if tables and (options.label or options.domain or sum(map(Path.is_dir, inside)) < 2):
             read = [layout.read(path, str(path), options) for path in tables]
             named = dict(zip(paths.source_names(tables), read, strict=True))
             found = _tables(survey.split(named, options) if options.domain else named, options)
@@ -140,8 +141,7 @@ def _domains(data: Path, out: Path, options: Layout) -> dict[str, Split]:
 
 
 def _tables(tables: Mapping[str, Samples], options: Layout) -> dict[str, Split]:
-    for name, _ in pairs(options.missing):
-        layout.must_have(tables.values(), name, "--missing")
+    layout.must_have_missing(tables.values(), options)
     rows = (
         layout.labelled(layout.identified(table, options), options) for table in tables.values()
     )

@@ -77,7 +77,7 @@ def design(
     """`own` says that the user brings an extractor. `pin` gives an encoder its revision."""
     uses = kinds.decide(found.sources, found.target, settings, images=not own)
     used = tuple(use for use in uses if use.kind != "unused")
-    notes = [f"The column {u.name} is left out: {u.why}." for u in uses if "target" in u.why]
+    notes = kinds.doubts(uses, list(found.sources.values()), found.target)
     sources = {name: _with_all(source, used, notes) for name, source in found.sources.items()}
     choice = _Choice(settings, used, list(sources.values()), device, pin)
     settings, inputs, architecture = choice.own() if own else choice.ours()

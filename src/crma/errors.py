@@ -8,11 +8,16 @@ class CrmaError(Exception):
     """A problem that the user can mend. The message names the cause and the fix."""
 
 
-def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or nothing if none is near."""
+def nearest(word: str, known: Iterable[str]) -> str | None:
     by_key = {name.casefold(): name for name in known}
     near = get_close_matches(word.casefold(), by_key, n=1)
-    return f" Did you mean {by_key[near[0]]}?" if near else ""
+    return by_key[near[0]] if near else None
+
+
+def suggestion(word: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or nothing if none is near."""
+    near = nearest(word, known)
+    return "" if near is None else f" Did you mean {near}?"
 
 
 def some(names: Sequence[str], most: int = 5) -> str:

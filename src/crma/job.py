@@ -135,7 +135,7 @@ def set_up(
 
 def _label_type(found: Survey) -> str:
     kinds = {source.label_type for source in found.sources.values()}
-    return kinds.pop() if len(kinds) == 1 else "str"
+    return kinds.pop() if len(kinds) == 1 else "float" if kinds == {"int", "float"} else "str"
 
 
 def _fingerprint(extractor: torch.nn.Module) -> str:

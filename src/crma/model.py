@@ -41,7 +41,8 @@ class Model:
 
     `data` below is of the kind that the model was trained on: a folder of images at any depth, an
     image, a table's file, a DataFrame, an array, a list of texts or images, or a Dataset.
-    `options` change how a table is read: `label`, `id`, `missing`, `decimal` and `dates`; and
+    `options` change how a table is read: `label`, `id`, `missing`, `encoding`,
+    `decimal` and `dates`; and
     `target` picks the rows with one value in the `domain` column.
     """
 
@@ -149,7 +150,7 @@ class Model:
         given = {key: value for key, value in options.items() if key != "target"}
         kept = self.blueprint.layout
         read_as = kept.updated(given)
-        features = [use.key for use in self.blueprint.inputs.uses]
+        features = [use.key for use in self.blueprint.inputs.uses] + [read_as.id or ""]
         samples = survey.read(data, replace(read_as, id=None), features)
         if samples.names and read_as.id and ids:
             if "id" in given or column_key(read_as.id) in samples.columns:

@@ -45,7 +45,18 @@ def describe(found: Survey, design: Design, device: torch.device, most: int = 12
 
 def notes(found: Survey, design: Design) -> list[str]:
     domains = (*found.sources.values(), found.target)
-    return [*found.notes, *(note for samples in domains for note in samples.notes), *design.notes]
+    spellings = defaultdict(set)
+    for name, source in found.sources.items():
+        for label in set(source.labels or ()):
+            spellings[name, classes.class_key(label)].add(label)
+    alike = sorted({" and ".join(sorted(each)) for each in spellings.values() if len(each) > 1})
+    merged = [f"Taken as one class each: {some(alike)}. To keep them apart, rename one."]
+    return [
+        *(merged if alike else ()),
+        *found.notes,
+        *(note for samples in domains for note in samples.notes),
+        *design.notes,
+    ]
 
 
 def class_counts(found: Survey) -> dict[str, list[int]]:

@@ -117,7 +117,7 @@ def _time_features(
 
 def _encoding(encoder: Frozen, items: list[Any], at_hand: bool, context: Context) -> float | None:
     def amount(some: list[Any]) -> int:
-        return len(some) if encoder.kind == "image" else sum(len(text) + 20 for text in some)
+        return sum(map(encoder.cost, some))
 
     if at_hand:
         by_key = dict(zip(encoder.keys(items), items, strict=True))

@@ -130,6 +130,7 @@ class Layout(Options):
         form="COLUMN=KIND",
         values=("number", "category", "date", "text", "image"),
     )
+    encoding: str | None = option(None, "Of CSV files that are not Unicode, such as cp1252.")
     decimal: str | None = option(
         None, "The decimal mark, if a file does not show it.", choices=("point", "comma")
     )
@@ -147,7 +148,15 @@ class Layout(Options):
         return replace(changed, missing=tuple(dict.fromkeys(self.missing + changed.missing)))
 
 
-READING = ("label", "domain", "id", "missing", "decimal", "dates")  # may differ for new data
+READING = (
+    "label",
+    "domain",
+    "id",
+    "missing",
+    "encoding",
+    "decimal",
+    "dates",
+)  # may differ for new data
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from crma import files, runs
 from crma.data import classes, folders, paths
 from crma.data.samples import Samples, column_key
-from crma.errors import CrmaError, some
-from crma.settings import Layout, pairs
-from crma.tables import layout, memory
+from crma.errors import CrmaError, count, some
+from crma.settings import Layout
+from crma.tables import kinds, layout, memory
 
 
 @dataclass(frozen=True)
@@ -34,15 +36,14 @@ def survey(given: Any, target: Any, options: Layout, out: Path | None = None) ->
     by_value = bool(options.domain) and _is_value(target)
     if target_path and not by_value:
         _must_exist(target_path)
-    found = _sources(given, None if by_value else target_path, options, out, notes)
+    found = _sources(given, target, None if by_value else target_path, options, out, notes)
     if not found:
         raise CrmaError(
             f"There is no source besides the target {target_path or ''}. Give at least one other "
             "table, or folder that holds a folder of images for each class. To adapt within one "
             "domain, give its train folder as the only source, or split its table with --domain."
         )
-    for name, _ in pairs(options.missing):
-        layout.must_have(found.values(), name, "--missing")
+    layout.must_have_missing(found.values(), options)
     whole, value = found, None
     if options.domain and by_value:
         found = split(found, options)
@@ -57,7 +58,8 @@ def survey(given: Any, target: Any, options: Layout, out: Path | None = None) ->
         if options.domain:
             found = _besides(split(found, options), rows, options.domain, notes)
     sources = {name: labelled(source, options) for name, source in found.items()}
-    return Survey(sources, layout.unlabelled(rows, options), notes, value)
+    rows = layout.unlabelled(rows, options)
+    return Survey(_without_images_of(rows, sources, notes), rows, notes, value)
 
 
 def read(
@@ -109,21 +111,25 @@ def _must_exist(path: Path) -> None:
 
 
 def _sources(
-    given: Any, target: Path | None, options: Layout, out: Path | None, notes: list[str]
+    given: Any, target: Any, path: Path | None, options: Layout, out: Path | None, notes: list[str]
 ) -> dict[str, Samples]:
+    """The sources, less the `target` if it is among them. `path` is its file or folder."""
     if isinstance(given, Mapping):
         named = {str(name): each for name, each in given.items()}
     else:
         one = _is_path(given) or hasattr(given, "shape") or not isinstance(given, Iterable)
         several = [given] if one or memory.is_pair(given) or memory.is_dataset(given) else given
         named = {f"source_{at + 1}": each for at, each in enumerate(several)}
+    if len(named) > 1 and not _is_path(target):
+        own = target[0] if memory.is_pair(target) else target
+        named = {n: e for n, e in named.items() if (e[0] if memory.is_pair(e) else e) is not own}
     on_disk = {name: files.as_path(each) for name, each in named.items() if _is_path(each)}
     found = {
         name: layout.read(each, name, options)
         for name, each in named.items()
         if name not in on_disk
     }
-    read = _from_paths(list(on_disk.values()), target, options, out, notes)
+    read = _from_paths(list(on_disk.values()), path, options, out, notes)
     if isinstance(given, Mapping):
         return found | {name: read[path] for name, path in on_disk.items() if path in read}
     roots = [Path(source.origin) for source in read.values()]
@@ -137,27 +143,55 @@ def _from_paths(
         _must_exist(path)
     given = [path for path in given if not runs.is_output(path, out)]
     given = paths.besides_target(given, target, notes)
-    tables = [path for path in given if is_data_table(path, given, options)]
-    found = {}
+    # Beside folders of images, a stray table is a source only if tables are expected.
+    expected = options.label or options.domain or (target and files.is_table(target))
+    tables = data_tables(given) if expected or not any(map(Path.is_dir, given)) else []
+    found = {path: layout.read(path, str(path), options) for path in tables}
+    listed = {os.path.dirname(p) for table in found.values() for p in _image_files(table) if p}
     for path in given:
         if path in tables:
-            found[path] = layout.read(path, str(path), options)
-        elif not path.is_dir():
+            continue
+        if not path.is_dir():
             notes.append(f"{path} is not a folder or a table of samples, so it is not a source.")
+        elif any(Path(folder).is_relative_to(path.resolve()) for folder in listed):
+            notes.append(f"{path} holds the images that a table lists, so it is not a source too.")
         elif listing := paths.source(path, target, notes):
             found[path] = listing.samples(labelled=True)
     return found
 
 
-def is_data_table(path: Path, beside: Sequence[Path], options: Layout) -> bool:
-    """A wildcard takes in the likes of `README.txt`, and `stats.csv` beside folders of images."""
-    if not files.is_table(path) or path.name.startswith("~$"):  # Excel's mark of an open file
-        return False
-    if any(other.is_dir() for other in beside) and not options.label:
-        return False
-    vague = {".txt", ".json"}
-    clear = any(files.is_table(other) and other.suffix.lower() not in vague for other in beside)
-    return not (clear and path.suffix.lower() in vague)
+def data_tables(given: Sequence[Path]) -> list[Path]:
+    """Without what a wildcard takes in besides: `README.txt`, or Excel's mark of an open file."""
+    tables = [path for path in given if files.is_table(path) and not path.name.startswith("~$")]
+    return [path for path in tables if path.suffix.lower() not in (".txt", ".json")] or tables
+
+
+def _image_files(samples: Samples) -> list[str | None]:
+    """The real path of each sample's image; nothing if there is no column of images."""
+    for key, column in samples.columns.items():
+        if kinds.holds_images(column):
+            found = kinds.pictures(samples, key)
+            return [os.path.realpath(path) if isinstance(path, str) else None for path in found]
+    return []
+
+
+def _without_images_of(
+    target: Samples, sources: dict[str, Samples], notes: list[str]
+) -> dict[str, Samples]:
+    """A manifest may list the very files that another domain holds. The target's are no source."""
+    if not any(samples.names for samples in (target, *sources.values())):
+        return sources
+    own, kept = set(_image_files(target)) - {None}, {}
+    for name, source in sources.items():
+        shared = [path in own for path in _image_files(source)] if own else []
+        if any(shared):
+            notes.append(f"{source}: left out {count(sum(shared), 'image')} of the target.")
+            source = source.take(np.flatnonzero(np.logical_not(shared)))
+        if len(source):
+            kept[name] = source
+    if not kept:
+        raise CrmaError(f"Every source image is one of the target, {target}. Give other sources.")
+    return kept
 
 
 def _besides(

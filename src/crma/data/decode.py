@@ -3,7 +3,7 @@
 import hashlib
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,8 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 
 
-Picture = str | Image.Image | NDArray[Any] | None  # a path, an image in memory, or an empty cell
+# A path, an image in memory, a way to get one, or an empty cell.
+Picture = str | Image.Image | NDArray[Any] | Callable[[], Image.Image] | None
 
 
 @dataclass(frozen=True)
@@ -96,6 +97,8 @@ def _open(picture: Picture) -> Image.Image:
         return picture.copy()
     if isinstance(picture, np.ndarray):
         return _from_array(picture)
+    if callable(picture):
+        return picture().copy()
     if picture is None:
         raise OSError("no path")
     if not os.path.isfile(picture):  # opening a pipe would wait for ever

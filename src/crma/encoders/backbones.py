@@ -62,7 +62,7 @@ def listed(name: str, size: int, pretrained: bool) -> Backbone:
         arguments["img_size"] = size
     if pretrained:
         model, folder = hub.fetch(hub.parse(name, "image"))
-        if hub.family(folder) != "timm":
+        if not (folder / "model.safetensors").is_file():
             raise CrmaError(f"{name} has only open_clip's weights. Give it as {model}.")
         weights = str(folder / "model.safetensors")
         arguments["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}

@@ -57,6 +57,10 @@ class Frozen:
             return [decode.content(item) for item in items]
         return [hashlib.sha256(item.encode(errors="replace")).digest() for item in items]
 
+    def cost(self, item: Any) -> int:
+        """The work of encoding a sample, in images or in characters."""
+        return 1 if self.kind == "image" else len(item) + 20
+
     def embed(
         self, items: Sequence[Any], device: torch.device, reporter: Reporter, origin: str
     ) -> Chunk:
@@ -66,8 +70,8 @@ class Frozen:
         new = {key: item for key, item in zip(keys, items, strict=True) if key and key not in known}
         reasons: dict[bytes, str] = {}
         if new:
-            order = list(new) if self.kind == "image" else sorted(new, key=lambda k: -len(new[k]))
-            costs = {key: 1 if self.kind == "image" else len(new[key]) + 20 for key in order}
+            costs = {key: self.cost(item) for key, item in new.items()}
+            order = sorted(new, key=lambda key: -costs[key])  # so that a batch has like lengths
             engine, title = self.engine(device, reporter), f"Encoding {count(len(new), self.kind)}"
             waiting = iter(order)
             with reporter.task(

@@ -93,7 +93,10 @@ def at_hand(model: Published) -> tuple[Published, Path] | None:
     hub = library("huggingface_hub", "all")
     with suppress(OSError, ValueError):
         folder = _snapshot(hub, model, local_files_only=True)
-        if any(folder.glob("*.safetensors")) and any(folder.glob("*config.json")):
+        # Another library may have fetched only the files that it wanted.
+        last = {"timm": "config.json", "open_clip": "open_clip_config.json"}
+        described = (folder / last.get(family(folder), "modules.json")).is_file()
+        if described and any(folder.glob("*.safetensors")):
             return Published(model.name, folder.name), folder
     return None
 

@@ -1,6 +1,5 @@
 """What all kinds of input have in common."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from crma.data import domains
-from crma.data.decode import Chunk, Picture
+from crma.data.decode import Chunk
 from crma.data.domains import Domain
 from crma.data.samples import Column, Samples
 from crma.errors import CrmaError, some, suggestion
@@ -76,26 +75,14 @@ class Inputs:
 
     def items(self, samples: Samples, use: Use) -> Sequence[Any]:
         """A column's images or texts."""
-        column = samples.columns[self.key(samples, use)]
+        key = self.key(samples, use)
         if use.kind == "image":
-            return _pictures(column, samples)
-        return _texts(must_be_cells(samples, use, column))
+            return kinds.pictures(samples, key)
+        column = must_be_cells(samples, use, samples.columns[key])
+        return cells.texts(column.cast(pl.String).str.normalize("NFC"))
 
 
 def must_be_cells(samples: Samples, use: Use, column: Column) -> pl.Series:
     if not isinstance(column, pl.Series):
         raise CrmaError(f"{samples} must have one {use.kind} for each row in {use.name}, not more.")
     return column
-
-
-def _texts(column: pl.Series) -> list[str]:
-    text = column.cast(pl.String).str.normalize("NFC").str.replace_all("\r\n", "\n")
-    return text.str.strip_chars().set(cells.folded(text).is_null(), "").to_list()
-
-
-def _pictures(column: Column, samples: Samples) -> list[Picture]:
-    if not isinstance(column, pl.Series):
-        return list(column)
-    folder = os.path.abspath(samples.folder)
-    paths = (os.path.expanduser(path.replace("\\", "/")) for path in _texts(column))
-    return [os.path.join(folder, path) if path else None for path in paths]

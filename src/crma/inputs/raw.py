@@ -34,7 +34,8 @@ class Pixels(Inputs):
     def chunks(self, samples: Samples, context: Context) -> Iterator[Chunk]:
         pictures, framing = self.items(samples, self.uses[0]), Framing(self.size)
         workers = min(joblib.cpu_count(), 16)
-        prefer = "processes" if len(pictures) >= FILES_FOR_PROCESSES else "threads"
+        files = sum(isinstance(picture, str) for picture in pictures)
+        prefer = "processes" if files >= FILES_FOR_PROCESSES else "threads"
         # Waves keep the workers from running far ahead of a slow consumer and filling the memory.
         wave = CHUNK * workers * (16 if self.size <= 64 else 1)
         with (

@@ -1,5 +1,7 @@
 """Cells as numbers and as categories, however their file spells them."""
 
+import re
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -44,6 +46,20 @@ def categories(column: pl.Series) -> pl.Series:
     """Cells as keys of categories. `2`, `2.0` and `2,0` are one, and empty is one too."""
     keys = folded(column).str.replace(r"^(-?\d+)[.,]0{1,2}$", "$1")
     return keys.str.replace(r"^(-?\d+),(\d+)$", "$1.$2").fill_null("")
+
+
+def texts(column: pl.Series) -> list[str]:
+    text = column.cast(pl.String).str.replace_all("\r\n", "\n").str.strip_chars()
+    return text.set(folded(text).is_null(), "").to_list()
+
+
+def unit(column: pl.Series) -> str | None:
+    """The currency or unit that a column's first numbers are written with, if any."""
+    if column.dtype != pl.String:
+        return None
+    text = " ".join(column.drop_nulls().head(1)).lower()
+    found = re.search(r"[$€£¥]|%$|(?<=\d )[^\W\d]\S*$", text)
+    return found[0] if found else None
 
 
 def read_numbers(samples: Samples, key: str) -> tuple[pl.Series, pl.Series | None]:

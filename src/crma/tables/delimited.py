@@ -2,30 +2,31 @@
 
 import csv
 import io
+import json
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
-import chardet
-
 from crma.data.samples import Samples, Spelling
 from crma.errors import CrmaError
+from crma.settings import Layout
 from crma.tables import grid
 
 SEPARATORS = ",;\t|"
-ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "cp1250", "cp1251", "cp1252", "cp932", "gb18030")
 LONGEST_CELL = 10_000_000  # characters
 
 
-def read(path: Path, wanted: Collection[str]) -> Samples:
+def read(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
     raw = path.read_bytes()
-    encoding = chardet.detect(raw, max_bytes=len(raw) + 1, include_encodings=ENCODINGS)["encoding"]
+    # Unicode shows its form. Code pages cannot be told apart, and a guess would garble labels.
+    given = None if layout.encoding is None or _is_unicode(raw) else layout.encoding
+    encoding = given or json.detect_encoding(raw)
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_CELL))
 
     def rows(separator: str, quoted: bool = True, strict: bool = False) -> Iterator[list[str]]:
         return csv.reader(
-            io.TextIOWrapper(io.BytesIO(raw), encoding or "utf-8", newline=""),
+            io.TextIOWrapper(io.BytesIO(raw), encoding, newline=""),
             delimiter=separator,
             quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
             skipinitialspace=True,
@@ -53,8 +54,11 @@ def read(path: Path, wanted: Collection[str]) -> Samples:
             if separator != "\t":
                 raise
             found = table(separator, quoted=False)  # in plain TSV, a quote is only a character
-    except UnicodeError as error:
-        raise CrmaError(f"{path} is not text in a known encoding. Save it as CSV UTF-8.") from error
+    except (LookupError, UnicodeError) as error:
+        raise CrmaError(
+            f"{path} is not text in the encoding {encoding.removesuffix('-sig')}. Save it as CSV "
+            "UTF-8, or name its encoding: --encoding cp1252 is usual in Western languages."
+        ) from error
     except csv.Error as error:
         raise CrmaError(
             f"{path} has a quote that is not closed, or not doubled, in a cell ({error}). "
@@ -62,3 +66,12 @@ def read(path: Path, wanted: Collection[str]) -> Samples:
         ) from error
     # Semicolons and tabs are used with either decimal mark.
     return replace(found, spelling=Spelling("point" if separator == "," else None))
+
+
+def _is_unicode(raw: bytes) -> bool:
+    """Whether a file needs no --encoding, which may have been given for the sake of another."""
+    try:
+        raw.decode(json.detect_encoding(raw))
+    except UnicodeError:
+        return False
+    return True

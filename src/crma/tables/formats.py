@@ -14,19 +14,20 @@ from python_calamine import CalamineError, CalamineWorkbook
 from crma import files
 from crma.data.samples import Samples, column_key
 from crma.errors import CrmaError, some, suggestion
+from crma.settings import Layout
 from crma.tables import delimited, grid, values
 
 ARRAY = "x"  # the name of an array that is the only one, or has none
 ARRAY_LABELS = ("label", "labels", "y")
 
 
-def _parquet(path: Path, wanted: Collection[str]) -> Samples:
+def _parquet(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
     with path.open("rb") as file:  # given a path, polars would expand wildcards in it
         frame = pl.read_parquet(file)
-    return values.table(str(path), ((c.name, values.column_of(c, f"{path}")) for c in frame))
+    return values.table(str(path), ((c.name, values.column_of(c)) for c in frame))
 
 
-def _json_lines(path: Path, wanted: Collection[str]) -> Samples:
+def _json_lines(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
     """One object a line, or one list of objects. Numbers stay as typed, for labels' sake."""
     text = path.read_text("utf-8-sig")
     decoder = json.JSONDecoder(parse_float=str, parse_int=str)
@@ -47,7 +48,7 @@ def _json_lines(path: Path, wanted: Collection[str]) -> Samples:
                 names.setdefault(keys[name], name)
                 columns.setdefault(keys[name], [None] * len(records))
             columns[keys[name]][row] = value
-    named = ((names[key], values.column_of(c, f"{path}")) for key, c in columns.items())
+    named = ((names[key], values.column_of(c)) for key, c in columns.items())
     return values.table(str(path), named)
 
 
@@ -60,7 +61,7 @@ def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def _workbook(path: Path, wanted: Collection[str]) -> Samples:
+def _workbook(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
     """The sheet that `path` ends in, or else the one that has the wanted columns."""
     file = path if path.is_file() else path.parent
     with CalamineWorkbook.from_path(file) as book:
@@ -75,7 +76,9 @@ def _workbook(path: Path, wanted: Collection[str]) -> Samples:
         top = [_sheet_row(row) for row in sheet.to_python(nrows=grid.TOP)]
         at, named = grid.header(top, wanted)
         found[name] = (named, sum(map(bool, top[at])) if top else 0, at)
-    best = [name for name in found if found[name][:2] == max(found.values())[:2]]
+    best = [name for name in found if found[name][0] == max(found.values())[0]]
+    best.sort(key=lambda name: -found[name][1])
+    best = [name for name in best if 2 * found[name][1] >= found[best[0]][1]]  # not mere notes
     if len(best) > 1 and found[best[0]][0]:
         raise CrmaError(
             f"{file} has several sheets with these columns ({some(best)}). Give each as a table "
@@ -102,7 +105,7 @@ def _sheet_row(row: list[Any]) -> list[str]:
     ]
 
 
-def _arrays(path: Path, wanted: Collection[str]) -> Samples:
+def _arrays(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
     """Arrays of two or more axes are the samples. One of a single axis counts only if wanted."""
     loaded = np.load(path, allow_pickle=False)
     if isinstance(loaded, np.ndarray):
@@ -110,7 +113,13 @@ def _arrays(path: Path, wanted: Collection[str]) -> Samples:
     else:
         with loaded:
             arrays = {name: loaded[name] for name in loaded.files}
-    named = {*wanted, *ARRAY_LABELS}
+    rows = {len(array) for array in arrays.values() if array.ndim > 1}
+    usual = [column_key(n) for n, a in arrays.items() if a.ndim and len(a) in rows]
+    label = layout.label or next((key for key in ARRAY_LABELS if key in usual), "label")
+    # Other arrays of labels are left behind, so that none can pass for a feature.
+    others = {*ARRAY_LABELS} - {column_key(label)}
+    arrays = {name: array for name, array in arrays.items() if column_key(name) not in others}
+    named = {*wanted, column_key(label)}
     for name, array in arrays.items():
         if column_key(name) in named and array.shape[1:] == (1,) and column_key(name) != ARRAY:
             arrays[name] = array[:, 0]
@@ -118,14 +127,14 @@ def _arrays(path: Path, wanted: Collection[str]) -> Samples:
     if not wide:
         raise ValueError("it has no array with a row for each sample, such as X of shape [N, D]")
     kept = {
-        ARRAY if [name] == wide else name: values.column_of(array, f"{path}")
+        ARRAY if [name] == wide else name: values.column_of(array)
         for name, array in arrays.items()
         if name in wide or (array.ndim and column_key(name) in named)
     }
     return values.table(str(path), kept.items())
 
 
-READERS: dict[str, tuple[Callable[[Path, Collection[str]], Samples], str]] = {
+READERS: dict[str, tuple[Callable[[Path, Collection[str], Layout], Samples], str]] = {
     **dict.fromkeys(files.DELIMITED, (delimited.read, "Save it again as CSV.")),
     **dict.fromkeys(files.PARQUET, (_parquet, "Write it again.")),
     **dict.fromkeys(files.JSON_LINES, (_json_lines, "Give one JSON object a line, in UTF-8.")),
@@ -134,12 +143,12 @@ READERS: dict[str, tuple[Callable[[Path, Collection[str]], Samples], str]] = {
 }
 
 
-def read(path: Path, wanted: Collection[str]) -> Samples:
+def read(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
     """`wanted` are keys of columns that the table should have, by which its header is found."""
     file = path if path.is_file() else path.parent
     reader, fix = READERS[file.suffix.lower()]
     damaged = (ValueError, EOFError, zipfile.BadZipFile, CalamineError, pl.exceptions.PolarsError)
     try:
-        return replace(reader(path, wanted), folder=file.parent)
+        return replace(reader(path, wanted, layout), folder=file.parent)
     except damaged as error:
         raise CrmaError(f"{path} cannot be read: {error}. {fix}") from error

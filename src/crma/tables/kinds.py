@@ -1,5 +1,6 @@
 """Deciding, from the sources' cells, what each column holds and whether to use it."""
 
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,14 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from crma.data.decode import Picture
 from crma.data.folders import IMAGE_SUFFIXES
 from crma.data.samples import Column, Samples, column_key
-from crma.errors import CrmaError, some, suggestion
+from crma.errors import CrmaError, nearest, some
 from crma.settings import Layout, pairs
 from crma.tables import cells, dates, layout
+from crma.tables.values import NESTED
 
 LOOKED_AT = 2000  # rows of each source
 CLEAR = 0.9  # with this share of numbers or of dates in a column, its other cells are mistakes
+NOT_IN_TARGET, EMPTY_IN_TARGET = "not in the target", "empty in the target"
 MOST_COLUMNS = 20_000
 _ID_NAME = re.compile(
     r"(^|[ .\-])(id|uuid|guid|mrn|idx)$"
@@ -67,7 +71,10 @@ def decide(
                 uses.append(_guess(name, having, whole, alone=len(names) == 1))
             else:
                 uses.append(Use(name, "vector"))
-    uses = [_for_target(use, target, len(names), names) for use in _for_images(uses, given, tables)]
+    strangers = [target.name(key) for key in target.columns if key not in names]
+    uses = [
+        _for_target(use, target, len(names), strangers) for use in _for_images(uses, given, tables)
+    ]
     if all(use.kind == "unused" for use in uses):
         reasons = some([f"{use.name} ({use.why})" for use in uses]) or "there is none"
         raise CrmaError(
@@ -76,6 +83,44 @@ def decide(
             "both the same names, or say what a column holds with --column NAME=KIND."
         )
     return uses
+
+
+def doubts(uses: Sequence[Use], sources: Sequence[Samples], target: Samples) -> list[str]:
+    """Notes on columns that the target lacks, or writes in another way than the sources do."""
+    notes = []
+    glimpses = [_glimpse(table) for table in (*sources, target)]
+    for use in uses:
+        if use.why.startswith((NOT_IN_TARGET, EMPTY_IN_TARGET)):
+            notes.append(f"The column {use.name} is left out: {use.why}.")
+        if use.kind not in ("number", "category") or use.key not in target.columns:
+            continue
+        columns = {str(t): t.columns[use.key] for t in glimpses if use.key in t.columns}
+        if not all(isinstance(column, pl.Series) for column in columns.values()):
+            continue  # reading says so
+        if use.kind == "number":
+            units = {unit: where for where, c in columns.items() if (unit := cells.unit(c))}
+            if len(units) > 1:
+                found = " and ".join(f"{unit} in {where}" for unit, where in units.items())
+                raise CrmaError(f"The column {use.name} is in {found}. Convert it to one unit.")
+            continue
+        *known, new = map(cells.categories, columns.values())
+        unseen = new.filter(~new.is_in(pl.concat([*known, pl.Series([""])]).implode()))
+        if len(unseen) > len(new) / 2:
+            notes.append(
+                f"Most of the target's {use.name} ({some(sorted(unseen.unique()))}) is in no "
+                "source, and so tells nothing. If it is only spelt otherwise, make it the same."
+            )
+    return notes
+
+
+def pictures(samples: Samples, key: str) -> list[Picture]:
+    """The images in a column. Paths become absolute."""
+    column = samples.columns[key]
+    if not isinstance(column, pl.Series):
+        return list(column)
+    folder = os.path.abspath(samples.folder)
+    paths = (os.path.expanduser(path.replace("\\", "/")) for path in cells.texts(column))
+    return [os.path.join(folder, path) if path else None for path in paths]
 
 
 def holds_images(column: Column) -> bool:
@@ -111,17 +156,31 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
     key = column_key(name)
     if not all(isinstance(column, pl.Series) for column in whole):
         return Use(name, "image" if holds_images(whole[0]) else "vector")
+    if any(column.dtype == NESTED for column in whole):
+        return Use(name, "unused", "holds records or uneven lists")
     if all(c.null_count() == len(c) for c in whole):
         return Use(name, "unused", "empty")
     read = [cells.read_numbers(table, key) for table in tables]
     numbers = pl.concat([parsed for parsed, _ in read]).drop_nulls()
     others = sum(int(wrong.sum()) for _, wrong in read if wrong is not None)
-    called_id = bool(_ID_NAME.search(key) or _CAMEL_ID.search(name))
+    whole_numbers = (numbers == numbers.round()).all()
+    called_id = whole_numbers and bool(_ID_NAME.search(key) or _CAMEL_ID.search(name))
     if len(numbers) >= CLEAR * (len(numbers) + others) > 0 and not called_id:
-        if numbers.n_unique() == 1 and _is_constant(whole):
-            return Use(name, "unused", "constant")
-        counts_rows = not others and all(map(_counts_rows, whole))
-        return Use(name, "unused", "identifies a row") if counts_rows else Use(name, "number")
+        if numbers.n_unique() == 1:  # if it is not constant, it is a tick or a blank
+            return Use(name, "unused", "constant") if _is_constant(whole) else Use(name, "category")
+        unique = len(numbers) >= 20 and all(p.drop_nulls().is_unique().all() for p, _ in read)
+        keys = whole_numbers and unique and key.endswith(("id", "number", " no", " nr", "code"))
+        if keys or (not others and all(map(_counts_rows, whole))):
+            return Use(name, "unused", "identifies a row")
+        return Use(name, "number")
+    words = pl.concat(
+        [t.columns[key].filter(w) for t, (_, w) in zip(tables, read, strict=True) if w is not None]
+        or [pl.Series(dtype=pl.String)]
+    )
+    if not called_id and numbers.n_unique() > 20 and words.n_unique() <= 3:
+        return Use(
+            name, "number"
+        )  # measurements with a mark such as `<5`, which reading asks about
 
     written = pl.concat([table.columns[key].cast(pl.String) for table in tables])
     text = cells.folded(written).drop_nulls()
@@ -135,9 +194,9 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
         return Use(name, "date")
     distinct = text.n_unique()
     varied = distinct > 100 or distinct > max(10, 0.2 * len(text)) or distinct > 0.8 * len(text)
-    words = text.str.count_matches(r"\S*\p{L}\S*").to_numpy().mean()
-    prose = words >= 2.5 or text.str.contains(_UNSPACED).to_numpy().mean() > 0.5
-    if varied and not called_id and (prose or (alone and words >= 1)):
+    length = text.str.count_matches(r"\S*\p{L}\S*").to_numpy().mean()
+    prose = length >= 2.5 or text.str.contains(_UNSPACED).to_numpy().mean() > 0.5
+    if varied and not called_id and (prose or (alone and length >= 1)):
         return Use(name, "text")
     within = sum(table.columns[key].drop_nulls().n_unique() for table in tables)
     if (called_id and varied) or (within > 0.9 * len(text) and distinct > 10):
@@ -180,19 +239,18 @@ def _for_images(uses: list[Use], given: Mapping[str, str], tables: Sequence[Samp
     ]
 
 
-def _for_target(use: Use, target: Samples, columns: int, known: Mapping[str, str]) -> Use:
+def _for_target(use: Use, target: Samples, columns: int, strangers: Sequence[str]) -> Use:
     """A column that the whole target lacks would only teach the model to lean on it."""
     if use.kind == "unused":
         return use
     key = find(target, use, alone=columns == 1)
     if key is None:
-        strangers = [target.name(key) for key in target.columns if key not in known]
-        near = suggestion(use.name, strangers).removeprefix(" Did you mean ").removesuffix("?")
-        why = "not in the target" + (f", which has {near}" if near else "")
+        near = nearest(use.name, strangers) if len(strangers) <= 50 else None
+        why = NOT_IN_TARGET + (f", which has {near}" if near else "")
         return replace(use, kind="unused", why=why)
     column = target.columns[key]
     if isinstance(column, pl.Series):
         marks = cells.NO_NUMBER if use.kind in ("number", "date") else cells.EMPTY
         if all(cells.folded(c, marks).null_count() == len(c) for c in (column.head(5), column)):
-            return replace(use, kind="unused", why="empty in the target")
+            return replace(use, kind="unused", why=EMPTY_IN_TARGET)
     return use

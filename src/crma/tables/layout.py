@@ -23,7 +23,9 @@ def read(data: Any, origin: str, layout: Layout, features: Collection[str] = ())
     """A table from a path or from memory. Its header is the row that names the known columns."""
     roles = (layout.label or "label", layout.domain, layout.id)
     wanted = {column_key(name) for name in (*roles, *features) if name}
-    table = formats.read(data, wanted) if isinstance(data, Path) else memory.read(data, origin)
+    table = (
+        formats.read(data, wanted, layout) if isinstance(data, Path) else memory.read(data, origin)
+    )
     texts = [c for c in table.columns.values() if isinstance(c, pl.Series) and c.dtype == pl.String]
     written = pl.concat(texts or [pl.Series(dtype=pl.String)])
     spelling = Spelling(
@@ -51,6 +53,11 @@ def must_have(tables: Collection[Samples], name: str, option: str) -> None:
         hint = suggestion(name, names) or f" Name one of its columns with {option}."
         has = f"it has {some(names, 15)}" if names else "its columns have no names"
         raise CrmaError(f"{origin} has no column {name}: {has}.{hint}")
+
+
+def must_have_missing(sources: Collection[Samples], layout: Layout) -> None:
+    for name, _ in pairs(layout.missing):
+        must_have(sources, name, "--missing")
 
 
 def _cells(table: Samples, name: str, option: str) -> pl.Series:

@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
+from PIL import Image
 
 from crma.data.samples import Samples
 from crma.errors import CrmaError, count
 from crma.tables import values
 from crma.tables.formats import ARRAY
+
+MOST_PIXELS_HELD = 128 * 128  # a dataset's larger images are fetched again when they are needed
 
 
 def is_pair(data: Any) -> bool:
@@ -48,14 +52,14 @@ def read(data: Any, origin: str) -> Samples:
             f"{origin} has {count(len(found), 'row')} and {count(len(labels), 'label')}. "
             "Give one label for each row."
         )
-    column = values.column_of(labels[:, 0] if np.ndim(labels) > 1 else labels, origin)
+    column = values.column_of(np.asarray(labels)[:, 0] if np.ndim(labels) > 1 else labels)
     return replace(found, labels=[*values.texts(column)], label_type=label_type(column))
 
 
 def label_type(column: pl.Series) -> str:
     """The Python type that a column's labels had, for `predict` to give back."""
     if column.dtype.is_numeric():
-        return "float" if any("." in text for text in values.texts(column.unique())) else "int"
+        return "float" if column.dtype.is_float() else "int"
     return "bool" if column.dtype == pl.Boolean else "str"
 
 
@@ -66,7 +70,7 @@ def _frame(frame: Any, origin: str) -> Samples:
         columns = list(frame.items())
     else:
         raise CrmaError(f"{origin} is a {type(frame).__name__}. Give a pandas or polars DataFrame.")
-    return values.table(origin, ((str(n), values.column_of(c, origin)) for n, c in columns))
+    return values.table(origin, ((str(n), values.column_of(c)) for n, c in columns))
 
 
 def _unnamed(data: Any, origin: str) -> Samples:
@@ -77,21 +81,25 @@ def _unnamed(data: Any, origin: str) -> Samples:
             "texts or images, or a Dataset."
         )
     if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind not in "biuf":
-        cells = ((str(at), values.column_of(c, origin)) for at, c in enumerate(data.T))
+        cells = ((str(at), values.column_of(c)) for at, c in enumerate(data.T))
         return values.table(origin, cells)
-    return replace(values.table(origin, [(ARRAY, values.column_of(data, origin))]), names={})
+    return replace(values.table(origin, [(ARRAY, values.column_of(data))]), names={})
 
 
 def _items(dataset: Any) -> tuple[list[Any], list[Any] | None]:
     """Each item once. A dataset that names its classes, as torchvision's do, gives the names."""
     indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
-    items = [dataset[at] for at in range(len(dataset))] if indexed else list(dataset)
-    if not items or not isinstance(items[0], tuple | list):
-        return [_plain(item) for item in items], None
-    samples = [_plain(item[0]) for item in items]
-    if len(items[0]) < 2:
+    samples, given = [], []
+    for at, item in enumerate(
+        map(dataset.__getitem__, range(len(dataset))) if indexed else dataset
+    ):
+        sample, *rest = item if isinstance(item, tuple | list) else [item]
+        large = isinstance(sample, Image.Image) and sample.width * sample.height > MOST_PIXELS_HELD
+        samples.append(partial(_image, dataset, at) if large and indexed else _plain(sample))
+        given += map(_plain, rest[:1])
+    if not given:
         return samples, None
-    labels = np.array([_plain(item[1]) for item in items])
+    labels = np.array(given)
     names = getattr(dataset, "classes", None)
     if (
         names is not None
@@ -100,6 +108,11 @@ def _items(dataset: Any) -> tuple[list[Any], list[Any] | None]:
     ):
         labels = np.array(names)[labels]
     return samples, labels.ravel().tolist()
+
+
+def _image(dataset: Any, at: int) -> Image.Image:
+    item = dataset[at]
+    return item[0] if isinstance(item, tuple | list) else item
 
 
 def _plain(data: Any) -> Any:

@@ -3,6 +3,7 @@
 import datetime
 import math
 from collections.abc import Iterable, Sequence
+from functools import partial
 from numbers import Number
 from typing import Any
 
@@ -12,6 +13,8 @@ from PIL import Image
 
 from crma.data.samples import Column, Samples, column_key
 from crma.errors import CrmaError
+
+NESTED = pl.Binary  # marks a column of records or uneven lists, whose content is not kept
 
 
 def as_cell(value: Any) -> str | None:
@@ -25,13 +28,13 @@ def as_cell(value: Any) -> str | None:
     return value.isoformat() if isinstance(value, datetime.date) else str(value)
 
 
-def column_of(values: Any, where: str) -> Column:
+def column_of(values: Any) -> Column:
     """Cells, an array of vectors or a list of images, from any sequence or library's column."""
     if isinstance(values, pl.Series):
         if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary, pl.Duration):
-            return column_of(values.to_list(), where)
+            return column_of(values.to_list())
         if values.dtype.is_integer() or values.dtype.is_float() or values.dtype == pl.Boolean:
-            return values
+            return values.fill_nan(None) if values.dtype.is_float() else values
         return values.cast(pl.String)
     if hasattr(values, "to_numpy"):  # pandas, where only plain numbers convert without loss
         plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf"
@@ -44,29 +47,30 @@ def column_of(values: Any, where: str) -> Column:
         if values.ndim > 1:
             return values
         native = values.astype(values.dtype.newbyteorder("="), copy=False)
-        return column_of(pl.Series(native, nan_to_null=True), where)
+        return column_of(pl.Series(native, nan_to_null=True))
     if isinstance(values, np.ndarray) and values.dtype.kind == "S":
         values = np.char.decode(values, errors="replace")
-    return _column_of_objects(list(values), where)
+    return _column_of_objects(list(values))
 
 
-def _column_of_objects(values: list[Any], where: str) -> Column:
+def _column_of_objects(values: list[Any]) -> Column:
     kinds = set(map(type, values)) - {type(None)}
-    if any(issubclass(kind, Image.Image) for kind in kinds):
+    if any(issubclass(kind, Image.Image | partial) for kind in kinds):
         return values
-    if any(issubclass(kind, list | tuple | np.ndarray) for kind in kinds):
-        if (vectors := _stacked(values, where)) is not None:
-            return vectors
-    elif kinds and kinds <= {bool, np.bool_}:
+    if any(issubclass(kind, list | tuple | np.ndarray | dict | set | bytes) for kind in kinds):
+        vectors = _stacked(values)
+        # Written out as text, a record would bring any label in it along.
+        return pl.Series([None] * len(values), dtype=NESTED) if vectors is None else vectors
+    if kinds and kinds <= {bool, np.bool_}:
         return pl.Series([None if value is None else bool(value) for value in values])
     elif kinds and bool not in kinds and all(issubclass(kind, Number) for kind in kinds):
         array = np.array([math.nan if value is None else value for value in values])
         if array.dtype.kind in "iuf":
-            return column_of(array, where)
+            return column_of(array)
     return pl.Series([as_cell(value) for value in values], dtype=pl.String)
 
 
-def _stacked(values: list[Any], where: str) -> Column | None:
+def _stacked(values: list[Any]) -> Column | None:
     """Lists of numbers as one array, with NaN for a missing one. None if they hold other things."""
     try:
         arrays = [np.asarray(np.nan if v is None else v) for v in values]
@@ -79,8 +83,6 @@ def _stacked(values: list[Any], where: str) -> Column | None:
         return np.stack([np.broadcast_to(array, shape) for array in arrays])
     if all(array.ndim > 1 for array in arrays):
         return arrays  # images of mixed sizes
-    if all(array.dtype.kind == "f" for array in arrays):
-        raise CrmaError(f"The vectors in {where} differ in length. Give them all one length.")
     return None
 
 
@@ -114,9 +116,8 @@ def numbered(rows: int) -> list[str]:
 def texts(column: Column) -> Sequence[str]:
     """Cells as text, as they were typed, and "" where empty.
 
-    pandas turns whole numbers into floats to make room for an empty cell; that is undone.
+    A whole float has no point: pandas makes floats of whole numbers, to allow for an empty cell.
     """
-    if column.dtype.is_float() and column.has_nulls() and (column == column.round()).all():
-        column = column.cast(pl.Int64, strict=False)
     text = column.cast(pl.String).fill_null("")
+    text = text.str.strip_suffix(".0") if column.dtype.is_float() else text
     return (text.str.to_titlecase() if column.dtype == pl.Boolean else text).to_list()
