@@ -55,9 +55,10 @@ def _json_lines(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
 def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     flat: dict[str, Any] = {}
     for name, value in record.items():
-        nested = isinstance(value, dict)
-        value = json.dumps(value) if isinstance(value, bool) else value
-        flat |= _flattened(value, f"{prefix}{name}.") if nested else {prefix + name: value}
+        if isinstance(value, dict):
+            flat |= _flattened(value, f"{prefix}{name}.")
+        else:
+            flat[prefix + name] = json.dumps(value) if isinstance(value, bool) else value
     return flat
 
 

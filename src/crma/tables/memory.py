@@ -89,7 +89,7 @@ def _unnamed(data: Any, origin: str) -> Samples:
 def _items(dataset: Any) -> tuple[list[Any], list[Any] | None]:
     """Each item once. A dataset that names its classes, as torchvision's do, gives the names."""
     indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
-    samples, given = [], []
+    samples, given = list[Any](), list[Any]()
     for at, item in enumerate(
         map(dataset.__getitem__, range(len(dataset))) if indexed else dataset
     ):
