@@ -1,4 +1,4 @@
-"""Equation 10's scale, from 2 classes to 300, on generated vectors.
+"""Equation 10's scale, from 2 classes to 100, on generated vectors.
 
     python benchmarks/class_counts.py
 
@@ -14,7 +14,7 @@ import numpy as np
 import crma
 
 WIDTH = 64
-NOISE = {2: 2.6, 10: 1.6, 100: 1.1, 300: 1.0}
+NOISE = {2: 2.6, 10: 1.6, 100: 1.1}
 
 
 def domains(classes, seed):
@@ -30,7 +30,7 @@ def domains(classes, seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--classes", nargs="+", type=int, choices=NOISE, default=list(NOISE))
-    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--seeds", type=int, default=2)
     given = parser.parse_args()
     for classes in given.classes:
         variants = {

@@ -204,7 +204,9 @@ def test_a_damaged_cache_says_how_to_clear_it(own_cache):
     assert store.get([b"a"]) == {}
 
 
-@pytest.mark.parametrize("options", [{}, {"finetune": True, "learning_rate": 0.03}])
+@pytest.mark.parametrize(
+    "options", [{"precision": "int8"}, {"finetune": True, "learning_rate": 0.03}]
+)
 def test_text_is_learnt_frozen_or_fine_tuned(tiny, here, options):
     options = FAST | options | {"encoder": str(tiny / "text"), "steps": 120}
     model = crma.adapt([reviews(0), reviews(1)], reviews(2), out="run", **options)

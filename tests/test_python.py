@@ -127,3 +127,13 @@ def test_the_classifier_takes_a_mixed_frame():
     classifier = pickle.loads(pickle.dumps(classifier.fit(X, y.where(domain >= 0), domain)))
     assert classifier.score(clinic(2).iloc[:, :-1], clinic(2)["Result"]) > 0.85
     assert classifier.model_.summary["settings"]["alpha"] == 0.2
+
+
+def test_numbered_classes_are_in_numerical_order():
+    model = crma.adapt(blobs(0, 12), blobs(1, 12)[0], **FAST)
+    assert model.classes == [str(number) for number in range(12)]
+
+
+def test_one_image_is_not_taken_for_a_stack_of_its_rows(labs):
+    with pytest.raises(crma.CrmaError, match="a list, even of one"):
+        crma.adapt("lab_a", "lab_b", **QUICK).predict(np.zeros((16, 16, 3), np.uint8))

@@ -161,14 +161,19 @@ def test_every_format_has_a_saved_run():
     assert [path.name for path in SAVED] == [f"format-{n}" for n in range(1, FORMAT + 1)]
 
 
-@pytest.mark.parametrize("saved", SAVED, ids=lambda path: path.name)
-def test_a_run_saved_by_an_earlier_release_opens_whole(saved, tmp_path):
-    model, expected = crma.load(saved / "run"), rows(saved / "run/predictions.csv")
-    predictions = model.predictions(saved / "target")
+@pytest.mark.parametrize(
+    "run",
+    [run for saved in SAVED for run in sorted(saved.glob("*run"))],
+    ids=lambda run: f"{run.parent.name}/{run.name}",
+)
+def test_a_run_saved_by_an_earlier_release_opens_whole(run, tmp_path):
+    model, expected = crma.load(run), rows(run / "predictions.csv")
+    predictions = model.predictions(run.with_name(model.summary["data"]["target"]["path"]))
     assert predictions.ids == [row["id"] for row in expected]
     assert list(predictions.labels) == [row["label"] for row in expected]
     confidence = [float(row["confidence"]) for row in expected]
     np.testing.assert_allclose(predictions.confidence, confidence, atol=2e-3)
-    assert model.summary == json.loads((saved / "run/summary.json").read_bytes())
+    assert model.summary == json.loads((run / "summary.json").read_bytes())
     model.save(tmp_path / "copy")
     assert contents(tmp_path / "copy").keys() == FILES
+    assert (crma.load(tmp_path / "copy").blueprint) == model.blueprint

@@ -256,8 +256,18 @@ def test_columns_that_are_easily_mistaken():
 
 
 def test_a_target_that_is_written_otherwise_is_pointed_out(capsys):
-    adapt(target=clinic(2).assign(Ward=clinic(2)["Ward"].str[0]))
-    assert "Most of the target's Ward (e, s, w) is in no source" in capsys.readouterr().err
+    model = adapt()
+    assert not capsys.readouterr().err
+    for change, note in [
+        ({"Ward": "north"}, "mostly values that no source has in Ward"),
+        ({"Weight": clinic(2)["Weight"] / 1000}, "far from the sources' in Weight"),
+        ({"Score": clinic(2)["Score"] / 1000}, "far from the sources' in Score"),
+    ]:
+        for use in (model.predict, lambda table: adapt(target=table)):
+            use(clinic(2).assign(**change))
+            assert note in capsys.readouterr().err
+    model.predict(clinic(2).assign(Score=None))
+    assert "nothing in Score" in capsys.readouterr().err
     with pytest.raises(crma.CrmaError, match="kg in source_2 and lb in the target"):
         adapt(
             lambda f: f.assign(Score=f["Score"].astype(str) + " kg"), clinic(2).assign(Score="9 lb")
@@ -290,3 +300,25 @@ def test_the_folder_that_manifests_list_does_not_give_the_targets_labels_away(la
     assert model.summary["sources"].keys() == {"a", "b"}
     model = crma.adapt("data/images", "data/c.csv", **QUICK)
     assert model.summary["data"]["sources"]["images"]["images"] == 72
+
+
+@pytest.mark.parametrize("trained_on", [(False, True), (0, 1)])
+def test_truths_and_codes_match_however_they_are_written(trained_on):
+    def written(frame, truths, codes):
+        sick, east = (frame["Result"] == "ill").astype(int), (frame["Ward"] == "east").astype(int)
+        return frame.assign(flag=np.array(truths)[sick], zip=np.array(codes)[east])
+
+    model = adapt(lambda frame: written(frame, trained_on, ("02139", "94110")))
+    assert model.summary["columns"]["zip"] == "category"
+    forms = [((0, 1), (2139, 94110)), (("No", "Yes"), ("02139", "94110"))]
+    first, second = (model.predict_proba(written(clinic(3), *form)) for form in forms)
+    assert (first == second).all()
+    typed = adapt(lambda frame: written(frame, trained_on, ("1", "2")).astype({"zip": "category"}))
+    assert typed.summary["columns"]["zip"] == "category"
+
+
+def test_a_compressed_source_is_not_passed_over(sheet, run_cli):
+    clinic(0).to_csv("a.csv.gz")
+    line = "adapt a.csv.gz sites/b.csv --target sites/c.csv --label result --dry-run"
+    assert "Unpack it" in run_cli(line, status=1).stderr
+    assert "with --domain" in run_cli("adapt all.csv --target c --dry-run", status=1).stderr

@@ -213,7 +213,12 @@ class _Choice:
 
     def _frozen(self, architecture: Architecture) -> Chosen:
         settings, held = self.settings, {use.kind for use in self.uses}
-        precision = settings.precision or ("int8" if self.device.type == "cpu" else "fp32")
+        # int8 costs some encoders many points, so it is the default only where that is measured.
+        named = {
+            (name or "").partition("@")[0] for name in (settings.encoder, settings.text_encoder)
+        }
+        safe = self.device.type == "cpu" and named <= {"", PHOTO_ENCODER, TEXT_ENCODER}
+        precision = settings.precision or ("int8" if safe else "fp32")
         encoders, text_name = {}, settings.text_encoder
         if "image" in held:
             image = frozen("image", settings.encoder, precision, settings.image_size, self.pin)

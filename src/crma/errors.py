@@ -22,6 +22,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 def some(names: Sequence[str], most: int = 5) -> str:
     """The first few of `names`, and how many more there are."""
+    most += len(names) == most + 1  # a last name says more than "and 1 more"
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 

@@ -39,7 +39,7 @@ def score(predictions: Predictions, truth: Samples, reporter: Reporter) -> Score
             + (
                 "Give the folder that directly holds the class folders."
                 if folder
-                else "Check --label."
+                else "Check --label, and spell them the same (1 is not 1.0)."
             )
         )
     if unknown:

@@ -18,10 +18,14 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
 ARRAYS = (".npz", ".npy")
 
 
+def is_table_name(name: str) -> bool:
+    return name.lower().endswith((*DELIMITED, *PARQUET, *JSON_LINES, *WORKBOOKS, *ARRAYS))
+
+
 def is_table(path: Path) -> bool:
     """Whether `path` is a table's file, or a sheet in a workbook: `book.xlsx/Sheet1`."""
     if path.is_file():
-        return path.suffix.lower() in (*DELIMITED, *PARQUET, *JSON_LINES, *WORKBOOKS, *ARRAYS)
+        return is_table_name(path.name)
     return path.parent.is_file() and path.parent.suffix.lower() in WORKBOOKS
 
 

@@ -18,6 +18,7 @@ from crma.data.samples import Samples
 from crma.defaults import Design
 from crma.errors import CrmaError, some
 from crma.inputs import Context, Inputs, Pixels
+from crma.methods import METHODS
 from crma.model import Model
 from crma.predictions import Predictions
 from crma.progress import Reporter
@@ -81,7 +82,7 @@ def run(
     with folder.claim(plan) if folder else nullcontext() as state:
         if folder and state == "finished":
             return _finished(folder.path, settings.device, extractor, reporter)
-        reporter.note(*problem.notes())
+        reporter.note(*problem.notes(METHODS[settings.method].sees_target))
         blueprint = Blueprint(
             settings.method,
             design.architecture,

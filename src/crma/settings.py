@@ -173,7 +173,9 @@ class Settings(Layout):
     finetune: bool = option(False, "Train a pretrained encoder, instead of running it once.")
     pretrained: bool = option(True, "Start a timm model from its published weights.")
     precision: str | None = option(
-        None, "Of a frozen encoder. [default: int8 on a CPU, else fp32]", choices=("int8", "fp32")
+        None,
+        "Of a frozen encoder. [default: int8 for the default ones on a CPU, else fp32]",
+        choices=("int8", "fp32"),
     )
     image_size: int | None = option(
         None,

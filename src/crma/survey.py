@@ -15,6 +15,8 @@ from crma.errors import CrmaError, count, some
 from crma.settings import Layout
 from crma.tables import kinds, layout, memory
 
+PACKED = (".gz", ".zip", ".bz2", ".xz", ".zst")
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -35,7 +37,12 @@ def survey(given: Any, target: Any, options: Layout, out: Path | None = None) ->
     target_path = files.as_path(target) if _is_path(target) else None
     by_value = bool(options.domain) and _is_value(target)
     if target_path and not by_value:
-        _must_exist(target_path)
+        try:
+            _must_exist(target_path)
+        except CrmaError as error:
+            bare = len(target_path.parts) == 1 and not target_path.suffix
+            hint = " If it is a value in a table's column, name that with --domain." * bare
+            raise CrmaError(f"{error}{hint}") from None
     found = _sources(given, target, None if by_value else target_path, options, out, notes)
     if not found:
         raise CrmaError(
@@ -68,6 +75,13 @@ def read(
     """One domain to label: a folder of images, an image, a table, or data in memory."""
     if _is_path(data):
         data = files.as_path(data)
+        if (
+            " " in str(data)
+            and len(data.parts) == 1
+            and not data.suffix
+            and not os.path.exists(data)
+        ):
+            raise CrmaError(f"{data} does not exist. If it is a text to label, put it in a list.")
         if not files.is_table(data):
             return folders.images(data).samples()
     table = layout.read(data, origin, options, features)
@@ -151,6 +165,8 @@ def _from_paths(
     for path in given:
         if path in tables:
             continue
+        if path.suffix.lower() in PACKED and files.is_table_name(path.stem):
+            raise CrmaError(f"{path} is compressed. Unpack it, and give the table itself.")
         if not path.is_dir():
             notes.append(f"{path} is not a folder or a table of samples, so it is not a source.")
         elif any(Path(folder).is_relative_to(path.resolve()) for folder in listed):

@@ -1,4 +1,4 @@
-"""Save a small run in the current format, with its target, for later releases to open."""
+"""Save small runs in the current format, with their targets, for later releases to open."""
 
 import contextlib
 import shutil
@@ -15,6 +15,7 @@ HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
 
 from pictures import QUICK, write_domain  # noqa: E402
+from sheets import FAST, clinic  # noqa: E402
 
 saved = HERE / f"format-{FORMAT}"
 saved.mkdir()
@@ -25,5 +26,8 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     write_domain(Path("target"), 100, rng, each=2)
     # So few steps that the confidences are far from 1, and would show any change in the network.
     crma.adapt(["lab_a", "lab_b"], "target", out="run", **QUICK | {"steps": 12})
-    for name in ("run", "target"):
+    clinic(2, rows=20).to_csv(saved / "table.csv", index=False)
+    shutil.copy(saved / "table.csv", ".")
+    crma.adapt([clinic(0), clinic(1)], "table.csv", label="Result", out="table-run", **FAST)
+    for name in ("run", "target", "table-run"):
         shutil.copytree(name, saved / name)

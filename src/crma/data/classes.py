@@ -41,6 +41,7 @@ def classes(labels: Mapping[str, Sequence[str]]) -> list[str]:
             raise CrmaError(
                 f"The source {source} shares no class with the others: it has "
                 f"{some([*spelt[source]])}, and they have {elsewhere}. "
-                "Give a class the same name in every source, or leave this one out."
+                "Spell a class the same in every source (1 is not 1.0), or leave this one out. "
+                "Labels must be classes: crma does not predict quantities."
             )
     return [spellings[key] for key in sorted(spellings)]

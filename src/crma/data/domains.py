@@ -67,7 +67,9 @@ def must_have_readable(samples: Samples, unreadable: dict[int, str]) -> None:
     if len(unreadable) == len(samples):
         fix = "Save them as JPEG, PNG, WebP, TIFF or BMP."
         if samples.names:
-            fix += f" A path must be absolute, or start from {samples.folder.absolute()}."
+            fix = f"A path must be absolute, or start from {samples.folder.absolute()}. {fix}"
+        elif samples.in_memory:
+            fix = "Leave out any normalising, or give an extractor of your own."
         named = some(_named(samples, unreadable), 3)
         raise CrmaError(f"No image in {samples} can be read: {named}. {fix}")
 

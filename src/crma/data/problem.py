@@ -25,6 +25,8 @@ class Problem:
                 for name, labels in spelt.items()
             }
         )
+        if all(domain.samples.label_type in ("int", "float") for domain in sources.values()):
+            self.classes.sort(key=float)
         index = {class_key(name): at for at, name in enumerate(self.classes)}
         # A class whose every image is unreadable is no class: it gets -1, and is never drawn.
         index = {c: index.get(class_key(c), -1) for c in set().union(*spelt.values())}
@@ -52,7 +54,7 @@ class Problem:
         values = np.concatenate([self.target.values[rows], *borrowed])
         return Pool(values, np.arange(len(values)))
 
-    def notes(self) -> list[str]:
+    def notes(self, adapts: bool) -> list[str]:
         lacking = {
             name: [c for c, n in zip(self.classes, counts, strict=True) if not n]
             for name, counts in zip(self.sources, self.counts, strict=True)
@@ -65,14 +67,17 @@ class Problem:
         ]
         target = self.target.digests[self.target.rows]
         # Where rows often repeat within the target, a match in a source is chance too.
-        if len(np.unique(target)) > 0.9 * len(target):
+        # Without adaptation, a caller may have no target but the sources themselves.
+        if len(np.unique(target)) > 0.9 * len(target) and (
+            adapts or not self.target.samples.in_memory
+        ):
             for name, source in self.sources.items():
                 if copies := int(np.isin(target, source.digests).sum()):
                     notes.append(
                         f"{name} has copies of {count(copies, f'target {noun}')}, with their "
                         f"labels. A score on those {noun}s will be too high."
                     )
-        if len(target) < LEAST_TARGET:
+        if adapts and len(target) < LEAST_TARGET:
             notes.append(
                 f"The target has only {count(len(target), noun)}, so source {noun}s make it up "
                 f"to {LEAST_TARGET} for adaptation. Expect little gain over source-only."

@@ -77,7 +77,7 @@ def _repository(name: str) -> str:
         if name not in pairs:
             known = ["compact", "lenet", *timm.list_models(), *timm.list_pretrained(), *pairs]
             raise CrmaError(
-                f"There is no encoder {name}: give compact, lenet, a timm model, open_clip's "
+                f"There is no image encoder {name}: give compact, lenet, a timm model, open_clip's "
                 f"MODEL:WEIGHTS, a repository or a folder.{suggestion(name, known)}"
             )
         repository = open_clip.get_pretrained_cfg(*name.split(":")).get("hf_hub")

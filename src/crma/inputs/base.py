@@ -62,7 +62,14 @@ class Inputs:
         if key is not None:
             return key
         if use.kind == "image":
-            raise CrmaError(f"{samples} has no images. Give a folder of them, or a table of paths.")
+            raise CrmaError(
+                f"{samples} has no images. Give a folder of them, a table of paths, or a list, "
+                "even of one."
+            )
+        if use.kind == "vector" and len(self.uses) == 1 and samples.in_memory:
+            raise CrmaError(
+                f"The model takes arrays, and {samples} is a table. Give an array [N, D]."
+            )
         if not samples.names:
             wanted = some([use.name for use in self.uses])
             raise CrmaError(f"{samples} has no named columns. Give a table with {wanted}.")
@@ -84,5 +91,9 @@ class Inputs:
 
 def must_be_cells(samples: Samples, use: Use, column: Column) -> pl.Series:
     if not isinstance(column, pl.Series):
+        if kinds.holds_images(column):
+            raise CrmaError(
+                f"{samples} holds images, and the model takes {use.kind}s. Give a table."
+            )
         raise CrmaError(f"{samples} must have one {use.kind} for each row in {use.name}, not more.")
     return column

@@ -14,7 +14,7 @@ from crma.data import domains
 from crma.data.decode import Chunk
 from crma.data.samples import Samples
 from crma.encoders.frozen import Frozen
-from crma.errors import CrmaError
+from crma.errors import CrmaError, some
 from crma.inputs.base import Context, Inputs, must_be_cells
 from crma.inputs.scaling import Scaling
 from crma.tables import cells, dates
@@ -23,6 +23,7 @@ from crma.tables.kinds import Use
 MOST_LEVELS = 256  # of a category. Rarer ones count as never seen.
 NUMBERS_AT_ONCE = 4_000_000
 NUMBERS_TO_FIT_ON = 8_000_000
+ROWS_TO_JUDGE = 20
 WIDE_COUNTS_AS = 16  # plain columns, where an embedding stands beside others
 
 
@@ -63,8 +64,35 @@ class Features(Inputs):
         size = NUMBERS_AT_ONCE // sum(self.widths) + 1
         for at in range(0, len(samples), size):
             values = self.scaling(_matrix(blocks, slice(at, at + size))) * weights
+            if at == 0 and samples.names:
+                context.reporter.note(*self._doubts(samples, blocks, values))
             failed = {row - at: why for row, why in unreadable.items() if at <= row < at + size}
             yield Chunk(values.astype(np.float32), failed)
+
+    def _doubts(self, samples: Samples, blocks: list[Any], scaled: NDArray[Any]) -> list[str]:
+        """Notes on columns whose first rows are nothing like the sources' as a whole."""
+        empty, far, unseen = [], [], []
+        starts = np.cumsum([0, *self.widths])
+        for use, block, start in zip(self.uses, blocks, starts, strict=False):
+            if use.kind == "category" and (block.codes < 0).mean() > 0.5:
+                unseen.append(use.name)
+            elif use.kind == "number":
+                raw = block[: len(scaled), 0]
+                given = scaled[~np.isnan(raw), start]
+                squeezed = (
+                    len(given) and np.ptp(given) < 0.05 and len(np.unique(raw)) > ROWS_TO_JUDGE
+                )
+                if not len(given):
+                    empty.append(use.name)
+                elif squeezed or np.median(np.abs(given)) > 3:
+                    far.append(use.name)
+        found = [
+            (far, "numbers far from the sources' in {}. Check their units, and any --missing."),
+            (unseen, "mostly values that no source has in {}. Check their spelling."),
+            (empty if samples.labels is None else [], "nothing in {}, which the model uses."),
+        ]
+        notes = [f"{samples} has {text.format(some(names))}" for names, text in found if names]
+        return notes if len(scaled) >= ROWS_TO_JUDGE else []
 
     def _weight(self, use: Use, width: int) -> float:
         """So that a column's say does not grow with the numbers that it takes to write it down."""
@@ -107,7 +135,10 @@ class Features(Inputs):
         if use.kind == "vector":
             if not isinstance(column, np.ndarray):
                 raise CrmaError(
-                    f"{samples} must have a list of numbers for each row in {use.name}."
+                    f"{samples} must be an array [N, D], with a row for each sample. For one, "
+                    "give [x]."
+                    if not samples.names
+                    else f"{samples} must have a list of numbers for each row in {use.name}."
                 )
             return column.reshape(len(column), -1)
         must_be_cells(samples, use, column)

@@ -14,6 +14,7 @@ EMPTY = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
 NO_NUMBER = (*EMPTY, "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "missing", "unknown")
+TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 _GAP = r"[ '\x{2019}]"
 # A number that only one decimal mark can explain: not `1,234`, but `1,23`, `0,234` or `1.234,5`.
@@ -43,8 +44,8 @@ def folded(column: pl.Series, empty: tuple[str, ...] = EMPTY) -> pl.Series:
 
 
 def categories(column: pl.Series) -> pl.Series:
-    """Cells as keys of categories. `2`, `2.0` and `2,0` are one, and empty is one too."""
-    keys = folded(column).str.replace(r"^(-?\d+)[.,]0{1,2}$", "$1")
+    """Cells as keys of categories. `2`, `02` and `2.0` are one; so are `yes`, `true` and `1`."""
+    keys = folded(column).replace(TRUTHS).str.replace(r"^(-?)0*(\d+)([.,]0{1,2})?$", "$1$2")
     return keys.str.replace(r"^(-?\d+),(\d+)$", "$1.$2").fill_null("")
 
 
@@ -65,7 +66,7 @@ def unit(column: pl.Series) -> str | None:
 def read_numbers(samples: Samples, key: str) -> tuple[pl.Series, pl.Series | None]:
     """A column's numbers, and which of its cells are neither a number nor empty, if any is."""
     column, decimal = samples.columns[key], samples.spelling.decimal
-    if column.dtype == pl.Boolean:  # a category, as it is in a file that spells it out
+    if column.dtype in (pl.Boolean, pl.Categorical):  # as they are in a file that spells them out
         column = column.cast(pl.String)
     plain = column.cast(pl.Float64, strict=False)
     if column.dtype != pl.String or (
@@ -91,6 +92,9 @@ def numbers(samples: Samples, key: str) -> NDArray[np.float64]:
     """A column that must hold numbers, with NaN where it is empty."""
     parsed, wrong = read_numbers(samples, key)
     if wrong is not None:
+        truths = folded(samples.columns[key], NO_NUMBER).replace(TRUTHS)
+        if truths.drop_nulls().is_in(["0", "1"]).all():
+            return truths.cast(pl.Float64).to_numpy()
         raise misfit(samples, key, wrong, "number")
     return parsed.to_numpy()
 

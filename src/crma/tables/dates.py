@@ -43,13 +43,14 @@ def share(column: pl.Series) -> float:
 
 
 def _serial(text: pl.Series) -> pl.Series:
-    """Dates of 1927 to 2173 that have lost their format: a spreadsheet's count of days."""
+    """Dates that have lost their format: a spreadsheet's days, or pandas' milliseconds."""
     days = (
         text.str.extract(r"^\d{5}([.,]\d+)?$", 0)
         .str.replace(",", ".")
         .cast(pl.Float64, strict=False)
     )
-    return days - SERIAL_OF_1970
+    milliseconds = text.str.extract(r"^\d{12,13}$", 0).cast(pl.Float64, strict=False)
+    return (days - SERIAL_OF_1970).fill_null(milliseconds / 86_400_000)
 
 
 def days(samples: Samples, key: str) -> NDArray[np.float64]:

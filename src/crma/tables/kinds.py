@@ -55,7 +55,7 @@ def decide(
         )
     named = [*pairs(options.columns), *((name, "unused") for name in options.ignore)]
     for name, _ in named:
-        layout.must_have(tables, name, "--column or --ignore")
+        layout.must_have(tables, name, "each --column or --ignore")
     given = {column_key(name): kind for name, kind in named}
     glimpses = [_glimpse(table) for table in tables]
     uses = []
@@ -86,30 +86,21 @@ def decide(
 
 
 def doubts(uses: Sequence[Use], sources: Sequence[Samples], target: Samples) -> list[str]:
-    """Notes on columns that the target lacks, or writes in another way than the sources do."""
+    """Notes on columns that the target lacks, and an error for one in other units."""
     notes = []
     glimpses = [_glimpse(table) for table in (*sources, target)]
     for use in uses:
         if use.why.startswith((NOT_IN_TARGET, EMPTY_IN_TARGET)):
             notes.append(f"The column {use.name} is left out: {use.why}.")
-        if use.kind not in ("number", "category") or use.key not in target.columns:
+        if use.kind != "number" or use.key not in target.columns:
             continue
         columns = {str(t): t.columns[use.key] for t in glimpses if use.key in t.columns}
         if not all(isinstance(column, pl.Series) for column in columns.values()):
             continue  # reading says so
-        if use.kind == "number":
-            units = {unit: where for where, c in columns.items() if (unit := cells.unit(c))}
-            if len(units) > 1:
-                found = " and ".join(f"{unit} in {where}" for unit, where in units.items())
-                raise CrmaError(f"The column {use.name} is in {found}. Convert it to one unit.")
-            continue
-        *known, new = map(cells.categories, columns.values())
-        unseen = new.filter(~new.is_in(pl.concat([*known, pl.Series([""])]).implode()))
-        if len(unseen) > len(new) / 2:
-            notes.append(
-                f"Most of the target's {use.name} ({some(sorted(unseen.unique()))}) is in no "
-                "source, and so tells nothing. If it is only spelt otherwise, make it the same."
-            )
+        units = {unit: where for where, c in columns.items() if (unit := cells.unit(c))}
+        if len(units) > 1:
+            found = " and ".join(f"{unit} in {where}" for unit, where in units.items())
+            raise CrmaError(f"The column {use.name} is in {found}. Convert it to one unit.")
     return notes
 
 
@@ -128,7 +119,9 @@ def holds_images(column: Column) -> bool:
         if isinstance(column, list):
             return True
         coloured = column.ndim == 4 and {column.shape[1], column.shape[3]} & {1, 3, 4}
-        return bool(coloured or (column.ndim == 3 and column.dtype == np.uint8))
+        return bool(
+            coloured or (column.ndim == 3 and column.dtype == np.uint8 and column.shape[2] > 4)
+        )
     text = cells.folded(column.drop_nulls().head(200)).drop_nulls().to_list()
     paths = sum(each.endswith(IMAGE_SUFFIXES) and "://" not in each for each in text)
     return paths >= CLEAR * len(text) > 0
@@ -172,12 +165,10 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
         keys = whole_numbers and unique and key.endswith(("id", "number", " no", " nr", "code"))
         if keys or (not others and all(map(_counts_rows, whole))):
             return Use(name, "unused", "identifies a row")
-        return Use(name, "number")
-    words = pl.concat(
-        [t.columns[key].filter(w) for t, (_, w) in zip(tables, read, strict=True) if w is not None]
-        or [pl.Series(dtype=pl.String)]
-    )
-    if not called_id and numbers.n_unique() > 20 and words.n_unique() <= 3:
+        return Use(name, "category" if any(map(_holds_codes, whole)) else "number")
+    odd = ((table.columns[key], wrong) for table, (_, wrong) in zip(tables, read, strict=True))
+    words = {word for column, wrong in odd if wrong is not None for word in column.filter(wrong)}
+    if not called_id and numbers.n_unique() > 20 and len(words) <= 3:
         return Use(
             name, "number"
         )  # measurements with a mark such as `<5`, which reading asks about
@@ -204,6 +195,13 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
     return Use(name, "category")
 
 
+def _holds_codes(column: pl.Series) -> bool:
+    """Whether a DataFrame calls these numbers categories, or they are written like `02139`."""
+    if column.dtype != pl.String:
+        return column.dtype == pl.Categorical
+    return column.head(LOOKED_AT).str.contains(r"^0\d{2,}$").any()
+
+
 def _is_constant(columns: Sequence[pl.Series]) -> bool:
     return pl.concat([cells.categories(column.unique()) for column in columns]).n_unique() == 1
 
@@ -212,6 +210,7 @@ def _counts_rows(column: pl.Series) -> bool:
     """Whether whole numbers never repeat, and nearly all follow on from another."""
     if len(column) < 10 or column.head(50).n_unique() < min(50, len(column)):
         return False
+    column = column.cast(pl.String)
     numbers = np.sort(column.cast(pl.Float64, strict=False).to_numpy())
     steps = np.diff(numbers)
     rising = np.array_equal(numbers, column.cast(pl.Float64, strict=False).to_numpy())

@@ -80,6 +80,10 @@ def label_column(table: Samples, layout: Layout) -> str:
 def labelled(table: Samples, layout: Layout) -> Samples:
     """The rows that have a label, with it."""
     if table.labels is None:
+        if not table.names:
+            raise CrmaError(
+                f"{table} has no labels. Give it as (X, y), with one label for each row."
+            )
         name = label_column(table, layout)
         column = _cells(table, name, "--label")
         kind = memory.label_type(column) if table.in_memory else "str"

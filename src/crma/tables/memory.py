@@ -78,7 +78,7 @@ def _unnamed(data: Any, origin: str) -> Samples:
     if not isinstance(data, Sequence) and not getattr(data, "shape", ()):
         raise CrmaError(
             f"{origin} is a {type(data).__name__}. Give a path, a DataFrame, an array, a list of "
-            "texts or images, or a Dataset."
+            "texts or images (even of one), or a Dataset."
         )
     if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind not in "biuf":
         cells = ((str(at), values.column_of(c)) for at, c in enumerate(data.T))
@@ -100,6 +100,8 @@ def _items(dataset: Any) -> tuple[list[Any], list[Any] | None]:
     if not given:
         return samples, None
     labels = np.array(given)
+    while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # a Subset
+        dataset = dataset.dataset
     names = getattr(dataset, "classes", None)
     if (
         names is not None

@@ -35,7 +35,13 @@ def column_of(values: Any) -> Column:
             return column_of(values.to_list())
         if values.dtype.is_integer() or values.dtype.is_float() or values.dtype == pl.Boolean:
             return values.fill_nan(None) if values.dtype.is_float() else values
-        return values.cast(pl.String)
+        text = values.cast(pl.String)
+        return text.cast(pl.Categorical) if values.dtype in (pl.Categorical, pl.Enum) else text
+    if (
+        str(getattr(values, "dtype", "")) == "category"
+        and values.dtype.categories.dtype.kind == "O"
+    ):
+        return column_of(values.astype(object)).cast(pl.String).cast(pl.Categorical)
     if hasattr(values, "to_numpy"):  # pandas, where only plain numbers convert without loss
         plain = isinstance(values.dtype, np.dtype) and values.dtype.kind in "iuf"
         values = (
