@@ -25,7 +25,7 @@ from crma.data.batches import Batches
 from crma.evaluation import score
 from crma.methods.crma import Crma
 from crma.nn import extractors
-from crma.nn.heads import HeadPairs
+from crma.nn.heads import Heads
 from crma.nn.network import Network
 from crma.progress import Reporter
 from crma.settings import Settings
@@ -125,7 +125,7 @@ VARIANTS = {
     "running-statistics": patch.object(loop, "update_bn", lambda *_: None),
     "plain-stem": layer(0, plain_stem),
     "last-batch-norm": layer(-2, lambda: torch.nn.BatchNorm1d(256)),
-    "no-deferring": wrap(HeadPairs, "__init__", every_class_known),
+    "no-deferring": wrap(Heads, "__init__", every_class_known),
 }
 
 

@@ -15,7 +15,7 @@ import crma
 from crma import nn, runs
 from crma.data.batches import Batch
 from crma.methods import METHODS
-from crma.settings import METHOD_OPTIONS
+from crma.options import METHOD_OPTIONS
 from crma.training import loop
 from crma.training.trainer import Trainer
 

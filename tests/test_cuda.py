@@ -7,7 +7,7 @@ from pictures import QUICK, blank_batches, compact, weights
 
 import crma
 from crma.methods import METHODS
-from crma.settings import METHOD_OPTIONS
+from crma.options import METHOD_OPTIONS
 from crma.training import devices
 from crma.training.trainer import Trainer
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import crma
 from crma import losses, nn
-from crma.nn.heads import HeadPairs
+from crma.nn.heads import Heads
 from crma.training import devices
 
 
@@ -30,7 +30,7 @@ def test_lenet_has_the_papers_layers():
 
 def heads_that_say(probabilities, known):
     """Heads with a fixed answer: `probabilities` has a row for each head."""
-    heads = HeadPairs([1], torch.tensor(known))
+    heads = Heads([1], torch.tensor(known))
     with torch.no_grad():
         heads.layers[0].bias.copy_(torch.tensor(probabilities).log()[:, None])
     return heads(torch.zeros(1, 1)).exp()

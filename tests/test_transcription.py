@@ -16,7 +16,7 @@ from crma.encoders import backbones
 from crma.methods import METHODS
 from crma.nn import extractors
 from crma.nn.network import Network
-from crma.settings import CrmaOptions
+from crma.options import CrmaOptions
 from crma.training.trainer import Trainer
 
 STEPS, BATCH, CLASSES, RATE = 5, 6, 4, 1e-3

@@ -17,7 +17,8 @@ from crma.data.samples import Samples
 from crma.errors import CrmaError
 from crma.evaluation import score
 from crma.progress import Reporter, duration
-from crma.settings import METHOD_OPTIONS, Layout, Settings, names
+from crma.options import METHOD_OPTIONS, names
+from crma.settings import Layout, Settings
 from crma.tables import layout
 
 

@@ -16,7 +16,8 @@ from crma.inputs import Features, Inputs, Pixels, Tokens
 from crma.methods import METHODS, Method
 from crma.nn import extractors
 from crma.nn.extractors import Extractor
-from crma.settings import METHOD_OPTIONS, Layout
+from crma.options import METHOD_OPTIONS
+from crma.settings import Layout
 from crma.tables.kinds import Use
 
 ADAPTER, OWN = "adapter", "own"
@@ -81,8 +82,13 @@ class Blueprint:
         extractor: torch.nn.Module | None = None,
     ) -> Method:
         known = torch.tensor(self.source_counts) > 0
-        network = nn.Network(self.architecture.build(self.inputs, pretrained, extractor), known)
-        return METHODS[self.method](network, options or METHOD_OPTIONS[self.method]())
+        if self.method not in METHODS:
+            raise CrmaError(
+                f"This model's method, {self.method}, is not built in. Give the file that defines "
+                "it, as in `crma --plugin FILE.py predict`, or import that file first."
+            )
+        module = self.architecture.build(self.inputs, pretrained, extractor)
+        return METHODS[self.method].build(module, known, options or METHOD_OPTIONS[self.method]())
 
     def saved(self) -> dict[str, Any]:
         return vars(self) | {

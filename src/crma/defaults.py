@@ -3,6 +3,7 @@
 Only the kinds, sizes and counts of the data decide.
 """
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +22,8 @@ from crma.encoders.frozen import Frozen
 from crma.encoders.hub import Published
 from crma.errors import CrmaError, some
 from crma.inputs import Features, Inputs, Pixels, Tensors, Tokens
-from crma.settings import CrmaOptions, Settings, flag
+from crma.options import CrmaOptions, flag
+from crma.settings import Settings
 from crma.survey import Survey
 from crma.tables import kinds
 from crma.tables.kinds import Use
@@ -81,7 +83,7 @@ def design(
     sources = {name: _with_all(source, used, notes) for name, source in found.sources.items()}
     choice = _Choice(settings, used, list(sources.values()), device, pin)
     settings, inputs, architecture = choice.own() if own else choice.ours()
-    settings = _schedule(settings, inputs, sum(map(len, sources.values())))
+    settings = _schedule(settings, inputs, [len(source) for source in sources.values()])
     return Design(settings, sources, uses, inputs, architecture, notes)
 
 
@@ -102,7 +104,8 @@ def _with_all(source: Samples, used: Sequence[Use], notes: list[str]) -> Samples
     return replace(source, columns=source.columns | {use.key: empty for use in lacking})
 
 
-def _schedule(settings: Settings, inputs: Inputs, samples: int) -> Settings:
+def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
+    samples = sum(sizes)
     if isinstance(inputs, Features):
         steps, rate, size = min(max(samples // 20, 300), 3000), 1e-3, 64
     elif settings.encoder in (*nn.BUILT_IN, None):
@@ -113,6 +116,8 @@ def _schedule(settings: Settings, inputs: Inputs, samples: int) -> Settings:
         rate = 3e-4 if isinstance(inputs, Tokens) else 1e-3
     else:
         steps, rate, size = min(max(samples // 4, 500), 1500), 1e-3, 16
+    if settings.epochs:
+        steps = math.ceil(settings.epochs * max(sizes) / (settings.batch_size or size))
     options = settings.method_options
     if isinstance(options, CrmaOptions) and options.warmup is None:
         # Short runs need most of their first half to learn labels that are worth trusting.

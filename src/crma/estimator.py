@@ -12,7 +12,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from crma import api
 from crma.errors import CrmaError
-from crma.settings import Settings, names
+from crma.options import names
+from crma.settings import Settings
 
 
 class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

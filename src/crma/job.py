@@ -131,7 +131,9 @@ def set_up(
         augmented=settings.augment and isinstance(blueprint.inputs, Pixels),
         device=device,
     )
-    return Trainer(method, settings.steps, settings.learning_rate), batches
+    return Trainer(
+        method, settings.steps, settings.learning_rate, settings.schedule != "constant"
+    ), batches
 
 
 def _label_type(found: Survey) -> str:
@@ -163,7 +165,8 @@ def _summary(
     predictions: Predictions,
     device: torch.device,
 ) -> dict[str, Any]:
-    names, authority = list(problem.sources), trained.method.authority()
+    names, method = list(problem.sources), trained.method
+    shares, authority = method.shares(), method.authority()
 
     def described(domain: Domain) -> dict[str, Any]:
         samples = domain.samples
@@ -176,7 +179,7 @@ def _summary(
 
     return {
         "method": design.settings.method,
-        "sources": dict.fromkeys(names, 1 / len(names)),  # prediction is the mean of all heads
+        "sources": shares and dict(zip(names, shares, strict=True)),
         "authority": authority and dict(zip(names, authority, strict=True)),
         "estimated_accuracy": None,
         "seconds": None,

@@ -1,8 +1,10 @@
-"""The equations of Luo, Zhang, Lu and Yi (2021), as pure functions.
+"""The equations of Luo, Zhang, Lu and Yi (2021), and a few that other methods share.
 
 Predictions have the shape [M, 2, B, K]: source, head of its pair, sample, class.
 `p` holds probabilities and `log_p` their logarithms.
 """
+
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
@@ -12,8 +14,11 @@ LEAST_DISCREPANCY = 1e-12
 
 
 def source_loss(log_p: Tensor, labels: Tensor) -> Tensor:
-    """Eq. 1: each head's cross-entropy on its own source's `labels` [M, B], summed over heads."""
-    picked = log_p.gather(3, labels[:, None, :, None].expand(-1, 2, -1, 1))
+    """Eq. 1: each head's cross-entropy on its own source's `labels` [M, B], summed over heads.
+
+    Heads that the sources share have all sources' samples, one source after another.
+    """
+    picked = log_p.gather(3, labels.reshape(len(log_p), 1, -1, 1).expand(*log_p.shape[:3], 1))
     return -picked.mean(2).sum()
 
 
@@ -46,7 +51,7 @@ def authorities(discrepancies: Tensor, mean_discrepancy: Tensor, lambda_: float)
 
 def log_pseudo_labels(log_p: Tensor, weights: Tensor) -> Tensor:
     """Eq. 8: log P, [B, K], where P is the pairs' means averaged with `weights` [M, B]."""
-    head_shares = weights / (2 * weights.sum(0))
+    head_shares = weights / (log_p.shape[1] * weights.sum(0))
     return torch.logsumexp(log_p + head_shares.log()[:, None, :, None], dim=(0, 1))
 
 
@@ -59,3 +64,19 @@ def self_training_loss(log_p: Tensor, log_pseudo: Tensor, sample_weights: Tensor
     """Eq. 10 as printed: beta times KL(p || P), summed over heads and over classes."""
     divergence = (log_p.exp() * (log_p - log_pseudo)).sum((0, 1, 3))
     return (sample_weights * divergence).mean()
+
+
+def entropy(log_p: Tensor) -> Tensor:
+    return -(log_p.exp() * log_p).sum(-1)
+
+
+def squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    """Between each row of `a` and each of `b`. Under bf16, the near ones would be rounding noise."""
+    with torch.autocast("cuda", enabled=False) if a.is_cuda else nullcontext():
+        a, b = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (a, b))
+        return (a.square().sum(1)[:, None] + b.square().sum(1) - 2 * a @ b.T).clamp_min(0)
+
+
+def as_shares(weights: Tensor) -> list[float]:
+    exact = weights.cpu().double()
+    return (exact / exact.sum()).tolist()

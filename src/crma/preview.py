@@ -160,13 +160,13 @@ def _time_training(
     blueprint = Blueprint(settings.method, design.architecture, inputs, problem.classes, counts)
     with devices.enough_memory(), devices.repeatable(device, 0), torch.enable_grad():
         trainer, batches = job.set_up(blueprint, problem, settings, device, extractor)
-        trainer.done = trainer.steps - 1  # past any warm-up
         stream, times = batches.starting_at(0), list[float]()
         while len(times) < 2 or (sum(times) < 1 and len(times) < 20):
+            trainer.done = int(0.618 * (len(times) + 1) % 1 * trainer.steps)  # all over the run
             times.append(
                 _timed(lambda: [loss.item() for loss in trainer.step(next(stream)).values()])
             )
-    return float(np.median(times[1:])) * trainer.steps
+    return float(np.mean(times[1:])) * trainer.steps
 
 
 def _few(samples: Samples, most: int) -> Samples:

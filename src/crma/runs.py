@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from crma import files
 from crma.errors import CrmaError
-from crma.settings import flag
+from crma.options import flag
 
 MODEL, WEIGHTS = "model.json", "model.safetensors"
 PREDICTIONS, SUMMARY = "predictions.csv", "summary.json"

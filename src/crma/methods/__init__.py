@@ -1,9 +1,10 @@
-"""One file a method."""
+"""One file a method. Importing one makes it usable by its name."""
 
-from crma.methods.base import Method
-from crma.methods.crma import Crma
-from crma.methods.source_only import SourceOnly
+from crma.data.batches import Batch
+from crma.methods import adda, crma, dan, dann, dctn, ltc_msda, m3sda, mcd, mdan, mdda, source_only
+from crma.methods.base import METHODS, Method, Stage, Update
+from crma.options import Options, option
 
-__all__ = ["METHODS", "Method"]
-
-METHODS: dict[str, type[Method]] = {"crma": Crma, "source-only": SourceOnly}
+__all__ = ["METHODS", "Batch", "Method", "Options", "Stage", "Update", "option"]
+__all__ += ["adda", "crma", "dan", "dann", "dctn", "ltc_msda", "m3sda", "mcd", "mdan", "mdda"]
+__all__ += ["source_only"]

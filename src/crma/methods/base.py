@@ -1,12 +1,18 @@
 """What a method is: its mathematics, as a sequence of updates, and nothing else."""
 
-from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+import copy
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
 from crma.data.batches import Batch
+from crma.errors import CrmaError
+from crma.nn.extractors import Extractor
 from crma.nn.network import Network
+from crma.options import METHOD_OPTIONS, Options
+
+METHODS: dict[str, type["Method"]] = {}
 
 
 class Update(NamedTuple):
@@ -17,28 +23,73 @@ class Update(NamedTuple):
     modules: tuple[nn.Module, ...]
 
 
+class Stage(NamedTuple):
+    """A stretch of training. Each starts the optimiser and its schedule afresh."""
+
+    share: float  # of the steps
+    updates: Callable[[Batch, float], Iterator[Update]]
+    rate: float = 1  # times the learning rate
+    begin: Callable[[], None] | None = None  # runs before the first step
+
+
 class Method(nn.Module):
-    """Subclasses keep running state in buffers, which checkpoints then hold unaided."""
+    """`class Mine(Method, name="mine")` defines a method, and makes it usable by that name.
+
+    Running state belongs in buffers, which checkpoints then hold unaided.
+    """
 
     sees_target: ClassVar[bool] = True
+    single_source: ClassVar[bool] = False  # if so, all sources are pooled into one
+    heads_each: ClassVar[int] = 1  # classifiers for each source
+
+    def __init_subclass__(cls, name: str | None = None, options: type[Options] = Options) -> None:
+        super().__init_subclass__()
+        if name is None:
+            return
+        if name in METHODS and METHODS[name].__module__ != cls.__module__:
+            raise CrmaError(f"There is a method called {name} already. Give yours another name.")
+        METHODS[name], METHOD_OPTIONS[name] = cls, options
 
     def __init__(self, network: Network, options: Any) -> None:
         super().__init__()
         self.network = network
         self.options = options
+        self.copies = nn.ModuleList()
+
+    @classmethod
+    def build(cls, extractor: Extractor, known: Tensor, options: Any) -> Self:
+        """`known` [M, K] says which classes each source has."""
+        return cls(Network(extractor, known, cls.heads_each, cls.pools_heads()), options)
+
+    @classmethod
+    def pools_heads(cls) -> bool:
+        """Whether the sources share their classifiers."""
+        return cls.single_source
+
+    def copy_extractor(self) -> None:
+        """Add a copy of the extractor to `copies`, where it learns at the extractor's rate."""
+        self.copies.append(copy.deepcopy(self.network.extractor))
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Class probabilities, [B, K]."""
         return self.network(inputs)
 
+    def stages(self) -> list[Stage]:
+        return [Stage(1, self.updates)]
+
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         """Yield a step's updates in order. Each is applied before the generator goes on.
 
-        `progress` is the share of all steps that is done. Never yield inside `no_grad`: the
-        loop would inherit it.
+        `progress` is the share of the stage's steps that is done. Never yield inside `no_grad`:
+        the loop would inherit it.
         """
         raise NotImplementedError
 
     def authority(self) -> list[float] | None:
         """Each source's mean share in the pseudo labels, for methods that weigh sources."""
         return None
+
+    def shares(self) -> list[float] | None:
+        """Each source's share in the prediction; None if the sources share their classifiers."""
+        sources = self.network.sources
+        return None if self.pools_heads() else [1 / sources] * sources

@@ -9,10 +9,11 @@ from crma import losses
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 from crma.nn.network import Network
-from crma.settings import CrmaOptions
+from crma.options import CrmaOptions
 
 
-class Crma(Method):
+class Crma(Method, name="crma", options=CrmaOptions):
+    heads_each = 2
     options: CrmaOptions
     seen: Tensor  # target samples that self-training has met
     mean_discrepancy: Tensor  # [M]: L_intra^m, averaged over them
@@ -74,5 +75,4 @@ class Crma(Method):
         return weights
 
     def authority(self) -> list[float] | None:
-        shares = self.mean_share.cpu().double()
-        return (shares / shares.sum()).tolist() if self.seen else None
+        return losses.as_shares(self.mean_share) if self.seen else None

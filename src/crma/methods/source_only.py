@@ -1,4 +1,4 @@
-"""No adaptation: the network of CRMA, trained on the sources alone."""
+"""No adaptation: a network trained on the sources alone."""
 
 from collections.abc import Iterator
 
@@ -7,12 +7,20 @@ from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 
 
-class SourceOnly(Method):
-    """Batch norm pools the sources, so that training uses the statistics that prediction will."""
+class SourceOnly(Method, name="source-only"):
+    """CRMA's network. Batch norm pools the sources, so training has the statistics of prediction."""
 
     sees_target = False
+    heads_each = 2
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         network = self.network
         log_p = network.heads.own(network.features(batch.sources))
         yield Update("source", losses.source_loss(log_p, batch.labels), (network,))
+
+
+class Pooled(SourceOnly, name="pooled"):
+    """One classifier for all sources: what the single-source methods start from."""
+
+    single_source = True
+    heads_each = 1

@@ -1,4 +1,4 @@
-"""The classifier pairs of all sources, as one module."""
+"""The classifiers of all sources, as one module."""
 
 from collections.abc import Sequence
 from itertools import pairwise
@@ -31,17 +31,19 @@ class StackedBatchNorm(nn.BatchNorm1d):
         return side_by_side.unflatten(1, (len(x), -1)).transpose(0, 1)
 
 
-class HeadPairs(nn.Module):
-    """Two classifiers for each source. `known` [M, K] says which classes each source has."""
+class Heads(nn.Module):
+    """`each` classifiers for each source. `known` [M, K] says which classes each source has."""
 
     absent: Tensor
 
-    def __init__(self, widths: Sequence[int], known: Tensor, batch_norm: bool = False) -> None:
+    def __init__(
+        self, widths: Sequence[int], known: Tensor, batch_norm: bool = False, each: int = 2
+    ) -> None:
         super().__init__()
-        self.sources, classes = known.shape
+        (self.sources, classes), self.each = known.shape, each
         self.complete = bool(known.all())
         self.register_buffer("absent", ~known[:, None, None, :], persistent=False)
-        count = 2 * self.sources
+        count = each * self.sources
         self.layers = nn.Sequential()
         for inputs, outputs in pairwise(widths):
             self.layers.append(StackedLinear(count, inputs, outputs))
@@ -51,17 +53,25 @@ class HeadPairs(nn.Module):
         self.layers.append(StackedLinear(count, widths[-1], classes))
 
     def own(self, features: Tensor) -> Tensor:
-        """Each pair's log-probabilities [M, 2, B, K] for its own source's features [M * B, D]."""
+        """Each head's log-probabilities [M, each, B, K] for its own source's features [M * B, D]."""
         by_source = features.unflatten(0, (self.sources, 1, -1))
-        return self._classify(by_source.expand(-1, 2, -1, -1).flatten(0, 1))
+        return self._classify(by_source.expand(-1, self.each, -1, -1).flatten(0, 1))
 
     def forward(self, features: Tensor) -> Tensor:
-        """Every head's log-probabilities [M, 2, B, K] for the same features [B, D]."""
-        log_p = self._classify(features.expand(2 * self.sources, -1, -1))
+        """Every head's log-probabilities [M, each, B, K] for the same samples.
+
+        Their features are [B, D], or [M, B, D] if each source has an extractor of its own.
+        """
+        by_source = features.expand(self.sources, -1, -1)[:, None]
+        log_p = self._classify(by_source.expand(-1, self.each, -1, -1).flatten(0, 1))
         return log_p if self.complete else self._defer(log_p)
 
+    def hidden(self, features: Tensor) -> Tensor:
+        """What the first head's last layer takes, for features [B, D]."""
+        return self.layers[:-1](features.expand(self.sources * self.each, -1, -1))[0]
+
     def _classify(self, features: Tensor) -> Tensor:
-        logits = self.layers(features).unflatten(0, (self.sources, 2))
+        logits = self.layers(features).unflatten(0, (self.sources, self.each))
         # Under bf16, differences between two heads' probabilities would be rounding noise.
         logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
         if not self.complete:

@@ -1,4 +1,4 @@
-"""The network that every method trains: a shared extractor F and the classifier pairs C."""
+"""The network that every method trains: a shared extractor F and the classifiers C."""
 
 from contextlib import nullcontext
 
@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from crma.nn.extractors import Extractor
-from crma.nn.heads import HeadPairs
+from crma.nn.heads import Heads
 from crma.nn.norm import PerDomainBatchNorm
 
 
@@ -17,11 +17,16 @@ class Network(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, extractor: Extractor, known: Tensor) -> None:
+    def __init__(
+        self, extractor: Extractor, known: Tensor, each: int = 2, pooled: bool = False
+    ) -> None:
+        """There are `each` heads for each source, or if `pooled`, for all sources together."""
         super().__init__()
+        (self.sources, self.classes), self.width = known.shape, extractor.head_widths[0]
+        known = known.any(0, keepdim=True) if pooled else known
         self.extractor = extractor.module
         self.pretrained = extractor.pretrained
-        self.heads = HeadPairs(extractor.head_widths, known, extractor.head_batch_norm)
+        self.heads = Heads(extractor.head_widths, known, extractor.head_batch_norm, each)
         self.takes_images = bool(extractor.mean)
         if self.takes_images:
             self.register_buffer("mean", 255.0 * torch.tensor(extractor.mean).view(-1, 1, 1))
@@ -29,12 +34,18 @@ class Network(nn.Module):
             self.extractor.to(memory_format=torch.channels_last)
         self._batch_norm = any(isinstance(m, _BatchNorm) for m in self.extractor.modules())
 
-    def features(self, inputs: Tensor, domains: int = 1) -> Tensor:
-        """F(x). The batch is `domains` equal parts, which batch norm keeps apart."""
+    def features(self, inputs: Tensor, domains: int = 1, by: nn.Module | None = None) -> Tensor:
+        """F(x), or `by` a copy of F. The batch is `domains` equal parts, for batch norm."""
         if self.takes_images:
             inputs = ((inputs - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         with PerDomainBatchNorm(domains) if self._batch_norm else nullcontext():
-            return self.extractor(inputs)
+            return (self.extractor if by is None else by)(inputs)
+
+    def by_domain(self, sources: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+        """The features of each source [M, B, D] and of the target [B, D], from one pass."""
+        domains = self.sources + 1
+        both = self.features(torch.cat([sources, target]), domains).unflatten(0, (domains, -1))
+        return both[:-1], both[-1]
 
     def forward(self, inputs: Tensor) -> Tensor:
         """The mean of all heads' probabilities."""

@@ -12,7 +12,8 @@ import polars as pl
 from crma.data.classes import class_key
 from crma.data.samples import Samples, Spelling, column_key
 from crma.errors import CrmaError, count, some, suggestion
-from crma.settings import Layout, pairs
+from crma.options import pairs
+from crma.settings import Layout
 from crma.tables import cells, dates, formats, memory, values
 
 NO_LABEL = ("", "?")

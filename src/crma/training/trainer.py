@@ -1,7 +1,9 @@
 """The one loop's inner part: optimiser, schedule and precision, for any method."""
 
 import math
+from bisect import bisect_right
 from contextlib import nullcontext
+from itertools import accumulate
 
 import torch
 from torch import Tensor
@@ -15,15 +17,22 @@ PRETRAINED_RATE = 0.1  # of the heads' learning rate, as in the paper
 class Trainer:
     """Applies a method's updates with Adam, whose one state for each weight serves them all."""
 
-    def __init__(self, method: Method, steps: int, learning_rate: float) -> None:
-        self.method, self.steps = method, steps
+    def __init__(
+        self, method: Method, steps: int, learning_rate: float, cosine: bool = True
+    ) -> None:
+        self.method, self.steps, self.cosine = method, steps, cosine
         self.done = 0
         self.device = next(method.parameters()).device
         self.bf16 = self.device.type == "cuda" and torch.cuda.is_bf16_supported(
             including_emulation=False
         )
         network = method.network
-        slow = set(network.extractor.parameters()) if network.pretrained else set()
+        extractors = (*network.extractor.parameters(), *method.copies.parameters())
+        slow = set(extractors) if network.pretrained else set()
+        self.stages = method.stages()
+        shares = [0, *accumulate(stage.share for stage in self.stages)]
+        # Rounded down, so that the last stage has a step however few there are.
+        self.starts = [min(int(steps * s / shares[-1] + 1e-6), steps - 1) for s in shares[:-1]]
         self.rates = (learning_rate * PRETRAINED_RATE, learning_rate)
         self.optimiser = torch.optim.Adam(
             [
@@ -34,16 +43,23 @@ class Trainer:
         )
 
     def decay(self, progress: float) -> float:
-        """The learning rate's factor: half a cosine, from 1 to 0."""
-        return (1 + math.cos(math.pi * progress)) / 2
+        """The learning rate's factor: half a cosine, from 1 to 0, or else constant."""
+        return (1 + math.cos(math.pi * progress)) / 2 if self.cosine else 1
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
         """Train on one batch. The losses stay on the device, so that nothing waits for it."""
-        progress = self.done / self.steps
+        for start, stage in zip(self.starts, self.stages, strict=True):
+            if start == self.done:  # also a stage that is too short to get a step
+                self.optimiser.state.clear()
+                if stage.begin:
+                    stage.begin()
+        at = bisect_right(self.starts, self.done) - 1
+        stage, start, end = self.stages[at], self.starts[at], [*self.starts, self.steps][at + 1]
+        progress = (self.done - start) / (end - start)
         for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
-            group["lr"] = rate * self.decay(progress)
+            group["lr"] = rate * stage.rate * self.decay(progress)
         losses = {}
-        updates = self.method.updates(batch, progress)
+        updates = stage.updates(batch, progress)
         while True:
             # Autocast keeps its copies of the weights until it exits, so it spans one update.
             with torch.autocast("cuda", torch.bfloat16) if self.bf16 else nullcontext():

@@ -1,0 +1,38 @@
+"""DAN: Deep Adaptation Networks (Long, Cao, Wang and Jordan, 2015)."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from crma import losses
+from crma.data.batches import Batch
+from crma.methods.base import Method, Update
+from crma.options import Weighted
+
+BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2)  # sigma squared, in mean squared distances
+
+
+def mmd(source: Tensor, target: Tensor) -> Tensor:
+    """MMD², unbiased, under a sum of Gaussian kernels: E k(s, s') + E k(t, t') - 2 E k(s, t)."""
+    both = torch.cat([source, target])
+    distances = losses.squared_distances(both, both)
+    typical = distances.detach().mean().clamp_min(1e-12)
+    kernel = torch.stack([(-distances / (2 * b * typical)).exp() for b in BANDWIDTHS]).sum(0)
+
+    def between_others(block: Tensor) -> Tensor:
+        return (block.sum() - block.diagonal().sum()) / (len(block) * (len(block) - 1))
+
+    n = len(source)
+    within = between_others(kernel[:n, :n]) + between_others(kernel[n:, n:])
+    return within - 2 * kernel[:n, n:].mean()
+
+
+class Dan(Method, name="dan", options=Weighted):
+    single_source = True
+
+    def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
+        network = self.network
+        source, target = network.features(batch.sources), network.features(batch.target)
+        loss = losses.source_loss(network.heads.own(source), batch.labels)
+        yield Update("joint", loss + self.options.weight * mmd(source, target), (network,))

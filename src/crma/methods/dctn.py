@@ -1,0 +1,92 @@
+"""DCTN: the Deep Cocktail Network (Xu, Chen, Zuo, Yan and Lin, 2018)."""
+
+import copy
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from crma import losses
+from crma.data.batches import Batch
+from crma.methods.base import Method, Stage, Update
+from crma.nn.critics import Critics
+from crma.nn.network import Network
+from crma.options import DctnOptions
+
+
+def critic_losses(source: Tensor, target: Tensor) -> Tensor:
+    """Least squares, [M], from each critic's belief that a sample is the target's, [M, B]."""
+    return source.square().mean(1) + (target - 1).square().mean(1)
+
+
+def confusion(source: Tensor, target: Tensor) -> Tensor:
+    """How far each critic is from being unsure, [M]."""
+    return ((source - 0.5).square().mean(1) + (target - 0.5).square().mean(1)) / 2
+
+
+def pseudo_label_loss(log_p: Tensor, vote: Tensor, threshold: float) -> Tensor:
+    """Every head's loss, from `log_p` [M, 1, B, K], on the samples whose `vote` [B, K] is sure."""
+    confidence, labels = vote.max(1)
+    picked = log_p[:, 0].gather(2, labels[None, :, None].expand(len(log_p), -1, 1))[..., 0]
+    return -(picked * (confidence >= threshold)).mean(1).sum()
+
+
+class Dctn(Method, name="dctn", options=DctnOptions):
+    """A source that its critic cannot tell from the target is like it, and gets more say."""
+
+    perplexity: Tensor  # [M]: each critic's recent loss
+
+    def __init__(self, network: Network, options: DctnOptions) -> None:
+        super().__init__(network, options)
+        self.critics = Critics(network.sources, network.width)
+        # The model as a round began, which stands for the labels that it would have given then.
+        self.copy_extractor()
+        self.labellers = copy.deepcopy(network.heads)
+        self.register_buffer("perplexity", torch.full((network.sources,), 0.5))
+
+    def stages(self) -> list[Stage]:
+        options = self.options
+        each = (1 - options.pretrain) / options.rounds
+        one_round = [
+            Stage(each / 3, self.confuse, options.rate),
+            Stage(each * 2 / 3, self.retrain, options.rate, self.fix_labels),
+        ]
+        return [Stage(options.pretrain, self.pretrain), *one_round * options.rounds]
+
+    def pretrain(self, batch: Batch, progress: float) -> Iterator[Update]:
+        log_p = self.network.heads.own(self.network.features(batch.sources, self.network.sources))
+        yield Update("source", losses.source_loss(log_p, batch.labels), (self.network,))
+
+    def confuse(self, batch: Batch, progress: float) -> Iterator[Update]:
+        sources, target = self.network.by_domain(batch.sources, batch.target)
+        beliefs = self.critics(sources).sigmoid(), self.critics(target).sigmoid()
+        hardest = critic_losses(*beliefs).detach().argmax(keepdim=True)
+        loss = losses.source_loss(self.network.heads.own(sources.flatten(0, 1)), batch.labels)
+        loss = loss + confusion(*beliefs).gather(0, hardest).sum()
+        yield Update("confuse", loss, (self.network.extractor,))
+
+        each = critic_losses(*(self.critics(x.detach()).sigmoid() for x in (sources, target)))
+        self.perplexity.lerp_(each.detach().to(self.perplexity.dtype), 0.05)
+        yield Update("critics", each.sum(), (self.critics,))
+
+    def fix_labels(self) -> None:
+        self.copies[0].load_state_dict(self.network.extractor.state_dict())
+        self.labellers.load_state_dict(self.network.heads.state_dict())
+
+    def retrain(self, batch: Batch, progress: float) -> Iterator[Update]:
+        network = self.network
+        with torch.no_grad():
+            vote = self.vote(self.labellers(network.features(batch.target, by=self.copies[0])))
+        sources, target = network.by_domain(batch.sources, batch.target)
+        loss = losses.source_loss(network.heads.own(sources.flatten(0, 1)), batch.labels)
+        loss = loss + pseudo_label_loss(network.heads(target), vote, self.options.threshold)
+        yield Update("retrain", loss, (network,))
+
+    def vote(self, log_p: Tensor) -> Tensor:
+        return losses.log_pseudo_labels(log_p, self.perplexity[:, None]).exp()
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.vote(self.network.heads(self.network.features(inputs)))
+
+    def shares(self) -> list[float]:
+        return losses.as_shares(self.perplexity)

@@ -1,0 +1,35 @@
+"""MCD: Maximum Classifier Discrepancy (Saito, Watanabe, Ushiku and Harada, 2018)."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from crma import losses
+from crma.data.batches import Batch
+from crma.methods.base import Method, Update
+from crma.options import McdOptions
+
+
+class Mcd(Method, name="mcd", options=McdOptions):
+    single_source = True
+    heads_each = 2
+
+    def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
+        network = self.network
+        features, heads = network.features, network.heads
+        yield Update("source", self.first_loss(batch), (network,))  # step A
+
+        with torch.no_grad():
+            sources = features(batch.sources, heads.sources)
+        target = features(batch.target)  # step B leaves the extractor alone, so C can share this
+        loss = losses.source_loss(heads.own(sources), batch.labels)
+        yield Update("disagree", loss - losses.intra_loss(heads(target.detach()).exp()), (heads,))
+
+        for repeat in range(self.options.repeats):  # step C
+            target = features(batch.target) if repeat else target
+            yield Update("align", losses.intra_loss(heads(target).exp()), (network.extractor,))
+
+    def first_loss(self, batch: Batch) -> Tensor:
+        log_p = self.network.heads.own(self.network.features(batch.sources))
+        return losses.source_loss(log_p, batch.labels)
