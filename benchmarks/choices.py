@@ -68,11 +68,11 @@ def augmented_target(starting_at, self, step):
 
 def state_for_each_update(step, self, batch):
     """Give each of the four updates an Adam state of its own, at half the rate after the first."""
-    updates, states = self.method.updates, vars(self).setdefault("states", {})
+    (stage,), states = self.stages, vars(self).setdefault("states", {})
     first = self.optimiser
 
     def switching(*arguments):
-        for update in updates(*arguments):
+        for update in stage.updates(*arguments):
             if update.name != "source":
                 if update.name not in states:
                     states[update.name] = torch.optim.Adam(self.method.parameters(), fused=True)
@@ -81,7 +81,7 @@ def state_for_each_update(step, self, batch):
             yield update
             self.optimiser = first
 
-    with patch.object(self.method, "updates", switching):
+    with patch.object(self, "stages", [stage._replace(updates=switching)]):
         return step(self, batch)
 
 
@@ -100,8 +100,8 @@ def plain_stem():
     return torch.nn.Sequential(*extractors._convolution(3, 32, 5, stride=2))
 
 
-def every_class_known(build, self, widths, known, batch_norm):
-    build(self, widths, torch.ones_like(known), batch_norm)
+def every_class_known(build, self, widths, known, *rest):
+    build(self, widths, torch.ones_like(known), *rest)
 
 
 # A variant is options, or a patch to the product.
@@ -120,7 +120,7 @@ VARIANTS = {
     "batch-authorities": wrap(losses, "authorities", batch_authorities),
     "recent-mean": wrap(Crma, "weigh", recent_mean),
     "state-for-each-update": wrap(Trainer, "step", state_for_each_update),
-    "constant-rate": patch.object(Trainer, "decay", lambda self, progress: 1),
+    "constant-rate": {"schedule": "constant"},
     "pooled-sources": wrap(Network, "features", lambda features, self, x, *_: features(self, x)),
     "running-statistics": patch.object(loop, "update_bn", lambda *_: None),
     "plain-stem": layer(0, plain_stem),

@@ -3,12 +3,13 @@
 import random
 import shutil
 from dataclasses import fields
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from pictures import CLASSES, QUICK, blank_batches, compact, rows, weights
+from pictures import CLASSES, QUICK, blank_batches, rows, weights
 from sheets import FAST, clinic
 
 import crma
@@ -20,39 +21,49 @@ from crma.training import loop
 from crma.training.trainer import Trainer
 
 pytestmark = pytest.mark.parametrize("method", sorted(METHODS.keys() | METHOD_OPTIONS.keys()))
+STEPS = 20  # enough for every stage of every method
 SOURCES = ["lab_a", "lab_b"]
 
 
 def built(method, known=((True, True, True), (True, False, True))):
-    return METHODS[method](compact(known), METHOD_OPTIONS[method]())
+    extractor = nn.BUILT_IN["compact"](16)
+    return METHODS[method].build(extractor, torch.tensor(known), METHOD_OPTIONS[method]())
 
 
 def test_an_update_changes_the_modules_that_it_names_and_no_others(method, batch):
-    model = built(method, [[True] * 3] * 2)
-    updates, checked = model.updates, []
+    model, checked = built(method, [[True] * 3] * 2), set()
 
-    def watched(*arguments):
+    def watched(at, updates, *arguments):
         for update in updates(*arguments):
             assert torch.is_grad_enabled()
             before = {weight: weight.clone() for weight in model.parameters()}
             yield update
             changed = {w for w in model.parameters() if not torch.equal(w, before[w])}
-            assert changed == {w for module in update.modules for w in module.parameters()}
-            checked.append(update.name)
+            named = {w for module in update.modules for w in module.parameters()}
+            # A Wasserstein critic's last bias cancels out of its loss.
+            assert changed <= named and len(named - changed) <= (method == "mdda")
+            checked.add(at)
 
-    model.updates = watched
-    trainer = Trainer(model, steps=4, learning_rate=1e-3)
-    for _ in range(4):  # later steps have momentum, which would move a module that is not frozen
+    trainer = Trainer(model, steps=STEPS, learning_rate=1e-3)
+    trainer.stages = [
+        stage._replace(updates=partial(watched, at, stage.updates))
+        for at, stage in enumerate(trainer.stages)
+    ]
+    for _ in range(
+        STEPS
+    ):  # later steps have momentum, which would move a module that is not frozen
         trainer.step(batch())
-    assert len(checked) >= 4
+    assert len(checked) == len(trainer.stages)
 
 
 def test_nothing_in_a_step_waits_for_the_device(method):
     # Tensors on the meta device have no values, so any read by the host raises.
     meta = torch.device("meta")
-    trainer = Trainer(built(method).to(meta), steps=4, learning_rate=1e-3)
-    for _, batch in zip(range(4), blank_batches(meta), strict=False):
-        losses = trainer.step(batch)
+    trainer = Trainer(built(method).to(meta), steps=STEPS, learning_rate=1e-3)
+    batches = blank_batches(meta)
+    for start in trainer.starts:
+        trainer.done = start
+        losses = trainer.step(next(batches))
     with pytest.raises(RuntimeError, match="meta"):
         next(iter(losses.values())).item()
 
@@ -114,6 +125,12 @@ def test_saved_and_loaded_models_agree_without_the_training_data(method, labs):
     np.testing.assert_array_equal(loaded.predict_proba("lab_c"), model.predict_proba("lab_c"))
     assert [row["label"] for row in rows("moved/predictions.csv")] == list(loaded.predict("lab_c"))
     assert loaded.summary == model.summary
+    shares = model.summary["sources"]
+    assert (
+        shares is None
+        if METHODS[method].pools_heads()
+        else sum(shares.values()) == pytest.approx(1)
+    )
 
 
 def test_scrambled_target_labels_change_nothing(method, labs):
@@ -129,7 +146,7 @@ def test_scrambled_target_labels_change_nothing(method, labs):
 def test_the_target_shapes_the_model_only_if_the_method_says_so(method, labs):
     first, second = (crma.adapt("lab_a", t, method=method, **QUICK) for t in ("lab_b", "lab_c"))
     assert (weights(first) != weights(second)) == METHODS[method].sees_target
-    assert METHODS[method].sees_target == (method != "source-only")
+    assert METHODS[method].sees_target == (method not in ("source-only", "pooled"))
 
 
 def test_it_learns_an_easy_task(method, labs):

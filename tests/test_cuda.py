@@ -3,9 +3,10 @@
 import numpy as np
 import pytest
 import torch
-from pictures import QUICK, blank_batches, compact, weights
+from pictures import QUICK, blank_batches, weights
 
 import crma
+from crma import nn
 from crma.methods import METHODS
 from crma.options import METHOD_OPTIONS
 from crma.training import devices
@@ -28,14 +29,15 @@ def test_a_run_repeats_and_its_model_agrees_with_the_cpu(method, labs):
 
 
 def test_a_step_never_synchronises(method):
-    network = compact([[True] * 3] * 2)
-    trainer = Trainer(METHODS[method](network, METHOD_OPTIONS[method]()).cuda(), 4, 1e-3)
+    known, options = torch.ones(2, 3, dtype=torch.bool), METHOD_OPTIONS[method]()
+    model = METHODS[method].build(nn.BUILT_IN["compact"](16), known, options)
+    trainer = Trainer(model.cuda(), 20, 1e-3)
     cuda = torch.device("cuda")
     batches = blank_batches(cuda)
     torch.cuda.set_sync_debug_mode("error")
     try:
         with devices.repeatable(cuda, 0):
-            losses = [trainer.step(next(batches)) for _ in range(4)]
+            losses = [trainer.step(next(batches)) for _ in range(20)]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert all(loss.isfinite() for loss in losses[-1].values())

@@ -1,5 +1,6 @@
 """The command line. It has no logic of its own, and imports what a command needs when it runs."""
 
+import re
 from collections.abc import Callable, Collection
 from dataclasses import asdict
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import Any
 import click
 
 import crma
-from crma import files, settings
+from crma import files, plugins, settings
+from crma import options as declared
 from crma.errors import CrmaError, count
+from crma.options import CrmaOptions, Options
 
 Command = Callable[..., None]
 
@@ -23,8 +26,11 @@ DEVICE = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N 
 QUIET = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
 ROWS = click.option("--target", help="Only the rows with this value in the --domain column.")
 MOVED = click.option("--encoder", type=path, help="The new place of an encoder's local folder.")
-GROUPS: list[type[settings.Options]] = [settings.Settings, *settings.METHOD_OPTIONS.values()]
-TRAINING = {name for group in GROUPS for name in settings.names(group)}
+GROUPS: list[type[Options]] = [settings.Settings, CrmaOptions]
+TRAINING = {name for group in GROUPS for name in declared.names(group)}
+SET = click.option(
+    "--set", "own", multiple=True, metavar="NAME=VALUE", help="An option of the method. Repeatable."
+)
 OVERWRITE = click.option("--overwrite", is_flag=True, help="Replace what is already at --out.")
 
 
@@ -56,11 +62,11 @@ class Commands(click.Group):
 
 def with_options(names: Collection[str]) -> Callable[[Command], Command]:
     """An option for each of the named fields of the settings."""
-    fields = [field for group in GROUPS for field in settings.options(group) if field.name in names]
+    fields = [field for group in GROUPS for field in declared.options(group) if field.name in names]
 
     def decorate(command: Command) -> Command:
         for field in reversed(fields):
-            flag, kind, about = settings.flag(field.name), settings.kind(field), field.metadata
+            flag, kind, about = declared.flag(field.name), declared.kind(field), field.metadata
             shown = ("on" if field.default else "off") if kind is bool else field.default
             repeats = "form" in about
             command = click.option(
@@ -79,7 +85,9 @@ def with_options(names: Collection[str]) -> Callable[[Command], Command]:
 
 
 def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value not in (None, ())}
+    given = {name: value for name, value in options.items() if value not in (None, ())}
+    own = declared.from_text(given.pop("own", ()))
+    return given | own
 
 
 def _listed(
@@ -88,13 +96,29 @@ def _listed(
     return list(dict.fromkeys(part.strip() for value in values for part in value.split(",")))
 
 
+def _shard(_context: click.Context, _option: click.Parameter, value: str) -> tuple[int, int]:
+    match = re.fullmatch(r"(\d{1,6})/(\d{1,6})", value)
+    if not match or not 1 <= int(match[1]) <= int(match[2]):
+        raise click.BadParameter("give it as 1/3, 2/3 or 3/3, for example.")
+    return int(match[1]), int(match[2])
+
+
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(crma.__version__, prog_name="crma")
-def main() -> None:
+@click.option(
+    "--plugin",
+    "plugin_files",
+    multiple=True,
+    type=path,
+    help="A Python file that defines a method of your own. It is run. Repeatable.",
+)
+def main(plugin_files: tuple[Path, ...]) -> None:
     """Train a classifier for a new place, from labelled images, texts or tables of others.
 
     Start with `crma demo`.
     """
+    for file in plugin_files:
+        plugins.load(file)
 
 
 @main.command()
@@ -105,6 +129,7 @@ def main() -> None:
 )
 @click.option("--dry-run", is_flag=True, help="Show what is understood, and the expected time.")
 @with_options(TRAINING)
+@SET
 @OVERWRITE
 @QUIET
 def adapt(
@@ -202,9 +227,8 @@ def evaluate(
     "--methods",
     "--method",
     multiple=True,
-    default=["source-only,crma"],
     callback=_listed,
-    help="Methods, with commas between. [default: source-only,crma]",
+    help="Methods, with commas between, or all. [default: source-only,crma]",
 )
 @click.option(
     "--targets",
@@ -214,37 +238,65 @@ def evaluate(
     help="Domains to make the target, with commas between. [default: all]",
 )
 @click.option(
-    "--seeds", type=click.IntRange(1, 100), default=3, help="How many seeds, from 0. [default: 3]"
+    "--protocols",
+    "--protocol",
+    multiple=True,
+    callback=_listed,
+    help="For single-source methods: source-combine, single-best or both. [default: the first]",
+)
+@click.option(
+    "--seeds", type=click.IntRange(1, 100), help="How many, from 0. [default: 3; 5 with --preset]"
+)
+@click.option(
+    "--suite",
+    type=click.Choice(["digits5", "pacs", "domainnet", "office31", "officehome"]),
+    help="Read DATA as this standard benchmark, with its splits.",
+)
+@click.option("--download", is_flag=True, help="Fetch the suite into DATA, if it is not there.")
+@click.option(
+    "--preset",
+    type=click.Choice(["digits5", "pacs", "domainnet"]),
+    help="The paper's network and training for that benchmark.",
+)
+@click.option(
+    "--study",
+    type=click.Choice(["ablation", "ensemble", "lambda"]),
+    help="One of the paper's studies of CRMA, in place of --methods.",
+)
+@click.option(
+    "--shard",
+    default="1/1",
+    callback=_shard,
+    metavar="I/N",
+    help="Run the Ith of N shares of the grid.",
 )
 @with_options(TRAINING - {"method", "seed"})
+@SET
 @OVERWRITE
 @QUIET
-def benchmark(
-    data: Path,
-    out: Path | None,
-    methods: list[str],
-    targets: list[str],
-    seeds: int,
-    overwrite: bool,
-    quiet: bool,
-    **options: Any,
-) -> None:
+def benchmark(data: Path, out: Path | None, **given: Any) -> None:
     """Compare methods, with each domain as the target in turn.
 
     DATA is a folder of labelled domains or tables, or one table with --domain. A domain that is
     split into train and test is adapted to on train and scored on test; any other is scored whole.
     After a stop, the same command resumes.
     """
-    from crma import benchmark, display, runs
+    from crma import display
+    from crma.benchmark.command import Benchmark
 
     out = out or Path(f"crma-benchmark-{data.stem if data.is_file() else data.resolve().name}")
-    cells = benchmark.benchmark(
-        data, out, methods, range(seeds), targets, _given(options), overwrite, quiet
-    )
-    spread = f"mean ± standard deviation over {seeds} seeds" if seeds > 1 else "one seed"
-    display.text(f"\nAccuracy in percent, {spread}")
-    display.table(benchmark.table(cells))
-    display.text(f"\nEach run, and all figures in {runs.BENCHMARK}, are in {out}")
+    options = _given({name: given.pop(name) for name in [*given] if name in {*TRAINING, "own"}})
+    if finished := Benchmark(data, out, options=options, **given).run():
+        results, written = finished
+        display.text(f"\n{results.caption()}")
+        display.table(results.table())
+        names = ", ".join(path.relative_to(out).as_posix() for path in written)
+        display.text(f"\n{out} has each run, and {names}")
+    else:
+        display.text(
+            f"\nThis share is done. Gather every share's {out} in one folder, and repeat the "
+            "command without --shard for the table."
+        )
 
 
 @main.command()

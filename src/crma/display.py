@@ -35,7 +35,10 @@ def table(rows: Sequence[Sequence[str]]) -> None:
         drawn.add_column(title, justify="right" if at else "left", overflow="fold")
     for row in rows[1:]:
         drawn.add_row(*map(printable, row))
-    _console().print(drawn)
+    console = _console()
+    if not console.is_terminal:  # a file has no width to fit
+        console.width = 1000
+    console.print(drawn)
 
 
 def run_summary(summary: dict[str, Any], out: Path) -> None:

@@ -16,7 +16,8 @@ from crma.errors import CrmaError
 def option(default: Any, help: str, **limits: Any) -> Any:
     """A field with its help text and its limits: `least`, `above`, `most`, `below` or `choices`.
 
-    `among` is for choices that may grow. One that may be repeated has the `form` of an entry instead.
+    `among` is for choices that may grow. One that may be repeated
+    has the `form` of an entry instead.
     """
     return field(default=default, metadata={"help": help, **limits})
 
@@ -46,6 +47,8 @@ def from_text(entries: Iterable[str]) -> dict[str, Any]:
     """Entries NAME=VALUE, where a value is a number, true or false if it looks like one."""
     found = {}
     for name, value in pairs(entries):
+        if not value:
+            raise CrmaError(f"--set must be NAME=VALUE, and {name} has no value.")
         key = name.replace("-", "_")
         try:
             found[key] = json.loads(value.lower())

@@ -1,4 +1,4 @@
-"""ADDA: Adversarial Discriminative Domain Adaptation (Tzeng, Hoffman, Saenko and Darrell, 2017)."""
+"""ADDA: Adversarial Discriminative Domain Adaptation (Tzeng et al., 2017)."""
 
 from collections.abc import Iterator
 

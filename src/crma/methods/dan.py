@@ -1,4 +1,4 @@
-"""DAN: Deep Adaptation Networks (Long, Cao, Wang and Jordan, 2015)."""
+"""DAN: Deep Adaptation Networks (Long et al., 2015)."""
 
 from collections.abc import Iterator
 

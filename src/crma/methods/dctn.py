@@ -1,4 +1,4 @@
-"""DCTN: the Deep Cocktail Network (Xu, Chen, Zuo, Yan and Lin, 2018)."""
+"""DCTN: the Deep Cocktail Network (Xu et al., 2018)."""
 
 import copy
 from collections.abc import Iterator

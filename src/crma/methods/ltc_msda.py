@@ -1,4 +1,4 @@
-"""LtC-MSDA: Learning to Combine, on a graph of prototypes (Wang, Xu, Ni and Zhang, 2020)."""
+"""LtC-MSDA: Learning to Combine, on a graph of prototypes (Wang et al., 2020)."""
 
 from collections.abc import Iterator
 from dataclasses import replace

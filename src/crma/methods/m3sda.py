@@ -1,4 +1,4 @@
-"""M3SDA and M3SDA-beta: moment matching (Peng, Bai, Xia, Huang, Saenko and Wang, 2019)."""
+"""M3SDA and M3SDA-beta: moment matching (Peng et al., 2019)."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""MCD: Maximum Classifier Discrepancy (Saito, Watanabe, Ushiku and Harada, 2018)."""
+"""MCD: Maximum Classifier Discrepancy (Saito et al., 2018)."""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""MDAN: multi-source domain-adversarial networks (Zhao, Zhang, Wu, Costeira, Moura, Gordon, 2018)."""
+"""MDAN: multi-source domain-adversarial networks (Zhao et al., 2018)."""
 
 from collections.abc import Iterator
 

@@ -8,7 +8,7 @@ from crma.methods.base import Method, Update
 
 
 class SourceOnly(Method, name="source-only"):
-    """CRMA's network. Batch norm pools the sources, so training has the statistics of prediction."""
+    """CRMA's network. Batch norm pools the sources, as it will in prediction."""
 
     sees_target = False
     heads_each = 2

@@ -53,7 +53,7 @@ class Heads(nn.Module):
         self.layers.append(StackedLinear(count, widths[-1], classes))
 
     def own(self, features: Tensor) -> Tensor:
-        """Each head's log-probabilities [M, each, B, K] for its own source's features [M * B, D]."""
+        """Log-probabilities [M, each, B, K] for each head's own source's features [M * B, D]."""
         by_source = features.unflatten(0, (self.sources, 1, -1))
         return self._classify(by_source.expand(-1, self.each, -1, -1).flatten(0, 1))
 

@@ -11,8 +11,8 @@ import polars as pl
 from crma.data.decode import Picture
 from crma.data.folders import IMAGE_SUFFIXES
 from crma.data.samples import Column, Samples, column_key
-from crma.options import pairs
 from crma.errors import CrmaError, nearest, some
+from crma.options import pairs
 from crma.settings import Layout
 from crma.tables import cells, dates, layout
 from crma.tables.values import NESTED

@@ -1,0 +1,90 @@
+"""Digits-5, from the `.mat` files of Digit-Five or from Dassl's folders of them."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crma.benchmark.domains import Split
+from crma.data import folders
+from crma.data.folders import IMAGE
+from crma.data.samples import Samples
+from crma.errors import CrmaError
+
+MOST = {"train": 25_000, "test": 9_000}
+# A domain's file for each split: any one of these names, with `{}` for the split.
+FILES = {
+    "mnist": ("mnist_data.mat",),
+    "mnist_m": ("mnistm_with_label.mat",),
+    "svhn": ("svhn_{}_32x32.mat", "{}_32x32.mat"),
+    "syn": ("syn_number.mat", "synth_{}_32x32.mat"),
+    "usps": ("usps_28x28.mat",),
+}
+
+
+def from_files(domain: str, found: Mapping[str, Path]) -> Split | None:
+    """`found` has every file below the user's folder, by its name in lower case."""
+    for name in FILES[domain]:
+        if all(name.format(split) in found for split in MOST):
+            train, test = (_read(domain, found[name.format(split)], split) for split in MOST)
+            return Split(train, train, test)
+    return None
+
+
+def from_dassl(folder: Path) -> Split:
+    """`train_images/000001_7.jpg` is a 7."""
+
+    def read(split: str) -> Samples:
+        listing = folders.images(folder / f"{split}_images")
+        labels = [Path(name).stem.rpartition("_")[2] for name in listing.ids]
+        samples = Samples(str(listing.root), listing.ids, {IMAGE: listing.paths()}, labels, "image")
+        return _cut(samples, MOST[split], at_random=True)
+
+    train, test = map(read, MOST)
+    return Split(train, train, test)
+
+
+def _read(domain: str, path: Path, split: str) -> Samples:
+    from scipy.io import loadmat
+    from scipy.io.matlab import MatReadError
+
+    try:
+        images, labels = _arrays(loadmat(path), split)
+        labels = labels.argmax(1) if labels.shape[1:] == (10,) else labels.ravel().astype(int) % 10
+        if len(images) != len(labels):
+            raise ValueError("its images and labels differ in number")
+    except (IndexError, KeyError, MatReadError, OSError, ValueError) as error:
+        raise CrmaError(
+            f"{path} is not Digit-Five's file of {domain} ({type(error).__name__}: {error}). "
+            "Download it again."
+        ) from error
+    images = (
+        (images * 255.0 if images.max() <= 1.001 else images).clip(0, 255).round().astype(np.uint8)
+    )
+    ids = [str(number) for number in range(1, len(images) + 1)]
+    samples = Samples(f"{path} ({split})", ids, {IMAGE: images}, [*map(str, labels)], "image")
+    # As in the code of M3SDA, whose split the paper follows.
+    most = len(samples) if (domain, split) == ("mnist", "test") else MOST[split]
+    return _cut(samples, most, at_random=domain.startswith("mnist") and split == "train")
+
+
+def _arrays(mat: Mapping[str, Any], split: str) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Images [N, H, W, C] and their labels, from any of the five layouts."""
+    if "X" in mat:
+        return mat["X"].transpose(3, 0, 1, 2), mat["y"]
+    if "dataset" in mat:
+        images, labels = mat["dataset"][list(MOST).index(split)][:2]
+        return images.transpose(0, 2, 3, 1), labels
+    if f"{split}_32" in mat:
+        return mat[f"{split}_32"].reshape(-1, 32, 32, 1), mat[f"label_{split}"]
+    if f"{split}_data" in mat:
+        return mat[f"{split}_data"], mat[f"{split}_label"]
+    return mat[split], mat[f"label_{split}"]
+
+
+def _cut(samples: Samples, most: int, at_random: bool) -> Samples:
+    """A random draw is the same for every seed and method."""
+    order = np.random.default_rng(0).permutation(len(samples)) if at_random else range(len(samples))
+    return samples.take(np.sort(order[:most]))

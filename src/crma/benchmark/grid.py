@@ -1,0 +1,99 @@
+"""Running a benchmark. Every cell is an ordinary run in its own folder, and resumes as runs do."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from itertools import product
+from pathlib import Path
+from urllib.parse import quote
+
+from crma import files, runs
+from crma.benchmark.domains import Split
+from crma.benchmark.plan import Row
+from crma.errors import CrmaError
+from crma.evaluation import score
+from crma.progress import Reporter, duration
+from crma.settings import Settings
+from crma.survey import Survey
+
+
+@dataclass(frozen=True)
+class Cell:
+    target: str
+    method: str
+    seed: int
+    accuracy: float
+    seconds: float
+    row: str  # its title
+    source: str | None = None  # the only one, under the single-best protocol
+
+
+@dataclass(frozen=True)
+class Grid:
+    domains: Mapping[str, Split]
+    targets: Sequence[str]
+    rows: Sequence[Row]
+    settings: Sequence[Settings]  # of each row
+    seeds: Sequence[int]
+    out: Path
+
+    def folder(self, target: str, row: Row, seed: int, source: str | None = None) -> Path:
+        only = f"-from-{_safe(source)}" if source else ""
+        place = _safe(target) if self.settings[0].domain else target
+        return self.out / place / f"{row.name}{only}-seed{seed}"
+
+    def run(
+        self, reporter: Reporter, overwrite: bool, shard: tuple[int, int] = (1, 1)
+    ) -> list[Cell]:
+        """Train and score the cells; with a `shard` (i, n), the i-th of n shares of them."""
+        from crma import job
+
+        self.out.mkdir(parents=True, exist_ok=True)
+        if not runs.is_benchmark(self.out):
+            self._record([])
+        pairs = list(zip(self.rows, self.settings, strict=True))
+        order = [
+            (seed, target, row, settings, source)
+            for seed, target, (row, settings) in product(self.seeds, self.targets, pairs)
+            for source in (self._others(target) if row.single_best else [None])
+        ][shard[0] - 1 :: shard[1]]
+        read, cells = job.Reader(), list[Cell]()
+        for seed, target, row, settings, source in order:
+            named = f"{target}, {row.title}{f' from {source}' if source else ''}, seed {seed}"
+            reporter.say(f"\n[{len(cells) + 1} of {len(order)}] {named}")
+            sources = {
+                n: self.domains[n].source for n in ([source] if source else self._others(target))
+            }
+            split = self.domains[target]
+            value = target if settings.domain else None
+            task = Survey(sources, replace(split.target, labels=None), target_value=value)
+            folder = runs.RunFolder(self.folder(target, row, seed, source), overwrite, reuse=True)
+            model = job.run(task, replace(settings, seed=seed), folder, reporter, read)
+            (test,) = read([split.test], model.blueprint.inputs, model.context(reporter))
+            scores = score(
+                model.classify(split.test, reporter, test.chunks()), split.test, reporter
+            )
+            seconds = model.summary["seconds"]
+            cells.append(
+                Cell(target, row.method, seed, scores.accuracy, seconds, row.title, source)
+            )
+            reporter.say(f"Accuracy {scores.accuracy:.1%} on {scores.data}, in {duration(seconds)}")
+            if shard[1] == 1:
+                self._record(cells)
+        return cells
+
+    def _others(self, target: str) -> list[str]:
+        return [name for name in self.domains if name != target]
+
+    def _record(self, cells: Sequence[Cell]) -> None:
+        content = files.json_bytes([asdict(cell) for cell in cells])
+        files.write(self.out / runs.BENCHMARK, content, shared=True)
+
+
+def must_be_free(out: Path, overwrite: bool) -> None:
+    if out.is_file() or not (overwrite or files.is_vacant(out) or runs.is_benchmark(out)):
+        raise CrmaError(f"{out} holds something other than a benchmark. Choose another --out.")
+
+
+def _safe(name: str) -> str:
+    """A folder's name for a value from a table, which may hold anything."""
+    return quote(name, safe=" ").replace(".", "%2E")

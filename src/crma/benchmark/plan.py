@@ -1,0 +1,95 @@
+"""What a benchmark compares: its rows, and the settings of each."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from crma.errors import CrmaError, suggestion
+from crma.options import METHOD_OPTIONS, names
+from crma.settings import Settings
+
+COMBINE, SINGLE_BEST = "source-combine", "single-best"
+PARTS = {"intra": "IntraDA", "inter": "InterDA", "ast": "AST"}
+LAMBDAS = (0, 0.01, 0.1, 1, 10)
+
+# Table 1 of the paper, which mentions neither augmentation nor a warm-up.
+_PAPER = {"learning_rate": 1e-3, "schedule": "constant", "augment": False, "warmup": 0}
+_RESNET = _PAPER | {"finetune": True, "image_size": 224, "batch_size": 16}
+PRESETS: dict[str, dict[str, Any]] = {
+    "digits5": _PAPER | {"encoder": "lenet", "image_size": 32, "batch_size": 128, "epochs": 50},
+    "pacs": _RESNET | {"encoder": "resnet18.tv_in1k", "epochs": 100},
+    "domainnet": _RESNET | {"encoder": "resnet101.tv_in1k", "epochs": 10, "schedule": "cosine"},
+}
+PRESET_SEEDS = 5
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str  # of its runs' folders. Rows of equal settings share it, and so share their runs.
+    title: str
+    method: str = "crma"
+    options: dict[str, Any] = field(default_factory=dict)
+    single_best: bool = False
+
+
+def comparison(methods: Sequence[str], protocols: Sequence[str]) -> list[Row]:
+    """Multi-source methods as they are, and single-source ones under each protocol."""
+    for protocol in protocols:
+        if protocol not in (COMBINE, SINGLE_BEST):
+            hint = suggestion(protocol, (COMBINE, SINGLE_BEST))
+            raise CrmaError(
+                f"--protocols must be {COMBINE} or {SINGLE_BEST}, not {protocol}.{hint}"
+            )
+    chosen = [m for given in methods for m in (METHOD_OPTIONS if given == "all" else [given])]
+    chosen = list(dict.fromkeys(Settings(method=method).method for method in chosen))
+    if SINGLE_BEST not in protocols:
+        return [Row(method, method, method) for method in chosen]
+
+    from crma.methods import METHODS
+
+    single = [method for method in chosen if METHODS[method].single_source]
+    if not single:
+        known = ", ".join(name for name in METHOD_OPTIONS if METHODS[name].single_source)
+        raise CrmaError(f"{SINGLE_BEST} is for single-source methods. Add one of {known}.")
+    best = [Row(m, f"{m}, single best (oracle)", m, single_best=True) for m in single]
+    return best + [Row(m, m, m) for m in chosen if COMBINE in protocols or m not in single]
+
+
+def study(name: str) -> list[Row]:
+    if name == "ensemble":
+        return [
+            Row("crma-uniform", "uniform ensemble", options={"ensemble": "uniform"}),
+            Row("crma", "adaptive ensemble (AST)"),
+        ]
+    if name == "lambda":
+        usual = METHOD_OPTIONS["crma"]().lambda_  # type: ignore[attr-defined]
+        return [
+            Row("crma" if x == usual else f"crma-lambda{x}", f"lambda {x}", options={"lambda_": x})
+            for x in LAMBDAS
+        ]
+    rows = [Row("source-only", "source-only", "source-only")]
+    for switches in sorted(product((True, False), repeat=3), key=sum):
+        on = dict(zip(PARTS, switches, strict=True))
+        folder = "crma" + "".join(f"-no-{part}" for part in PARTS if not on[part])
+        title = " + ".join(PARTS[part] for part in PARTS if on[part]) or "no component"
+        rows.append(Row(folder, title, options=on))
+    return rows
+
+
+def settings(rows: Sequence[Row], given: Mapping[str, Any], preset: str | None) -> list[Settings]:
+    """Each row's. An option that only some of the methods have is for those alone."""
+    if clash := {key for row in rows for key in row.options} & given.keys():
+        raise CrmaError(f"This study varies {', '.join(sorted(clash))}. Leave that option out.")
+    own = [set(names(METHOD_OPTIONS[row.method])) for row in rows]
+    anyones = set[str]().union(*own)
+    found = []
+    for row, mine in zip(rows, own, strict=True):
+        options = {
+            k: v
+            for k, v in PRESETS.get(preset or "", {}).items()
+            if k in mine or k in names(Settings)
+        }
+        options |= {key: value for key, value in given.items() if key not in anyones - mine}
+        found.append(Settings.of(options | row.options | {"method": row.method}))
+    return found
