@@ -162,7 +162,7 @@ def test_dctn():
     method, source = case.method, sum(case.ce(m, [m]) for m in range(M))
 
     def off(m, x, wanted):
-        return mean((score(method.critics, m, f).sigmoid() - wanted) ** 2 for f in case.F(x))
+        return mean((score(method.critics, m, f) - wanted) ** 2 for f in case.F(x))
 
     critics = [off(m, case.x[m], 0) + off(m, case.t, 1) for m in range(M)]
     worst = critics.index(max(critics))

@@ -145,7 +145,7 @@ class Weighted(Options):
 @dataclass(frozen=True)
 class Staged(Options):
     pretrain: float = option(0.6, "Share of the steps on the sources only.", above=0, below=1)
-    rate: float = option(0.1, "Factor on the learning rate after those.", above=0)
+    rate: float = option(0.02, "Factor on the network's rate after those.", above=0)
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ class MdanOptions(Options):
 @dataclass(frozen=True)
 class DctnOptions(Options):
     pretrain: float = option(0.4, "Share of the steps on the sources only.", above=0, below=1)
-    rate: float = option(0.3, "Factor on the learning rate after those.", above=0)
+    rate: float = option(0.3, "Factor on the network's rate after those.", above=0)
     rounds: int = option(4, "Rounds of alignment and relabelling.", least=1, most=100)
     threshold: float = option(0.9, "Confidence that a pseudo label needs.", least=0, most=1)
 

@@ -28,7 +28,7 @@ class Stage(NamedTuple):
 
     share: float  # of the steps
     updates: Callable[[Batch, float], Iterator[Update]]
-    rate: float = 1  # times the learning rate
+    rate: float = 1  # on the network's learning rate. Critics keep theirs, to stay ahead of it.
     begin: Callable[[], None] | None = None  # runs before the first step
 
 

@@ -15,7 +15,7 @@ from crma.options import DctnOptions
 
 
 def critic_losses(source: Tensor, target: Tensor) -> Tensor:
-    """Least squares, [M], from each critic's belief that a sample is the target's, [M, B]."""
+    """Least squares, [M], from each critic's scores, which should be 0 for its source, [M, B]."""
     return source.square().mean(1) + (target - 1).square().mean(1)
 
 
@@ -59,13 +59,13 @@ class Dctn(Method, name="dctn", options=DctnOptions):
 
     def confuse(self, batch: Batch, progress: float) -> Iterator[Update]:
         sources, target = self.network.by_domain(batch.sources, batch.target)
-        beliefs = self.critics(sources).sigmoid(), self.critics(target).sigmoid()
+        beliefs = self.critics(sources), self.critics(target)
         hardest = critic_losses(*beliefs).detach().argmax(keepdim=True)
         loss = losses.source_loss(self.network.heads.own(sources.flatten(0, 1)), batch.labels)
         loss = loss + confusion(*beliefs).gather(0, hardest).sum()
         yield Update("confuse", loss, (self.network.extractor,))
 
-        each = critic_losses(*(self.critics(x.detach()).sigmoid() for x in (sources, target)))
+        each = critic_losses(*(self.critics(x.detach()) for x in (sources, target)))
         self.perplexity.lerp_(each.detach().to(self.perplexity.dtype), 0.05)
         yield Update("critics", each.sum(), (self.critics,))
 

@@ -33,11 +33,13 @@ class Trainer:
         shares = [0, *accumulate(stage.share for stage in self.stages)]
         # Rounded down, so that the last stage has a step however few there are.
         self.starts = [min(int(steps * s / shares[-1] + 1e-6), steps - 1) for s in shares[:-1]]
-        self.rates = (learning_rate * PRETRAINED_RATE, learning_rate)
+        others = set(method.parameters()) - {*network.parameters(), *extractors}
+        self.rates = (learning_rate * PRETRAINED_RATE, learning_rate, learning_rate)
         self.optimiser = torch.optim.Adam(
             [
                 {"params": [p for p in method.parameters() if p in slow]},
-                {"params": [p for p in method.parameters() if p not in slow]},
+                {"params": [p for p in method.parameters() if p not in slow and p not in others]},
+                {"params": [p for p in method.parameters() if p in others]},
             ],
             fused=self.device.type in ("cpu", "cuda"),
         )
@@ -56,8 +58,11 @@ class Trainer:
         at = bisect_right(self.starts, self.done) - 1
         stage, start, end = self.stages[at], self.starts[at], [*self.starts, self.steps][at + 1]
         progress = (self.done - start) / (end - start)
-        for group, rate in zip(self.optimiser.param_groups, self.rates, strict=True):
-            group["lr"] = rate * stage.rate * self.decay(progress)
+        factors = (stage.rate, stage.rate, 1)
+        for group, rate, factor in zip(
+            self.optimiser.param_groups, self.rates, factors, strict=True
+        ):
+            group["lr"] = rate * factor * self.decay(progress)
         losses = {}
         updates = stage.updates(batch, progress)
         while True:
