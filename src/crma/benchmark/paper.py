@@ -6,7 +6,7 @@ TARGETS = {
     "pacs": ("art_painting", "cartoon", "sketch", "photo"),
 }
 _BEST = ", single best (oracle)"
-FIGURES = {
+FIGURES: dict[str, dict[str, tuple[float, ...]]] = {
     "digits5": {
         "pooled" + _BEST: (59.2, 97.2, 84.7, 77.7, 85.2),
         "dan" + _BEST: (63.9, 96.3, 94.2, 62.5, 85.4),

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 Column = Any
 
 
+@lru_cache(maxsize=1 << 16)
 def column_key(name: str) -> str:
     """What two spellings of a column's name share: `Blood Pressure` is `blood_pressure`."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

@@ -123,7 +123,7 @@ def holds_images(column: Column) -> bool:
         return bool(
             coloured or (column.ndim == 3 and column.dtype == np.uint8 and column.shape[2] > 4)
         )
-    text = cells.folded(column.drop_nulls().head(200)).drop_nulls().to_list()
+    text = [cell for cell in _first(column, 50) if cell not in cells.EMPTY]
     paths = sum(each.endswith(IMAGE_SUFFIXES) and "://" not in each for each in text)
     return paths >= CLEAR * len(text) > 0
 
@@ -200,7 +200,13 @@ def _holds_codes(column: pl.Series) -> bool:
     """Whether a DataFrame calls these numbers categories, or they are written like `02139`."""
     if column.dtype != pl.String:
         return column.dtype == pl.Categorical
-    return column.head(LOOKED_AT).str.contains(r"^0\d{2,}$").any()
+    return any(len(c) > 2 and c[0] == "0" and c.isdigit() for c in _first(column, 200))
+
+
+def _first(column: pl.Series, most: int) -> list[str]:
+    """The first filled cells. For so few, Python is quicker than polars, column after column."""
+    filled = column.drop_nulls() if column.has_nulls() else column
+    return [str(cell).strip().lower() for cell in filled.head(most).to_list()]
 
 
 def _is_constant(columns: Sequence[pl.Series]) -> bool:
@@ -251,6 +257,7 @@ def _for_target(use: Use, target: Samples, columns: int, strangers: Sequence[str
     column = target.columns[key]
     if isinstance(column, pl.Series):
         marks = cells.NO_NUMBER if use.kind in ("number", "date") else cells.EMPTY
-        if all(cells.folded(c, marks).null_count() == len(c) for c in (column.head(5), column)):
+        unsure = all(cell in marks for cell in _first(column, 1))
+        if unsure and cells.folded(column, marks).null_count() == len(column):
             return replace(use, kind="unused", why=EMPTY_IN_TARGET)
     return use
