@@ -338,6 +338,11 @@ def test_the_manuals_new_method_is_usable_by_its_name(labs, run_cli, monkeypatch
         line = f"--methods entropy,dan --set weight=0.2 --seeds 1 --targets lab_c {QUICK_FLAGS}"
         assert "entropy" in run_cli(f"--plugin entropy.py benchmark . --out grid {line}").stdout
         assert crma.load("grid/lab_c/entropy-seed0").summary["settings"]["weight"] == 0.2
+        assert crma.load("grid/lab_c/entropy-seed0").method.options.weight == 0.2
+        edited = "from __future__ import annotations\n" + Path("entropy.py").read_text()
+        Path("entropy.py").write_text(edited)
+        again = run_cli(f"--plugin entropy.py benchmark . --out grid {line}", status=1)
+        assert "another version of the method" in again.stderr
         del METHODS["entropy"]
         predict = "predict grid/lab_c/entropy-seed0 lab_c --out labels.csv"
         assert "--plugin FILE.py" in run_cli(predict, status=1).stderr

@@ -172,8 +172,11 @@ def test_a_preset_trains_the_papers_network(labs, run_cli, monkeypatch, preset, 
     assert (trainer.decay(0.5) < 1, trainer.rates[1]) == (cosine, 1e-3)
 
 
-def test_an_epoch_is_a_pass_over_the_largest_source(labs):
+def test_an_epoch_is_a_pass_over_the_largest_source(labs, run_cli):
     shutil.rmtree("lab_a/dot")
+    line = "--methods dan --protocols single-best --epochs 2 --batch-size 8 --targets lab_c"
+    run_cli(f"benchmark . --out grid --seeds 1 --image-size 16 {line}")
+    assert crma.load("grid/lab_c/dan-from-lab_a-seed0").summary["settings"]["steps"] == 9
     model = crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK | {"steps": None, "epochs": 2})
     assert model.summary["settings"]["steps"] == 2 * 36 // 8
 
@@ -186,7 +189,7 @@ def test_an_epoch_is_a_pass_over_the_largest_source(labs):
         ("--study lambda --lambda 3", "This study varies lambda"),
         ("--study lambda --methods dan", "Leave out --methods"),
         ("--methods dan --set wieght=2", "Did you mean weight?"),
-        ("--methods dan --set weight=-1", "weight must be at least 0"),
+        ("--methods dan --set weight=-1", "Error: weight must be at least 0"),
         ("--set weight", "NAME=VALUE"),
         ("--download", "needs a --suite"),
     ],

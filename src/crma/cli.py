@@ -242,7 +242,8 @@ def evaluate(
     "--protocol",
     multiple=True,
     callback=_listed,
-    help="For single-source methods: source-combine, single-best or both. [default: the first]",
+    help="For single-source methods: source-combine, single-best, or the two with a comma between. "
+    "[default: source-combine]",
 )
 @click.option(
     "--seeds", type=click.IntRange(1, 100), help="How many, from 0. [default: 3; 5 with --preset]"

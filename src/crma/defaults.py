@@ -117,7 +117,9 @@ def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
     else:
         steps, rate, size = min(max(samples // 4, 500), 1500), 1e-3, 16
     if settings.epochs:
-        steps = math.ceil(settings.epochs * max(sizes) / (settings.batch_size or size))
+        steps = (
+            math.ceil(round(settings.epochs * max(sizes) / (settings.batch_size or size), 6)) or 1
+        )
     options = settings.method_options
     if isinstance(options, CrmaOptions) and options.warmup is None:
         # Short runs need most of their first half to learn labels that are worth trusting.

@@ -1,10 +1,12 @@
 """One run from end to end: read, train, label the target, and write the folder."""
 
 import hashlib
+import sys
 import time
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import safetensors.torch
 import torch
@@ -64,6 +66,8 @@ def run(
     settings = design.settings
     # A run may move to another device, so the device is no part of what identifies it.
     plan = {key: value for key, value in settings.flat().items() if key != "device"}
+    if code := _own_code(METHODS[settings.method]):
+        plan["code"] = code
     if isinstance(extractor, torch.nn.Module):
         plan["extractor"] = _fingerprint(extractor)
     if folder:
@@ -139,6 +143,15 @@ def set_up(
 def _label_type(found: Survey) -> str:
     kinds = {source.label_type for source in found.sources.values()}
     return kinds.pop() if len(kinds) == 1 else "float" if kinds == {"int", "float"} else "str"
+
+
+def _own_code(method: type) -> str | None:
+    """A hash of a user's method, so that a run of an earlier draft does not pass for this one."""
+    if method.__module__.startswith("crma.methods."):
+        return None
+    file = getattr(sys.modules.get(method.__module__), "__file__", None)
+    # In a notebook there is no file, and nothing shows that the method is unchanged.
+    return hashlib.sha256(Path(file).read_bytes()).hexdigest() if file else uuid4().hex
 
 
 def _fingerprint(extractor: torch.nn.Module) -> str:

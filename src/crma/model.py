@@ -23,6 +23,7 @@ from crma.errors import CrmaError
 from crma.evaluation import Scores, score
 from crma.inputs import Context
 from crma.methods import Method
+from crma.options import METHOD_OPTIONS, Options, names
 from crma.predictions import Predictions
 from crma.progress import Reporter
 from crma.settings import Layout
@@ -195,21 +196,27 @@ def load(
         weights = (path / runs.WEIGHTS).read_bytes()
         if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
             raise ValueError(f"{runs.WEIGHTS} is not the file that {runs.MODEL} describes")
+        plan = description["plan"]
         blueprint = Blueprint.restore(description["blueprint"], description["format"])
         blueprint = blueprint.with_encoder_at(encoder) if encoder else blueprint
         with torch.random.fork_rng(devices=[]):
-            method = blueprint.build(extractor=extractor)
+            method = blueprint.build(_method_options(blueprint.method, plan), extractor=extractor)
         _fill(method, safetensors.torch.load(weights), path, extractor)
         kept = [name for name in (runs.PREDICTIONS, runs.SUMMARY) if (path / name).is_file()]
         records = {name: (path / name).read_bytes() for name in kept}
         json.loads(records.get(runs.SUMMARY, b"{}"))
-        plan = description["plan"]
     except (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise CrmaError(
             f"The run in {path} is damaged ({type(error).__name__}: {error}). "
             "Restore it from a copy, or run `crma adapt` again with --overwrite."
         ) from error
     return Model(blueprint, method.to(devices.pick(device)).eval(), plan, records)
+
+
+def _method_options(method: str, plan: runs.Plan) -> Options:
+    """As the run had them: they may shape the model, or its predictions."""
+    group = METHOD_OPTIONS.get(method, Options)
+    return group(**{name: plan[name] for name in names(group) if name in plan})
 
 
 def _fill(method: Method, weights: dict[str, torch.Tensor], path: Path, extractor: Any) -> None:

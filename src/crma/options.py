@@ -4,6 +4,7 @@ Nothing heavy is imported, so that `crma --help` and a mistyped option get an an
 """
 
 import json
+import keyword
 import math
 import numbers
 from collections.abc import Iterable, Mapping
@@ -24,11 +25,15 @@ def option(default: Any, help: str, **limits: Any) -> Any:
 
 def flag(name: str) -> str:
     """An option's name on the command line, where `--column` is given once for each."""
+    if any(name in names(group) for group in METHOD_OPTIONS.values() if group is not CrmaOptions):
+        return name  # it is given with --set
     return "--" + {"columns": "column"}.get(name, name).rstrip("_").replace("_", "-")
 
 
 def kind(option: Field[Any]) -> type:
     """An option's type, without its `| None`."""
+    if isinstance(option.type, str):  # under `from __future__ import annotations`
+        return {"bool": bool, "int": int, "float": float}.get(option.type.split()[0], str)
     return (get_args(option.type) or (option.type,))[0]
 
 
@@ -49,7 +54,7 @@ def from_text(entries: Iterable[str]) -> dict[str, Any]:
     for name, value in pairs(entries):
         if not value:
             raise CrmaError(f"--set must be NAME=VALUE, and {name} has no value.")
-        key = name.replace("-", "_")
+        key = name.replace("-", "_") + "_" * keyword.iskeyword(name)
         try:
             found[key] = json.loads(value.lower())
         except ValueError:

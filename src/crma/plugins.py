@@ -11,7 +11,8 @@ def load(path: Path) -> None:
     """Run the file, whose methods then name themselves. Only a user's own word leads here."""
     name = f"crma_plugin_{path.stem}"
     spec = importlib.util.spec_from_file_location(name, path)
-    if not (path.is_file() and spec and spec.loader):
+    if not (path.is_file() and spec):
         raise CrmaError(f"--plugin must be a Python file, and {path} is none.")
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)  # a mistake in it deserves its traceback
+    # Not through cached bytecode, which can miss a quick edit. A mistake deserves its traceback.
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))

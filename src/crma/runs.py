@@ -21,6 +21,12 @@ PREDICTIONS, SUMMARY = "predictions.csv", "summary.json"
 BENCHMARK = "benchmark.json"
 UNFINISHED = ".crma-unfinished"
 
+_HASHES = {
+    "data": "on other data",
+    "extractor": "with another extractor",
+    "code": "of another version of the method",
+}
+
 Plan = dict[str, Any]
 State = Literal["new", "unfinished", "finished"]
 
@@ -143,7 +149,7 @@ def _difference(stored: Plan, wanted: Plan) -> str:
     for key, value in wanted.items():
         # An option that is newer than the stored plan was, in effect, off.
         if stored.get(key) != value and (key in stored or value):
-            if key in ("data", "extractor"):
-                return "on other data" if key == "data" else "with another extractor"
+            if key in _HASHES:
+                return _HASHES[key]
             return f"with other settings ({flag(key)} was {stored.get(key)}, and is {value} now)"
     return ""

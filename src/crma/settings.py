@@ -107,8 +107,7 @@ class Settings(Layout):
         for key in own.keys() - names(METHOD_OPTIONS[method]):
             known = set(names(cls)).union(*map(names, METHOD_OPTIONS.values()))
             if key in known:
-                name = flag(key) if key in names(CrmaOptions) else key
-                raise CrmaError(f"The method {method} has no option {name}. Leave it out.")
+                raise CrmaError(f"The method {method} has no option {flag(key)}. Leave it out.")
             raise CrmaError(f"There is no option {key}.{suggestion(key, known)}")
         return cls(**shared, method_options=METHOD_OPTIONS[method](**own))
 

@@ -14,6 +14,7 @@ from crma.errors import CrmaError
 from crma.progress import Reporter
 
 BLOCK = 1 << 20
+UNPACKING = ".download/unpacking"  # while this is there, the folder may look whole and not be
 PATIENCE = 60  # seconds of silence from the server
 
 
@@ -46,7 +47,9 @@ def fetch(remote: Remote, folder: Path, reporter: Reporter) -> None:
         else:
             reporter.say(f"Unpacking {remote.name}")
             safely = {} if remote.name.endswith(".zip") else {"filter": "data"}
+            (folder / UNPACKING).touch()
             shutil.unpack_archive(part, folder, **safely)  # type: ignore[arg-type]
+            (folder / UNPACKING).unlink()
         done.touch()
         part.unlink(missing_ok=True)
 

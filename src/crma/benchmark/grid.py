@@ -55,7 +55,9 @@ class Grid:
             (seed, target, row, settings, source)
             for seed, target, (row, settings) in product(self.seeds, self.targets, pairs)
             for source in (self._others(target) if row.single_best else [None])
-        ][shard[0] - 1 :: shard[1]]
+        ]
+        if shard[1] > 1:  # by row, so that each share gets its part of the slow methods
+            order = sorted(order, key=lambda cell: cell[2].title)[shard[0] - 1 :: shard[1]]
         read, cells = job.Reader(), list[Cell]()
         for seed, target, row, settings, source in order:
             named = f"{target}, {row.title}{f' from {source}' if source else ''}, seed {seed}"
@@ -63,6 +65,11 @@ class Grid:
             sources = {
                 n: self.domains[n].source for n in ([source] if source else self._others(target))
             }
+            if source and settings.epochs:  # as many steps as all the sources together get
+                largest = max(len(self.domains[name].source) for name in self._others(target))
+                settings = replace(
+                    settings, epochs=settings.epochs * largest / len(sources[source])
+                )
             split = self.domains[target]
             value = target if settings.domain else None
             task = Survey(sources, replace(split.target, labels=None), target_value=value)

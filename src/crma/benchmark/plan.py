@@ -81,6 +81,8 @@ def settings(rows: Sequence[Row], given: Mapping[str, Any], preset: str | None) 
     """Each row's. An option that only some of the methods have is for those alone."""
     if clash := {key for row in rows for key in row.options} & given.keys():
         raise CrmaError(f"This study varies {', '.join(sorted(clash))}. Leave that option out.")
+    if given.keys() & {"seed", "method"}:
+        raise CrmaError("A benchmark sets the seed and the method. Use --seeds and --methods.")
     own = [set(names(METHOD_OPTIONS[row.method])) for row in rows]
     anyones = set[str]().union(*own)
     found = []

@@ -93,8 +93,7 @@ SUITES = {
 def read(name: str, folder: Path, fetch: bool, reporter: Reporter) -> dict[str, Split]:
     """A suite's domains. With `fetch`, whatever can be downloaded is, unless all is there."""
     suite = SUITES[name]
-    stopped = any((folder / ".download" / remote.name).exists() for remote in suite.remotes)
-    found = {} if stopped else _find(name, folder)
+    found = {} if (folder / download.UNPACKING).exists() else _find(name, folder)
     if fetch and len(found) < len(suite.sizes):
         for remote in suite.remotes:
             download.fetch(remote, folder, reporter)

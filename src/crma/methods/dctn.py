@@ -41,6 +41,9 @@ class Dctn(Method, name="dctn", options=DctnOptions):
         self.critics = Critics(network.sources, network.width)
         # The model as a round began, which stands for the labels that it would have given then.
         self.copy_extractor()
+        for module in self.copies.modules():
+            if isinstance(module, torch.nn.Dropout):
+                module.p = 0
         self.labellers = copy.deepcopy(network.heads)
         self.register_buffer("perplexity", torch.full((network.sources,), 0.5))
 

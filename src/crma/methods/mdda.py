@@ -27,7 +27,7 @@ def critic_loss(critics: Critics, sources: Tensor, targets: Tensor, mix: Tensor)
 def nearest_half(source_scores: Tensor, target_scores: Tensor) -> Tensor:
     """The places [M, B / 2] of the source samples that score most like the target's mean."""
     gaps = (source_scores - target_scores.mean(1, keepdim=True)).abs()
-    return gaps.topk(gaps.shape[1] // 2, largest=False).indices
+    return gaps.topk(max(gaps.shape[1] // 2, 2), largest=False).indices
 
 
 class Mdda(Method, name="mdda", options=Staged):

@@ -66,8 +66,11 @@ class Trainer:
         losses = {}
         updates = stage.updates(batch, progress)
         while True:
-            # Autocast keeps its copies of the weights until it exits, so it spans one update.
-            with torch.autocast("cuda", torch.bfloat16) if self.bf16 else nullcontext():
+            # Cached copies of the weights go stale, and ones made under no_grad lose gradients.
+            cast = (
+                torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if self.bf16 else None
+            )
+            with cast or nullcontext():
                 update = next(updates, None)
             if update is None:
                 break
