@@ -291,12 +291,13 @@ def stuck(rng, domain):
     return shortcut(rng, domain, in_target=1.05)
 
 
-def one_alike(rng, domain):
-    """Only the first source is like the target. The others lie far off, with swapped classes."""
-    y, X = np.arange(300) % 2, rng.normal(0, 0.2, (300, 10))
-    far = domain in ("second", "third")
-    X[:, :5] += (1 - y if far else y)[:, None]
-    X[:, 5:] += 2 * far
+def new_signs(rng, domain):
+    """The target blurs what told the class, and shows it in columns that were noise."""
+    y, X = np.arange(300) % 2, rng.normal(0, 0.3, (300, 22))
+    X[:, :2] += y[:, None]
+    if domain == "target":
+        X[:, 2:] += 0.6 * (y[:, None] - 0.5) * np.resize([1, -1], 20)
+        X[:, :2] += rng.normal(0, 0.5, (300, 2))
     return X, y
 
 
@@ -304,15 +305,14 @@ SUITED = {
     **dict.fromkeys(["dan", "adda", "mcd", "m3sda-beta", "mdda", "ltc-msda"], turned),
     **dict.fromkeys(["m3sda", "mdan"], stuck),
     "dann": shortcut,
-    "dctn": one_alike,
+    "dctn": new_signs,
 }
 
 
 @cache
 def accuracy(method, shift):
     rng = np.random.default_rng(0)
-    names = ["first", "second", *["third"] * (shift is one_alike), "target"]
-    *sources, (X, y) = (shift(rng, name) for name in names)
+    *sources, (X, y) = (shift(rng, name) for name in ("first", "second", "target"))
     options = {
         "steps": 300,
         "batch_size": 32,
