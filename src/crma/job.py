@@ -32,20 +32,40 @@ from crma.version import __version__
 
 
 class Reader:
-    """Reads domains. It keeps decoded images, so that runs that share it decode each once."""
+    """Reads domains for runs that follow one another, and keeps what the next may need again.
+
+    That is all decoded images, and other inputs for as long as the sources stay the same.
+    """
 
     def __init__(self) -> None:
-        self._held: dict[tuple[str, int, Pixels], Domain] = {}
+        self._held: dict[tuple[str, int, int | None], Domain] = {}
+        self._fitted: tuple[object, Inputs] | None = None
+
+    def fit(self, inputs: Inputs, sources: list[Samples], context: Context) -> Inputs:
+        if isinstance(inputs, Pixels):
+            return inputs
+        key = (inputs, [_identity(samples) for samples in sources])
+        if self._fitted is None or self._fitted[0] != key:
+            self._held.clear()
+            self._fitted = key, inputs.fit(sources, context)
+        return self._fitted[1]
 
     def __call__(self, domains: list[Samples], inputs: Inputs, context: Context) -> list[Domain]:
-        if not isinstance(inputs, Pixels):
-            return [inputs.read(samples, context) for samples in domains]
-        keys = [(str(samples), hash(tuple(samples.ids)), inputs) for samples in domains]
+        """`inputs` are those that `fit` gave last."""
+        size = inputs.size if isinstance(inputs, Pixels) else None
+        keys = [(*_identity(samples), size) for samples in domains]
         new = {key: s for key, s in zip(keys, domains, strict=True) if key not in self._held}
-        inputs.must_fit_in_memory(list(new.values()))
+        if isinstance(inputs, Pixels):
+            inputs.must_fit_in_memory(list(new.values()))
         self._held |= {key: inputs.read(samples, context) for key, samples in new.items()}
         held = (self._held[key] for key in keys)
         return [Domain(s, d.values, d.unreadable) for s, d in zip(domains, held, strict=True)]
+
+
+def _identity(samples: Samples) -> tuple[str, int]:
+    """Two domains in memory may have been given one name, so their columns tell them apart."""
+    own = tuple(map(id, samples.columns.values())) if samples.in_memory else tuple(samples.ids)
+    return str(samples), hash(own)
 
 
 def run(
@@ -77,9 +97,10 @@ def run(
 
     context = Context(reporter, device)
     with devices.enough_memory():
-        inputs = design.inputs.fit(list(design.sources.values()), context)
+        read = read or Reader()
+        inputs = read.fit(design.inputs, list(design.sources.values()), context)
         domains = [*design.sources.values(), found.target]
-        *sources, target = (read or Reader())(domains, inputs, context)
+        *sources, target = read(domains, inputs, context)
     problem = Problem(dict(zip(design.sources, sources, strict=True)), target)
     plan["data"] = problem.digest()
 
