@@ -321,7 +321,7 @@ def accuracy(method, shift):
         "quiet": True,
     }
     options |= {"rate": 0.1} if method in ("adda", "mdda") else {}  # one layer moves slowly
-    options |= {"learning_rate": 0.003} if method == "mdan" else {}  # a linear critic overshoots
+    options |= {"learning_rate": 0.003, "weight": 0.1} if method == "mdan" else {}
     return np.mean(crma.adapt(sources, X, method=method, **options).predict(X) == y)
 
 

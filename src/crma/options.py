@@ -170,7 +170,7 @@ class M3sdaBetaOptions(M3sdaOptions, McdOptions):
 
 @dataclass(frozen=True)
 class MdanOptions(Options):
-    weight: float = option(0.1, "Weight of the critics' loss (mu).", least=0)
+    weight: float = option(0.01, "Weight of the critics' loss (mu).", least=0)
     gamma: float = option(10.0, "Sharpness of the soft maximum.", above=0)
     hard: bool = option(False, "Take the hard maximum over sources.")
 
