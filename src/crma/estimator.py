@@ -97,7 +97,6 @@ class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """A column for each of `classes_`. All domains share one model, so none need be given."""
         check_is_fitted(self)
         probabilities = self.model_.predict_proba(self._checked(X, reset=False)).astype(np.float64)
-        probabilities = probabilities[:, np.argsort(np.array(self.model_.classes, int))]
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any, sample_domain: Any = None) -> NDArray[Any]:

@@ -66,7 +66,7 @@ def preview(
         inputs = _time_features(inputs, domains, absent, context, seconds, untimed)
     elif isinstance(inputs, Pixels):
         inputs.must_fit_in_memory(domains)
-        few = _few(domains[0], 512)
+        few = domains[0].spread(512)
         pixels = inputs
         seconds["reading"] = (
             _timed(lambda: pixels.read(few, context)) / len(few) * sum(map(len, domains))
@@ -167,10 +167,6 @@ def _time_training(
                 _timed(lambda: [loss.item() for loss in trainer.step(next(stream)).values()])
             )
     return float(np.mean(times[1:])) * trainer.steps
-
-
-def _few(samples: Samples, most: int) -> Samples:
-    return samples.take(np.arange(0, len(samples), -(-len(samples) // most)))
 
 
 def _timed(work: Callable[[], Any]) -> float:

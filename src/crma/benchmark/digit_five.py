@@ -1,6 +1,7 @@
 """Digits-5, from the `.mat` files of Digit-Five or from Dassl's folders of them."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from crma.data import folders
 from crma.data.folders import IMAGE
 from crma.data.samples import Samples
 from crma.errors import CrmaError
+from crma.tables.values import numbered
 
 MOST = {"train": 25_000, "test": 9_000}
 # A domain's file for each split: any one of these names, with `{}` for the split.
@@ -39,7 +41,7 @@ def from_dassl(folder: Path) -> Split:
     def read(split: str) -> Samples:
         listing = folders.images(folder / f"{split}_images")
         labels = [Path(name).stem.rpartition("_")[2] for name in listing.ids]
-        samples = Samples(str(listing.root), listing.ids, {IMAGE: listing.paths()}, labels, "image")
+        samples = replace(listing.samples(), labels=labels, notes=[])
         return _cut(samples, MOST[split], at_random=True)
 
     train, test = map(read, MOST)
@@ -63,7 +65,7 @@ def _read(domain: str, path: Path, split: str) -> Samples:
     images = (
         (images * 255.0 if images.max() <= 1.001 else images).clip(0, 255).round().astype(np.uint8)
     )
-    ids = [str(number) for number in range(1, len(images) + 1)]
+    ids = numbered(len(images))
     samples = Samples(f"{path} ({split})", ids, {IMAGE: images}, [*map(str, labels)], "image")
     # As in the code of M3SDA, whose split the paper follows.
     most = len(samples) if (domain, split) == ("mnist", "test") else MOST[split]

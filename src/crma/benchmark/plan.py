@@ -6,7 +6,7 @@ from itertools import product
 from typing import Any
 
 from crma.errors import CrmaError, suggestion
-from crma.options import METHOD_OPTIONS, names
+from crma.options import METHOD_OPTIONS, CrmaOptions, names
 from crma.settings import Settings
 
 COMBINE, SINGLE_BEST = "source-combine", "single-best"
@@ -63,7 +63,7 @@ def study(name: str) -> list[Row]:
             Row("crma", "adaptive ensemble (AST)"),
         ]
     if name == "lambda":
-        usual = METHOD_OPTIONS["crma"]().lambda_  # type: ignore[attr-defined]
+        usual = CrmaOptions().lambda_
         return [
             Row("crma" if x == usual else f"crma-lambda{x}", f"lambda {x}", options={"lambda_": x})
             for x in LAMBDAS

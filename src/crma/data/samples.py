@@ -57,6 +57,12 @@ class Samples:
         """Where a sample is, for a message."""
         return f"{self.origin}, row {row + 1 if self.numbers is None else self.numbers[row]}"
 
+    def spread(self, most: int) -> Self:
+        """At most so many samples, evenly spread."""
+        if len(self) <= most:
+            return self
+        return self.take(np.arange(0, len(self), -(-len(self) // most)))
+
     def take(self, rows: NDArray[np.int64]) -> Self:
         def picked(column: Column) -> Column:
             return [column[row] for row in rows] if isinstance(column, list) else column[rows]

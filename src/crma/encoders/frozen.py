@@ -22,7 +22,7 @@ from crma.encoders.hub import Published
 from crma.errors import CrmaError, count
 from crma.progress import Reporter
 
-WINDOW = 256  # tokens. Longer windows cost more for each token, and were no more accurate.
+WINDOW = 256  # tokens. Longer windows cost more for each token.
 BLOCK = 32  # samples for each core between writes to the cache, which is the most that a kill loses
 TOKENS_IN_A_PASS, PIXELS_IN_A_PASS = 4096, 32 * 224 * 224
 

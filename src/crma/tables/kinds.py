@@ -58,7 +58,7 @@ def decide(
     for name, _ in named:
         layout.must_have(tables, name, "each --column or --ignore")
     given = {column_key(name): kind for name, kind in named}
-    glimpses = [_glimpse(table) for table in tables]
+    glimpses = [table.spread(LOOKED_AT) for table in tables]
     uses = []
     for key, name in sorted(names.items()):
         having = [table for table in glimpses if key in table.columns]
@@ -89,7 +89,7 @@ def decide(
 def doubts(uses: Sequence[Use], sources: Sequence[Samples], target: Samples) -> list[str]:
     """Notes on columns that the target lacks, and an error for one in other units."""
     notes = []
-    glimpses = [_glimpse(table) for table in (*sources, target)]
+    glimpses = [table.spread(LOOKED_AT) for table in (*sources, target)]
     for use in uses:
         if use.why.startswith((NOT_IN_TARGET, EMPTY_IN_TARGET)):
             notes.append(f"The column {use.name} is left out: {use.why}.")
@@ -137,13 +137,6 @@ def find(samples: Samples, use: Use, alone: bool) -> str | None:
     else:
         fitting = list(samples.columns) if alone and not samples.names else []
     return fitting[0] if len(fitting) == 1 else None
-
-
-def _glimpse(table: Samples) -> Samples:
-    """Evenly spread rows of a table."""
-    if len(table) <= LOOKED_AT:
-        return table
-    return table.take(np.arange(0, len(table), -(-len(table) // LOOKED_AT)))
 
 
 def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone: bool) -> Use:
@@ -217,10 +210,10 @@ def _counts_rows(column: pl.Series) -> bool:
     """Whether whole numbers never repeat, and nearly all follow on from another."""
     if len(column) < 10 or column.head(50).n_unique() < min(50, len(column)):
         return False
-    column = column.cast(pl.String)
-    numbers = np.sort(column.cast(pl.Float64, strict=False).to_numpy())
+    given = column.cast(pl.String).cast(pl.Float64, strict=False).to_numpy()
+    numbers = np.sort(given)
     steps = np.diff(numbers)
-    rising = np.array_equal(numbers, column.cast(pl.Float64, strict=False).to_numpy())
+    rising = np.array_equal(numbers, given)
     whole = (numbers == numbers.round()).all() and (steps >= 1).all()
     return bool(whole and ((steps == 1).mean() > 0.9 or (rising and np.median(steps) <= 10)))
 
