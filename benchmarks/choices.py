@@ -174,7 +174,7 @@ def main():
         sources, train, test = task(given.task, [listed(path) for path in paths], *own)
         named = {each.root.parent.name: each.samples(labelled=True) for each in sources}
         found, test = Survey(named, train.samples()), test.samples(labelled=True)
-        options = {"steps": given.steps, "seed": seed}
+        options = {"method": "crma", "steps": given.steps, "seed": seed}
         with ExitStack() as patches:
             if isinstance(VARIANTS[name], dict):
                 options |= VARIANTS[name]

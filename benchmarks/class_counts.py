@@ -42,7 +42,9 @@ def main():
         for seed in range(given.seeds):
             *sources, (X, y) = domains(classes, seed)
             for name, options in variants.items():
-                model = crma.adapt(sources, X, seed=seed, quiet=True, **options)
+                model = crma.adapt(
+                    sources, X, seed=seed, quiet=True, **{"method": "crma"} | options
+                )
                 scores[name].append(100 * np.mean(model.predict(X) == y))
         figures = (f"{name} {fmean(each):.1f}" for name, each in scores.items())
         print(f"K = {classes}:", ", ".join(figures), flush=True)

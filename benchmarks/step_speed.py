@@ -22,10 +22,11 @@ from torchvision.datasets import ImageFolder
 from transcription import Transcription
 from twin import plain_extractor, plain_heads
 
-from crma import defaults, job
+from crma import defaults
 from crma.blueprint import Blueprint
 from crma.data import augment
 from crma.data.problem import Problem
+from crma.fitting import Fitting
 from crma.inputs import Context
 from crma.progress import Reporter
 from crma.settings import Settings
@@ -91,7 +92,7 @@ def main():
     problem = Problem(sources, inputs.read(found.target, context))
     counts = problem.counts.tolist()
     blueprint = Blueprint("crma", design.architecture, inputs, problem.classes, counts)
-    trainer, batches = job.set_up(blueprint, problem, settings, device)
+    trainer, batches = Fitting(blueprint, settings, device).set_up(problem.task)
     method, batches = trainer.method, batches.starting_at(0)
 
     def loaders(workers):

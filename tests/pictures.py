@@ -4,11 +4,13 @@ import csv
 from pathlib import Path
 
 import numpy as np
+import safetensors.torch
 import torch
 from PIL import Image
 
 from crma import nn
 from crma.data.batches import Batches, Pool
+from crma.training.checkpoint import portable
 
 CLASSES = ("bar", "dot", "pole")
 SHAPES = {"bar": np.s_[6:10, 2:14], "dot": np.s_[5:11, 5:11], "pole": np.s_[2:14, 6:10]}
@@ -41,7 +43,8 @@ def contents(folder):
 
 
 def weights(model):
-    return model.files()["model.safetensors"]
+    """The classifier's, without what the model keeps to watch its data."""
+    return safetensors.torch.save(portable(model.method.state_dict()))
 
 
 def compact(known):

@@ -29,7 +29,7 @@ def test_adapt_predict_and_evaluate(labs, run_cli):
     run_cli("predict run lab_c --out new/labels.csv")
     assert Path("new/labels.csv").read_bytes() == Path("run/predictions.csv").read_bytes()
     table = rows("new/labels.csv")
-    assert list(table[0]) == ["id", "label", "confidence"]
+    assert list(table[0]) == ["id", "label", "confidence", "unfamiliar"]
     assert [row["id"] for row in table] == sorted(contents("lab_c"))
 
     right = np.mean([row["id"].startswith(row["label"]) for row in table])

@@ -21,11 +21,14 @@ from crma.training import loop
 from crma.training.trainer import Trainer
 
 pytestmark = pytest.mark.parametrize("method", sorted(METHODS.keys() | METHOD_OPTIONS.keys()))
+UNADAPTED = ("source-only", "pooled", "source-views")
 STEPS = 20  # enough for every stage of every method
 SOURCES = ["lab_a", "lab_b"]
 
 
 def built(method, known=((True, True, True), (True, False, True))):
+    if method == "auto":
+        pytest.skip("It has no updates of its own: it trains other methods.")
     extractor = nn.BUILT_IN["compact"](16)
     return METHODS[method].build(extractor, torch.tensor(known), METHOD_OPTIONS[method]())
 
@@ -128,7 +131,7 @@ def test_saved_and_loaded_models_agree_without_the_training_data(method, labs):
     shares = model.summary["sources"]
     assert (
         shares is None
-        if METHODS[method].pools_heads()
+        if method != "auto" and METHODS[method].pools_heads()
         else sum(shares.values()) == pytest.approx(1)
     )
 
@@ -145,8 +148,8 @@ def test_scrambled_target_labels_change_nothing(method, labs):
 
 def test_the_target_shapes_the_model_only_if_the_method_says_so(method, labs):
     first, second = (crma.adapt("lab_a", t, method=method, **QUICK) for t in ("lab_b", "lab_c"))
-    assert (weights(first) != weights(second)) == METHODS[method].sees_target
-    assert METHODS[method].sees_target == (method not in ("source-only", "pooled"))
+    assert (weights(first) == weights(second)) == (method in UNADAPTED)
+    assert method == "auto" or METHODS[method].sees_target == (method not in UNADAPTED)
 
 
 def test_it_learns_an_easy_task(method, labs):

@@ -31,7 +31,7 @@ def but_for_time(folder):
 def test_the_summary_has_its_fields_and_its_settings_repeat_the_run(labs):
     summary = adapt(seed=4, alpha=0.3).summary
     assert contents("run").keys() == FILES
-    assert summary["method"] == "crma" and summary["estimated_accuracy"] is None
+    assert summary["method"] == "crma" and summary["auto"] is None
     assert summary["sources"] == {"lab_a": 0.5, "lab_b": 0.5} and summary["seconds"] >= 0
     assert summary["authority"].keys() == {"lab_a", "lab_b"}
     assert sum(summary["authority"].values()) == pytest.approx(1)
@@ -173,6 +173,8 @@ def test_a_run_saved_by_an_earlier_release_opens_whole(run, tmp_path):
     assert list(predictions.labels) == [row["label"] for row in expected]
     confidence = [float(row["confidence"]) for row in expected]
     np.testing.assert_allclose(predictions.confidence, confidence, atol=2e-3)
+    if "unfamiliar" in expected[0]:
+        assert list(predictions.unfamiliar) == [row["unfamiliar"] == "yes" for row in expected]
     assert model.summary == json.loads((run / "summary.json").read_bytes())
     model.save(tmp_path / "copy")
     assert contents(tmp_path / "copy").keys() == FILES

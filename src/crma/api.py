@@ -48,6 +48,8 @@ def adapt(
     started, settings = time.monotonic(), Settings.of(options)
     folder = None if out is None else runs.RunFolder(files.as_path(out), overwrite)
     found = survey(sources, target, settings, folder.path if folder else None)
+    if settings.target_labels:
+        found = found.with_labels(files.as_path(settings.target_labels), settings.layout())
     if dry_run:
         from crma.preview import preview
 

@@ -9,14 +9,17 @@ import torch
 from crma import inputs, nn
 from crma.data.batches import as_inputs
 from crma.data.folders import IMAGE
+from crma.data.task import Task
 from crma.encoders import backbones, hub
 from crma.encoders.hub import Published
 from crma.errors import CrmaError
 from crma.inputs import Features, Inputs, Pixels, Tokens
 from crma.methods import METHODS, Method
-from crma.nn import extractors
+from crma.methods.base import Classifier
+from crma.methods.blend import Blend
+from crma.nn import extractors, shallow
 from crma.nn.extractors import Extractor
-from crma.options import METHOD_OPTIONS
+from crma.options import METHOD_OPTIONS, Options
 from crma.settings import Layout
 from crma.tables.kinds import Use
 
@@ -38,7 +41,7 @@ class Architecture:
         name = {ADAPTER: "the columns", OWN: "your extractor"}.get(self.name, self.name)
         return f"{name} at {takes.size} pixels" if isinstance(takes, Pixels) else name
 
-    def build(self, takes: Inputs, pretrained: bool, own: torch.nn.Module | None) -> Extractor:
+    def must_match(self, own: torch.nn.Module | None) -> None:
         if (self.name == OWN) != (own is not None):
             raise CrmaError(
                 "This run was trained with an extractor of your own. In Python, give it again: "
@@ -46,6 +49,9 @@ class Architecture:
                 if own is None
                 else "This run has a built-in extractor. Leave out `extractor`."
             )
+
+    def build(self, takes: Inputs, pretrained: bool, own: torch.nn.Module | None) -> Extractor:
+        self.must_match(own)
         if own is not None:
             example = as_inputs(takes.example())
             return extractors.own(own, example, isinstance(takes, Pixels), pretrained)
@@ -62,6 +68,21 @@ class Architecture:
 
 
 @dataclass(frozen=True)
+class Member:
+    """A part of a blend: one of `shallow.KINDS`, or a method with what shaped its network."""
+
+    kind: str
+    options: dict[str, Any] = field(default_factory=dict)
+    source_counts: list[list[int]] = field(default_factory=list)
+
+    @classmethod
+    def of(cls, model: torch.nn.Module, options: Options, task: Task) -> Self:
+        """`options` and `task` are what a method was trained with."""
+        kind = next(name for name, k in {**shallow.KINDS, **METHODS}.items() if type(model) is k)
+        return cls(kind, asdict(options), task.counts().tolist()) if kind in METHODS else cls(kind)
+
+
+@dataclass(frozen=True)
 class Blueprint:
     method: str
     architecture: Architecture
@@ -71,30 +92,52 @@ class Blueprint:
     label_type: str = "str"
     layout: Layout = field(default_factory=Layout)
     target_value: str | None = None  # in the layout's domain column
+    members: dict[str, Member] = field(default_factory=dict)  # of a model that `auto` made
+    trained_on: dict[str, str] = field(default_factory=dict)  # labelled target rows, to identities
 
     def describe(self) -> str:
         return self.architecture.describe(self.inputs)
 
-    def build(
+    def build(self, options: Options, extractor: torch.nn.Module | None) -> Classifier:
+        """A model to load weights into."""
+        if not self.members:
+            return self.network(self.method, options, self.source_counts, False, extractor)
+        self.architecture.must_match(extractor)
+        members: dict[str, torch.nn.Module] = {}
+        for name, member in self.members.items():
+            if member.source_counts:
+                own = METHOD_OPTIONS[member.kind](**member.options)
+                members[name] = self.network(
+                    member.kind, own, member.source_counts, False, extractor
+                )
+            else:
+                members[name] = shallow.KINDS[member.kind]()
+        return Blend(members, len(self.classes))
+
+    def network(
         self,
-        options: Any = None,
-        pretrained: bool = False,
-        extractor: torch.nn.Module | None = None,
+        method: str,
+        options: Options,
+        source_counts: list[list[int]],
+        pretrained: bool,
+        extractor: torch.nn.Module | None,
     ) -> Method:
-        known = torch.tensor(self.source_counts) > 0
-        if self.method not in METHODS:
+        if method not in METHODS:
             raise CrmaError(
-                f"This model's method, {self.method}, is not built in. Give the file that defines "
+                f"This model's method, {method}, is not built in. Give the file that defines "
                 "it, as in `crma --plugin FILE.py predict`, or import that file first."
             )
+        known = torch.tensor(source_counts) > 0
+        known |= ~known.any(0)  # a class that only a source which is left out has
         module = self.architecture.build(self.inputs, pretrained, extractor)
-        return METHODS[self.method].build(module, known, options or METHOD_OPTIONS[self.method]())
+        return METHODS[method].build(module, known, options)
 
     def saved(self) -> dict[str, Any]:
         return vars(self) | {
             "architecture": asdict(self.architecture),
             "inputs": self.inputs.saved(),
             "layout": asdict(self.layout),
+            "members": {name: asdict(member) for name, member in self.members.items()},
         }
 
     @classmethod
@@ -110,6 +153,7 @@ class Blueprint:
             "architecture": Architecture(**saved["architecture"]),
             "inputs": inputs.restore(saved["inputs"]),
             "layout": Layout(**saved["layout"]),
+            "members": {name: Member(**each) for name, each in saved.get("members", {}).items()},
         }
         return cls(**saved | parts)
 

@@ -192,6 +192,7 @@ def predict(
     unreadable = len(predictions.unreadable)
     blank = f", {unreadable:,} of them with no label" if unreadable else ""
     display.text(f"Wrote {count(len(predictions.ids), 'row')} to {out}{blank}.")
+    display.unfamiliar(predictions.flagged)
 
 
 @main.command()
@@ -209,7 +210,8 @@ def evaluate(
     """Score a trained model on labelled data.
 
     DATA is a table, or holds a folder of images for each class. If it is split into train and
-    test, test is scored. Of the table that the model was trained on, the target's rows are.
+    test, test is scored. Of the table that the model was trained on, the target's rows are. DATA
+    may also be a file from `crma review`, with its labels filled in.
     """
     from crma import display
 
@@ -221,6 +223,38 @@ def evaluate(
 
 
 @main.command()
+@click.argument("run", type=path)
+@click.option("-n", "size", type=click.IntRange(1), default=100, help="How many. [default: 100]")
+@click.option("--out", type=path, default="review.csv", help="[default: review.csv]")
+@click.option("--data", type=path, help="The target, if it has moved since the run.")
+@click.option("--seed", type=click.IntRange(0), default=0, help="Of the draw. [default: 0]")
+@MOVED
+@OVERWRITE
+def review(
+    run: Path,
+    size: int,
+    out: Path,
+    data: Path | None,
+    seed: int,
+    encoder: Path | None,
+    overwrite: bool,
+) -> None:
+    """Draw a random sample of the target for a person to label.
+
+    The file does not show the predictions. Filled in, it gives `crma evaluate` a measured accuracy,
+    or `crma adapt --target-labels` more to train on.
+    """
+    from crma import display, runs
+
+    runs.must_be_free_for_labels(out, overwrite)
+    model = crma.load(run, device="cpu", encoder=encoder)
+    drawn = model.review(size, seed=seed, data=data)
+    out.parent.mkdir(parents=True, exist_ok=True)
+    files.write(out, drawn.csv)
+    display.review(len(drawn.ids), (drawn.margin, drawn.widest_margin), model.classes, run, out)
+
+
+@main.command()
 @click.argument("data", type=path)
 @click.option("--out", type=path, help="Where the runs go. [default: crma-benchmark-DATA]")
 @click.option(
@@ -228,7 +262,7 @@ def evaluate(
     "--method",
     multiple=True,
     callback=_listed,
-    help="Methods, with commas between, or all. [default: source-only,crma]",
+    help="Methods, with commas between, or all. [default: source-only,crma,auto]",
 )
 @click.option(
     "--targets",
@@ -271,7 +305,7 @@ def evaluate(
     metavar="I/N",
     help="Run the Ith of N shares of the grid.",
 )
-@with_options(TRAINING - {"method", "seed"})
+@with_options(TRAINING - {"method", "seed", "target_labels"})
 @SET
 @OVERWRITE
 @QUIET

@@ -22,7 +22,7 @@ from crma.encoders.frozen import Frozen
 from crma.encoders.hub import Published
 from crma.errors import CrmaError, some
 from crma.inputs import Features, Inputs, Pixels, Tensors, Tokens
-from crma.options import CrmaOptions, flag
+from crma.options import CrmaOptions, ViewOptions, flag
 from crma.settings import Settings
 from crma.survey import Survey
 from crma.tables import kinds
@@ -36,6 +36,7 @@ E5, E5_PROMPT = re.compile(r"e5-(small|base|large)(-v2)?$"), "query: "  # their 
 # Half the usual side is a quarter of the work, which a laptop can bear.
 FINETUNED_ENCODER, FINETUNED_SIZE = "resnet18.tv_in1k", 112
 FINETUNED_TOKENS = 256
+ON_VIEWS = ("auto", "crma-views", "source-views")  # their steps cost less, and more of them help
 
 Pin = Callable[[Published], Published]
 
@@ -108,6 +109,8 @@ def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
     samples = sum(sizes)
     if isinstance(inputs, Features):
         steps, rate, size = min(max(samples // 20, 300), 3000), 1e-3, 64
+    elif settings.encoder == "compact" and settings.method in ON_VIEWS:
+        steps, rate, size = min(max(samples // 10, 600), 3000), 4e-3, max(64 // len(sizes), 16)
     elif settings.encoder in (*nn.BUILT_IN, None):
         steps, size = min(max(samples // 4, 500), 1500), 32
         rate = 2e-3 if settings.encoder == "compact" else 1e-3
@@ -125,6 +128,8 @@ def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
         # Short runs need most of their first half to learn labels that are worth trusting.
         short = isinstance(inputs, Features) or (settings.finetune and settings.pretrained)
         options = replace(options, warmup=0.4 if short else 0.1)
+    if isinstance(options, ViewOptions):
+        options = options.completed(settings.steps or steps, settings.augment)
     return replace(
         settings,
         method_options=options,

@@ -1,5 +1,7 @@
 """Results as the command line prints them, on stdout."""
 
+import shlex
+import textwrap
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -28,6 +30,11 @@ def text(message: str = "") -> None:
     _console().print(printable(message), soft_wrap=True)
 
 
+def paragraph(words: str) -> None:
+    width = min(_console().width, 100)
+    text("\n" + textwrap.fill(words, width, break_long_words=False, break_on_hyphens=False))
+
+
 def table(rows: Sequence[Sequence[str]]) -> None:
     """The first row is the header. The first column is names, and the others are figures."""
     drawn = Table(box=None, pad_edge=False, padding=(0, 2))
@@ -45,10 +52,16 @@ def run_summary(summary: dict[str, Any], out: Path) -> None:
     data, authority = summary["data"], summary["authority"]
     noun = "image" if "images" in data["target"] else "row"
     text(f"\nLabelled {count(_size(data['target']), noun)} in {duration(summary['seconds'])}.")
+    verdict, choice = summary.get("verdict"), summary.get("auto")  # formats 1 and 2 have neither
+    for words in (verdict and verdict["text"], choice and choice["explanation"]):
+        if words:
+            paragraph(words)
+    text()
     commonest = sorted(summary["predicted"].items(), key=lambda item: -item[1])
     text(f"Labels   {some([f'{name} ({times:,})' for name, times in commonest], 12)}")
-    if never := [name for name, times in commonest if not times]:
+    if not verdict and (never := [name for name, times in commonest if not times]):
         text(f"No {noun} was labelled {some(never)}.")
+    unfamiliar(summary.get("unfamiliar", 0))
     if unreadable := sum(len(d["unreadable"]) for d in (*data["sources"].values(), data["target"])):
         text(f"{count(unreadable, 'image')} could not be read; {runs.SUMMARY} names each.")
     if unused := summary.get("unused_columns"):  # format 1 has none
@@ -62,18 +75,35 @@ def run_summary(summary: dict[str, Any], out: Path) -> None:
     table(rows)
     if authority:
         text("Authority is higher where a source's two classifiers agreed more on the target.")
-    how = (
-        "sort a random sample into class\nfolders"
-        if noun == "image"
-        else "label a random sample of\nits rows"
-    )
     text(
         f"\nThe run is in {out}\n"
         f"  {runs.PREDICTIONS:<31}a label and a confidence for each target {noun}\n"
         f"  {runs.SUMMARY:<31}these figures, and the settings that repeat the run\n"
         f"  {f'{runs.MODEL}, {runs.WEIGHTS}':<31}the model, for `crma predict`\n"
-        f"\nAccuracy on the target is not known. To measure it, {how} and run `crma evaluate`."
+        f"\nTo measure the accuracy, label the sample that `crma review {quoted(out)}` draws."
     )
+
+
+def unfamiliar(samples: int) -> None:
+    if samples:
+        text(f"Marked unfamiliar: {samples:,}. Look there first for errors, or for a new class.")
+
+
+def review(
+    size: int, margins: tuple[float, float], classes: list[str], run: Path, out: Path
+) -> None:
+    likely, widest = (f"{100 * margin:.0f}" for margin in margins)
+    text(
+        f"Wrote {count(size, 'sample')} to {out}, drawn at random, without their predictions.\n"
+        f"Fill in its label column, with {some(classes, 12)}. Then:\n\n"
+        f"  crma evaluate {quoted(run)} {quoted(out)}\n\n"
+        f"That measures the accuracy to about ±{likely} points (a 95% interval), "
+        f"and at worst ±{widest}.\nFour times as many labels halve that."
+    )
+
+
+def quoted(path: Path) -> str:
+    return shlex.quote(path.as_posix())
 
 
 def _size(domain: dict[str, Any]) -> int:
@@ -99,7 +129,11 @@ def preview(found: "Preview") -> None:
 
 def scores(result: Scores) -> None:
     text(f"Accuracy {result.accuracy:.1%} on {count(result.samples, 'sample')} in {result.data}")
+    text(f"95% interval {result.low:.1%} to {result.high:.1%}, if these are a random sample")
     text(f"Balanced accuracy {result.balanced_accuracy:.1%}")
+    text(f"Always answering the commonest class {result.commonest_class_accuracy:.1%}")
+    if result.trained_on:
+        text(f"Not counted: {count(result.trained_on, 'sample')} that the model was trained on")
     if result.unreadable:
         text(f"Not counted: {count(len(result.unreadable), 'unreadable image')}")
     text()

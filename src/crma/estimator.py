@@ -34,7 +34,7 @@ class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __init__(
         self,
-        method: str = "crma",
+        method: str | None = None,
         *,
         steps: int | None = None,
         batch_size: int | None = None,
@@ -81,7 +81,7 @@ class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         sources = {name: (_safe_indexing(X, own), labels[own]) for name, own in rows.items()}
         shared = ("steps", "batch_size", "learning_rate", "encoder", "device")
         options = {name: getattr(self, name) for name in shared} | {"seed": self._seed()}
-        options |= {"method": self.method, **(self.options or {})}
+        options |= ({"method": self.method} if self.method else {}) | (self.options or {})
         target = X if source.all() else _safe_indexing(X, np.flatnonzero(~source))
         try:
             if source.all():

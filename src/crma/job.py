@@ -4,6 +4,7 @@ import hashlib
 import sys
 import time
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -11,14 +12,14 @@ from uuid import uuid4
 import safetensors.torch
 import torch
 
-from crma import defaults, files, model, overview, runs
-from crma.blueprint import Blueprint
-from crma.data.batches import Batches
+from crma import auto, defaults, files, model, overview, review, runs
+from crma.blueprint import ADAPTER, Blueprint
 from crma.data.domains import Domain
 from crma.data.problem import Problem
 from crma.data.samples import Samples
 from crma.defaults import Design
 from crma.errors import CrmaError, some
+from crma.fitting import Fitting
 from crma.inputs import Context, Inputs, Pixels
 from crma.methods import METHODS
 from crma.model import Model
@@ -26,8 +27,8 @@ from crma.predictions import Predictions
 from crma.progress import Reporter
 from crma.settings import Settings
 from crma.survey import Survey
-from crma.training import checkpoint, devices, loop
-from crma.training.trainer import Trainer
+from crma.training import checkpoint, devices
+from crma.trust.verdict import Verdict, judge
 from crma.version import __version__
 
 
@@ -86,7 +87,8 @@ def run(
     settings = design.settings
     # A run may move to another device, so the device is no part of what identifies it.
     plan = {key: value for key, value in settings.flat().items() if key != "device"}
-    if code := _own_code(METHODS[settings.method]):
+    method = METHODS.get(settings.method)  # None for `auto`
+    if method and (code := _own_code(method)):
         plan["code"] = code
     if isinstance(extractor, torch.nn.Module):
         plan["extractor"] = _fingerprint(extractor)
@@ -101,13 +103,15 @@ def run(
         inputs = read.fit(design.inputs, list(design.sources.values()), context)
         domains = [*design.sources.values(), found.target]
         *sources, target = read(domains, inputs, context)
-    problem = Problem(dict(zip(design.sources, sources, strict=True)), target)
+    own = review.SOURCE if found.labelled_rows else None
+    problem = Problem(dict(zip(design.sources, sources, strict=True)), target, own)
     plan["data"] = problem.digest()
 
     with folder.claim(plan) if folder else nullcontext() as state:
         if folder and state == "finished":
             return _finished(folder.path, settings.device, extractor, reporter)
-        reporter.note(*problem.notes(METHODS[settings.method].sees_target))
+        reporter.note(*problem.notes(not method or method.sees_target))
+        identities = inputs.identities(design.sources[own], context) if own else []
         blueprint = Blueprint(
             settings.method,
             design.architecture,
@@ -117,48 +121,33 @@ def run(
             _label_type(found),
             settings.layout(),
             found.target_value,
+            trained_on=dict(zip(map(str, found.labelled_rows), identities, strict=True)),
         )
+        fitting = Fitting(blueprint, settings, device, extractor)
         saved = folder.checkpoint if folder else None
-        with (
-            devices.enough_memory(),
-            devices.repeatable(device, settings.seed),
-            torch.enable_grad(),
-        ):
-            trainer, batches = set_up(blueprint, problem, settings, device, extractor)
-            earlier = loop.train(trainer, batches, reporter, saved)
-        trained = Model(blueprint, trainer.method, plan)
+        if method:
+            outcome = auto.Outcome(*fitting.train(problem.task, reporter, saved))
+        else:
+            outcome = auto.train(fitting, problem.task, reporter, saved)
+        verdict, watch = judge(
+            outcome.classifier,
+            problem.task,
+            outcome.checks,
+            calibrated=not method and design.architecture.name == ADAPTER,
+            balanced=settings.metric == "balanced",
+            at_once=inputs.in_a_pass,
+        )
+        trained = Model(
+            replace(blueprint, members=outcome.members), outcome.classifier, plan, watch
+        )
         predictions = trained.classify(target.samples, reporter, target.chunks())
-        summary = _summary(problem, design, trained, predictions, device)
-        summary["seconds"] = round(earlier + time.monotonic() - started, 1)
+        summary = _summary(problem, design, outcome, verdict, predictions, device)
+        summary["seconds"] = round(outcome.earlier + time.monotonic() - started, 1)
         trained.records[runs.PREDICTIONS] = predictions.csv()
         trained.records[runs.SUMMARY] = files.json_bytes(summary)
         if folder:
             folder.finish(trained.files())
     return trained
-
-
-def set_up(
-    blueprint: Blueprint,
-    problem: Problem,
-    settings: Settings,
-    device: torch.device,
-    extractor: torch.nn.Module | None = None,
-) -> tuple[Trainer, Batches]:
-    assert settings.steps and settings.batch_size and settings.learning_rate  # `defaults` set them
-    pretrained = settings.pretrained and settings.finetune
-    method = blueprint.build(settings.method_options, pretrained, extractor).to(device)
-    batches = Batches(
-        problem.pools,
-        problem.labels,
-        problem.target_pool() if method.sees_target else None,
-        size=settings.batch_size,
-        seed=settings.seed,
-        augmented=settings.augment and isinstance(blueprint.inputs, Pixels),
-        device=device,
-    )
-    return Trainer(
-        method, settings.steps, settings.learning_rate, settings.schedule != "constant"
-    ), batches
 
 
 def _label_type(found: Survey) -> str:
@@ -195,12 +184,17 @@ def _finished(path: Path, device: str, extractor: Any, reporter: Reporter) -> Mo
 def _summary(
     problem: Problem,
     design: Design,
-    trained: Model,
+    outcome: auto.Outcome,
+    verdict: Verdict,
     predictions: Predictions,
     device: torch.device,
 ) -> dict[str, Any]:
-    names, method = list(problem.sources), trained.method
-    shares, authority = method.shares(), method.authority()
+    def by_source(figures: list[float] | None) -> dict[str, float] | None:
+        names = list(problem.sources)
+        if figures and len(figures) < len(names):
+            heard = [name for name in names if name not in outcome.ignored]
+            return dict.fromkeys(names, 0.0) | dict(zip(heard, figures, strict=True))
+        return dict(zip(names, figures, strict=True)) if figures else None
 
     def described(domain: Domain) -> dict[str, Any]:
         samples = domain.samples
@@ -213,11 +207,14 @@ def _summary(
 
     return {
         "method": design.settings.method,
-        "sources": shares and dict(zip(names, shares, strict=True)),
-        "authority": authority and dict(zip(names, authority, strict=True)),
-        "estimated_accuracy": None,
+        "sources": by_source(outcome.classifier.shares()),
+        "authority": by_source(outcome.classifier.authority()),
+        "estimated_accuracy": verdict.interval(),
         "seconds": None,
+        "verdict": verdict.summary(predictions, problem.target.samples.noun),
+        "auto": outcome.summary(),
         "predicted": predictions.counts(),
+        "unfamiliar": predictions.flagged,
         "data": {
             "sources": {name: described(domain) for name, domain in problem.sources.items()},
             "target": described(problem.target),

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,25 +14,26 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 
-from crma import files, runs, survey
+from crma import files, predictions, review, runs, survey
 from crma.blueprint import Blueprint
 from crma.data import domains, folders
-from crma.data.batches import as_inputs
 from crma.data.decode import Chunk
 from crma.data.samples import Samples, column_key
-from crma.errors import CrmaError
+from crma.errors import CrmaError, count
 from crma.evaluation import Scores, score
 from crma.inputs import Context
-from crma.methods import Method
+from crma.methods.base import Classifier
 from crma.options import METHOD_OPTIONS, Options, names
 from crma.predictions import Predictions
 from crma.progress import Reporter
 from crma.settings import Layout
 from crma.tables import layout
-from crma.training import checkpoint, devices
+from crma.training import checkpoint, devices, inference
+from crma.trust.watch import Watch
 from crma.version import __version__
 
-FORMAT = 2  # of the run folder. Every later release must open every earlier format.
+FORMAT = 3  # of the run folder. Every later release must open every earlier format.
+WATCH = "watch."  # starts the names of its tensors in the file of weights
 
 StrPath = str | os.PathLike[str]
 
@@ -48,8 +50,9 @@ class Model:
     """
 
     blueprint: Blueprint
-    method: Method
+    method: Classifier
     plan: runs.Plan
+    watch: Watch | None = None  # formats 1 and 2 have none
     records: dict[str, bytes] = field(default_factory=dict)  # the run's summary and predictions
 
     def __repr__(self) -> str:
@@ -88,17 +91,35 @@ class Model:
         return self.classify(samples, reporter)
 
     def evaluate(self, data: Any, *, quiet: bool = True, **options: Any) -> Scores:
-        """Score on labelled data: class folders (those in `test`, if it is split), or a table."""
+        """Score on labelled data: class folders (those in `test`, if it is split), or a table.
+
+        A filled-in review scores the run's own labels. Samples that were trained on, through
+        `target_labels`, are left out.
+        """
         reporter = Reporter(quiet)
         if isinstance(data, str | os.PathLike) and not files.is_table(files.as_path(data)):
             listing = folders.images(files.as_path(data))
             samples = folders.labelled(listing, prefer=folders.HELD_OUT).samples(labelled=True)
         else:
             table, read_as = self._read(data, options, reporter, ids=False)
+            if review.is_answers(table, [use.key for use in self.blueprint.inputs.uses], read_as):
+                return self._score_review(table, read_as, reporter)
             if options.get("target") is None:
                 table = self._target_rows(table, read_as, reporter)
             samples = layout.labelled(table, read_as)
-        return score(self.classify(samples, reporter), samples, reporter)
+        labels = self.classify(samples, reporter).labels.tolist()
+        return score(labels, self.classes, samples, reporter, self._trained_on(samples, reporter))
+
+    def review(self, n: int = 100, *, seed: int = 0, data: Any = None) -> "review.Review":
+        """A random sample of the target for a person to label, which `evaluate` then scores.
+
+        Each sample's cells or image path are copied from `data`, or from where the target was.
+        """
+        ids, labels = self._own_labels()
+        trained_on = self.blueprint.trained_on
+        eligible = [row for row, label in enumerate(labels) if label and str(row) not in trained_on]
+        accuracy = (self.summary["estimated_accuracy"] or {"value": 0.5})["value"]
+        return review.draw(ids, eligible, n, seed, accuracy, self._target(data, ids))
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write a run folder, as `crma adapt --out` does."""
@@ -108,7 +129,8 @@ class Model:
                 folder.finish(self.files())
 
     def files(self) -> dict[str, bytes]:
-        weights = safetensors.torch.save(checkpoint.portable(self.method.state_dict()))
+        watch = self.watch.state_dict(prefix=WATCH) if self.watch else {}
+        weights = safetensors.torch.save(checkpoint.portable(self.method.state_dict() | watch))
         description = {
             "format": FORMAT,
             "crma": __version__,
@@ -125,24 +147,73 @@ class Model:
         reporter.note(*samples.notes)
         probabilities = np.empty((len(samples), len(self.classes)), np.float32)
         unreadable: dict[int, str] = {}
-        context = self.context(reporter)
-        chunks = chunks or self.blueprint.inputs.chunks(samples, context)
+        inputs, watch = self.blueprint.inputs, self.watch
+        unfamiliar, places = np.zeros(len(samples), bool), []
+        chunks = chunks or inputs.chunks(samples, self.context(reporter))
         for rows, values in domains.placed(samples, chunks, unreadable, reporter):
-            probabilities[rows] = self._forward(values, context.device)
-        if not np.isfinite(probabilities).all():
-            raise CrmaError("The model's outputs overflow. Train it with a lower --learning-rate.")
-        probabilities[list(unreadable)] = np.nan
+            p = inference.probabilities(self.method, values, inputs.in_a_pass)
+            probabilities[rows] = watch.calibrated(p) if watch else p
+            if watch:
+                unfamiliar[rows], place = watch.look(values, p)
+                places.append(place)
+        probabilities[list(unreadable)], unfamiliar[list(unreadable)] = np.nan, False
         named = {samples.ids[row]: reason for row, reason in unreadable.items()}
-        return Predictions(samples.ids, self.classes, probabilities, named)
+        if not watch:
+            return Predictions(samples.ids, self.classes, probabilities, named)
+        if unlike := watch.unlike(np.delete(np.concatenate(places), list(unreadable), axis=0)):
+            reporter.note(
+                f"{samples} is unlike the target that the model was adapted to, so the run's "
+                "estimate and these confidences may be too high for it. Adapt to it as the target."
+            )
+        return Predictions(samples.ids, self.classes, probabilities, named, unfamiliar, unlike)
 
     def context(self, reporter: Reporter) -> Context:
-        return Context(reporter, next(self.method.parameters()).device)
+        return Context(reporter, inference.device_of(self.method))
 
-    @torch.no_grad()
-    @devices.enough_memory()
-    def _forward(self, values: NDArray[Any], device: torch.device) -> NDArray[np.float32]:
-        parts = torch.from_numpy(values).split(self.blueprint.inputs.in_a_pass)
-        return torch.cat([self.method(as_inputs(p.to(device))).cpu() for p in parts]).numpy()
+    def _own_labels(self) -> tuple[list[str], list[str]]:
+        if runs.PREDICTIONS not in self.records or runs.SUMMARY not in self.records:
+            raise CrmaError(
+                f"This run has lost its {runs.PREDICTIONS} or {runs.SUMMARY}. Restore it."
+            )
+        return predictions.stored(self.records[runs.PREDICTIONS])
+
+    def _target(self, data: Any, ids: list[str]) -> Samples | None:
+        """The target's samples without any labels, if they can still be found."""
+        reporter, value = Reporter(quiet=True), self.blueprint.target_value
+        where = self.summary["data"]["target"]["path"] if data is None else data
+        try:
+            found, read_as = self._read(where, {"target": value} if value else {}, reporter, True)
+            if [*map(predictions.as_text, found.ids)] != ids:
+                raise CrmaError(f"{found} is not the run's target: it has other samples.")
+        except CrmaError:
+            if data is not None:
+                raise
+            reporter.note(f"The target is not at {where}, so only ids are listed. See --data.")
+            return None
+        return layout.unlabelled(found, read_as)
+
+    def _score_review(self, table: Samples, read_as: Layout, reporter: Reporter) -> Scores:
+        ids, labels = self._own_labels()
+        found = review.answers(table, ids, read_as)
+        if (blank := len(table) - len(found)) > 0:
+            reporter.note(
+                f"{table} has no label in {count(blank, 'row')}. If they were passed over for "
+                "being hard, the score is too high."
+            )
+        spelt = {predictions.as_text(name): name for name in self.classes}
+        truth = Samples(str(table), [ids[row] for row in found], {}, list(found.values()))
+        trained_on = [at for at, row in enumerate(found) if str(row) in self.blueprint.trained_on]
+        answers = [spelt.get(labels[row], "") for row in found]
+        return score(answers, self.classes, truth, reporter, trained_on)
+
+    def _trained_on(self, samples: Samples, reporter: Reporter) -> list[int]:
+        """Rows that were trained on. Of equal rows, only as many as there were in training."""
+        left, rows = Counter(self.blueprint.trained_on.values()), []
+        found = self.blueprint.inputs.identities(samples, self.context(reporter)) if left else []
+        for row, identity in enumerate(found):
+            left[identity] -= 1
+            rows += [row] * (left[identity] >= 0)
+        return rows
 
     def _read(
         self, data: Any, options: dict[str, Any], reporter: Reporter, ids: bool
@@ -200,8 +271,12 @@ def load(
         blueprint = Blueprint.restore(description["blueprint"], description["format"])
         blueprint = blueprint.with_encoder_at(encoder) if encoder else blueprint
         with torch.random.fork_rng(devices=[]):
-            method = blueprint.build(_method_options(blueprint.method, plan), extractor=extractor)
-        _fill(method, safetensors.torch.load(weights), path, extractor)
+            method = blueprint.build(_method_options(blueprint.method, plan), extractor)
+        tensors = safetensors.torch.load(weights)
+        own = {k.removeprefix(WATCH): tensors.pop(k) for k in [*tensors] if k.startswith(WATCH)}
+        _fill(method, tensors, path, extractor)
+        if watch := Watch() if own else None:
+            watch.load_state_dict(own)
         kept = [name for name in (runs.PREDICTIONS, runs.SUMMARY) if (path / name).is_file()]
         records = {name: (path / name).read_bytes() for name in kept}
         json.loads(records.get(runs.SUMMARY, b"{}"))
@@ -210,7 +285,7 @@ def load(
             f"The run in {path} is damaged ({type(error).__name__}: {error}). "
             "Restore it from a copy, or run `crma adapt` again with --overwrite."
         ) from error
-    return Model(blueprint, method.to(devices.pick(device)).eval(), plan, records)
+    return Model(blueprint, method.to(devices.pick(device)).eval(), plan, watch, records)
 
 
 def _method_options(method: str, plan: runs.Plan) -> Options:
@@ -219,7 +294,7 @@ def _method_options(method: str, plan: runs.Plan) -> Options:
     return group(**{name: plan[name] for name in names(group) if name in plan})
 
 
-def _fill(method: Method, weights: dict[str, torch.Tensor], path: Path, extractor: Any) -> None:
+def _fill(method: Classifier, weights: dict[str, torch.Tensor], path: Path, extractor: Any) -> None:
     try:
         method.load_state_dict(weights)
     except RuntimeError as error:

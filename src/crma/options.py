@@ -7,6 +7,7 @@ import json
 import keyword
 import math
 import numbers
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import Field, dataclass, field, fields
 from typing import Any, get_args
@@ -25,7 +26,7 @@ def option(default: Any, help: str, **limits: Any) -> Any:
 
 def flag(name: str) -> str:
     """An option's name on the command line, where `--column` is given once for each."""
-    if any(name in names(group) for group in METHOD_OPTIONS.values() if group is not CrmaOptions):
+    if name not in names(CrmaOptions) and any(name in names(g) for g in METHOD_OPTIONS.values()):
         return name  # it is given with --set
     return "--" + {"columns": "column"}.get(name, name).rstrip("_").replace("_", "-")
 
@@ -93,6 +94,7 @@ def _checked(option: Field[Any], value: Any) -> Any:
         str: (str, "text"),
     }
     accepted, noun = kinds[wanted]
+    value = os.fspath(value) if isinstance(value, os.PathLike) else value
     if not isinstance(value, accepted) or (wanted is float and not math.isfinite(value)):
         need = noun
     elif (choices := limits.get("choices") or limits.get("among")) and value not in choices:
@@ -140,6 +142,26 @@ class CrmaOptions(Options):
         least=0,
         below=1,
     )
+
+
+@dataclass(frozen=True)
+class AutoOptions(Options):
+    only: str | None = option(None, "One candidate to use, in place of a choice among them.")
+
+
+@dataclass(frozen=True)
+class ViewOptions(Options):
+    views: str = option(
+        "shape", "How far images are changed.", choices=("colour", "shape", "gentle", "none")
+    )
+    warmup: float | None = option(
+        None, "Share of the steps that train on sources only.", least=0, below=1
+    )
+
+    def completed(self, steps: int, augment: bool = True) -> "ViewOptions":
+        """Labels take a few hundred steps to be worth learning from, however short the run."""
+        warmup = min(max(0.15, 300 / steps), 0.6) if self.warmup is None else self.warmup
+        return ViewOptions(self.views if augment else "none", warmup)
 
 
 @dataclass(frozen=True)
@@ -191,6 +213,7 @@ class LtcOptions(Options):
 
 # A method of a user's own joins these when its class is defined.
 METHOD_OPTIONS: dict[str, type[Options]] = {
+    "auto": AutoOptions,
     "source-only": Options,
     "pooled": Options,
     "dan": Weighted,
@@ -204,4 +227,6 @@ METHOD_OPTIONS: dict[str, type[Options]] = {
     "mdda": Staged,
     "ltc-msda": LtcOptions,
     "crma": CrmaOptions,
+    "source-views": ViewOptions,
+    "crma-views": ViewOptions,
 }

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 
 import torch
 
+from crma.blueprint import ADAPTER
 from crma.data import classes
 from crma.data.samples import Samples
 from crma.defaults import Design
@@ -35,9 +36,9 @@ def describe(found: Survey, design: Design, device: torch.device, most: int = 12
         lines |= {
             title: some(by_kind[kind], most) for kind, title in TITLES.items() if by_kind[kind]
         }
-    lines["Method"] = (
-        f"{settings.method} on {design.architecture.describe(design.inputs)}, "
-        f"{count(settings.steps or 0, 'step')} on {device}"
+    blends = settings.method == "auto" and design.architecture.name == ADAPTER
+    lines["Method"] = f"{settings.method} on {design.architecture.describe(design.inputs)}" + (
+        "" if blends else f", {count(settings.steps or 0, 'step')} on {device}"
     )
     width = max(map(len, lines)) + 2
     return "\n".join(f"{title:<{width}}{line}" for title, line in lines.items())

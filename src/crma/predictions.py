@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,6 +22,8 @@ class Predictions:
     classes: list[str]
     probabilities: NDArray[np.float32]  # [N, K]; NaN for an unreadable image
     unreadable: dict[str, str]  # id to reason
+    unfamiliar: NDArray[np.bool_] | None = None  # whether a sample may be of no known class
+    unlike_target: bool = False  # whether, as a whole, these differ from what was adapted to
 
     @property
     def confidence(self) -> NDArray[np.float32]:
@@ -31,6 +34,11 @@ class Predictions:
         """The likeliest class of each sample; empty for an unreadable one."""
         likeliest = np.array(self.classes)[self.probabilities.argmax(axis=1)]
         return np.where(np.isnan(self.confidence), "", likeliest)
+
+    @property
+    def flagged(self) -> int:
+        """How many samples are unfamiliar."""
+        return 0 if self.unfamiliar is None else int(self.unfamiliar.sum())
 
     def counts(self) -> dict[str, int]:
         """How many samples each class was given to."""
@@ -46,11 +54,22 @@ class Predictions:
     def csv(self) -> bytes:
         text = io.StringIO()
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(["id", "label", "confidence"])
-        rows = zip(self.ids, self.labels.tolist(), self.confidence.tolist(), strict=True)
-        for name, label, confidence in rows:
-            writer.writerow([as_text(name), as_text(label), f"{confidence:.4f}" if label else ""])
+        pairs = zip(self.labels.tolist(), self.confidence.tolist(), strict=True)
+        columns: dict[str, Iterable[str]] = {
+            "id": map(as_text, self.ids),
+            "label": map(as_text, self.labels.tolist()),
+            "confidence": (f"{confidence:.4f}" if label else "" for label, confidence in pairs),
+        }
+        if self.unfamiliar is not None:
+            columns["unfamiliar"] = ("yes" if flag else "no" for flag in self.unfamiliar.tolist())
+        writer.writerows([list(columns), *zip(*columns.values(), strict=True)])
         return files.encode(text.getvalue())
+
+
+def stored(content: bytes) -> tuple[list[str], list[str]]:
+    """The ids and labels in a run's own CSV file. The ids stay as they are written there."""
+    _, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
+    return [row[0] for row in rows], [row[1] for row in rows]
 
 
 def as_text(cell: str) -> str:

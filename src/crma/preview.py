@@ -8,15 +8,17 @@ from typing import Any
 import numpy as np
 import torch
 
-from crma import defaults, job, overview
+from crma import auto, defaults, overview
 from crma.blueprint import Blueprint
 from crma.data.domains import Domain
 from crma.data.problem import Problem
 from crma.data.samples import Samples
+from crma.data.task import Task
 from crma.defaults import Design
 from crma.encoders import hub, int8
 from crma.encoders.frozen import Frozen
 from crma.encoders.hub import Published
+from crma.fitting import Fitting
 from crma.inputs import Context, Features, Inputs, Pixels
 from crma.progress import Reporter
 from crma.settings import Settings
@@ -130,9 +132,7 @@ def _encoding(encoder: Frozen, items: list[Any], at_hand: bool, context: Context
         work = NOMINAL[encoder.name][0] * amount(items) / OF_PEAK[encoder.precision]
         work *= ((encoder.size or 224) / defaults.PHOTO_SIZE) ** 2 if encoder.kind == "image" else 1
         device = context.device if encoder.precision == "fp32" else torch.device("cpu")
-        square = torch.ones(1024, 1024, device=device)
-        product = min(_timed(lambda: (square @ square).sum().item()) for _ in range(5))
-        return (work + CONVERSION * (not ready)) * product / (2 * 1024**3)
+        return (work + CONVERSION * (not ready)) / _peak(device)
     if not at_hand:
         return None
     engine = encoder.engine(context.device, Reporter())
@@ -158,8 +158,18 @@ def _time_training(
     problem = Problem({name: made_up(s) for name, s in design.sources.items()}, made_up(target))
     counts = problem.counts.tolist()
     blueprint = Blueprint(settings.method, design.architecture, inputs, problem.classes, counts)
-    with devices.enough_memory(), devices.repeatable(device, 0), torch.enable_grad():
-        trainer, batches = job.set_up(blueprint, problem, settings, device, extractor)
+    fitting = Fitting(blueprint, settings, device, extractor)
+    if settings.method != "auto":
+        return _time_steps(fitting, problem.task)
+    sizes = [len(source) for source in design.sources.values()]
+    main, times, operations = auto.work(replace(fitting, settings=design.settings), sizes)
+    main = replace(main, settings=replace(main.settings, pretrained=False))
+    return times * _time_steps(main, problem.task) + operations / _peak(torch.device("cpu"))
+
+
+def _time_steps(fitting: Fitting, task: Task) -> float:
+    with devices.enough_memory(), devices.repeatable(fitting.device, 0), torch.enable_grad():
+        trainer, batches = fitting.set_up(task)
         stream, times = batches.starting_at(0), list[float]()
         while len(times) < 2 or (sum(times) < 1 and len(times) < 20):
             trainer.done = int(0.618 * (len(times) + 1) % 1 * trainer.steps)  # all over the run
@@ -167,6 +177,12 @@ def _time_training(
                 _timed(lambda: [loss.item() for loss in trainer.step(next(stream)).values()])
             )
     return float(np.mean(times[1:])) * trainer.steps
+
+
+def _peak(device: torch.device) -> float:
+    """Operations a second in a product of matrices."""
+    square = torch.ones(1024, 1024, device=device)
+    return 2 * 1024**3 / min(_timed(lambda: (square @ square).sum().item()) for _ in range(5))
 
 
 def _timed(work: Callable[[], Any]) -> float:

@@ -114,7 +114,8 @@ class RunFolder:
         with held:
             state = self.state(plan)  # another process may have finished meanwhile
             if state == "new":
-                self.checkpoint.unlink(missing_ok=True)
+                for stale in self._work.glob(f"{self.checkpoint.stem}*"):
+                    stale.unlink()
                 files.write(self._pending, files.json_bytes({"plan": plan}))
             yield state
             if not self._pending.exists():

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from crma.errors import CrmaError, suggestion
-from crma.options import METHOD_OPTIONS, CrmaOptions, Options, flag, names, option
+from crma.options import METHOD_OPTIONS, AutoOptions, CrmaOptions, Options, flag, names, option
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,9 @@ class Layout(Options):
     label: str | None = option(None, "The column of classes. [default: label]")
     domain: str | None = option(None, "A column that splits a table into domains.")
     id: str | None = option(None, "A column to use as the id in the predictions.")
+    group: str | None = option(
+        None, "A column of subjects, whose rows are never on both sides of a rehearsal."
+    )
     missing: tuple[str, ...] = option((), "A value that stands for empty.", form="COLUMN=VALUE")
     ignore: tuple[str, ...] = option((), "A column to leave out.", form="COLUMN")
     columns: tuple[str, ...] = option(
@@ -57,7 +60,15 @@ class Settings(Layout):
     """What all methods share. An option left as None is chosen from the data."""
 
     method: str = option(
-        "crma", f"How to adapt: {', '.join(METHOD_OPTIONS)}.", among=METHOD_OPTIONS
+        "auto", f"How to adapt: {', '.join(METHOD_OPTIONS)}.", among=METHOD_OPTIONS
+    )
+    metric: str | None = option(
+        None,
+        "What to choose by and to estimate; balanced counts all classes alike. [default: accuracy]",
+        choices=("accuracy", "balanced"),
+    )
+    target_labels: str | None = option(
+        None, "A table of id and label for some of the target's samples, to train on as well."
     )
     encoder: str | None = option(
         None,
@@ -96,12 +107,14 @@ class Settings(Layout):
     device: str = option(
         "auto", "auto (CUDA if there is one, else the CPU), cpu, cuda, cuda:N, or mps (untested)."
     )
-    method_options: Options = field(default_factory=CrmaOptions)
+    method_options: Options = field(default_factory=AutoOptions)
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Settings":
         """Settings from one flat mapping of shared options and the chosen method's own."""
         shared = {key: value for key, value in given.items() if key in names(cls)}
+        if given.keys() & names(CrmaOptions):  # they have flags of their own, which imply it
+            shared.setdefault("method", "crma")
         method = cls(**shared).method
         own = {key: value for key, value in given.items() if key not in shared}
         for key in own.keys() - names(METHOD_OPTIONS[method]):

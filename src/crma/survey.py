@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from crma import files, runs
+from crma import files, review, runs
 from crma.data import classes, folders, paths
 from crma.data.samples import Samples, column_key
 from crma.errors import CrmaError, count, some
@@ -24,11 +24,19 @@ class Survey:
     target: Samples  # with no labels
     notes: list[str] = field(default_factory=list)
     target_value: str | None = None  # of the --domain column, if that is what the target is
+    labelled_rows: list[int] = field(default_factory=list)  # of the target, by --target-labels
 
     def __post_init__(self) -> None:
         # Sorted, so that their order on the command line plays no part.
         object.__setattr__(self, "sources", dict(sorted(self.sources.items())))
         classes.classes({name: source.labels or [] for name, source in self.sources.items()})
+
+    def with_labels(self, path: Path, options: Layout) -> "Survey":
+        """With the target's samples that a file labels as one more source."""
+        if review.SOURCE in self.sources:
+            raise CrmaError(f"A source is called {review.SOURCE} already. Rename it.")
+        own, rows = review.source(path, self.target, self.sources.values(), options)
+        return replace(self, sources=self.sources | {review.SOURCE: own}, labelled_rows=rows)
 
 
 def survey(given: Any, target: Any, options: Layout, out: Path | None = None) -> Survey:
@@ -50,7 +58,7 @@ def survey(given: Any, target: Any, options: Layout, out: Path | None = None) ->
             "table, or folder that holds a folder of images for each class. To adapt within one "
             "domain, give its train folder as the only source, or split its table with --domain."
         )
-    layout.must_have_missing(found.values(), options)
+    layout.must_have_named(found.values(), options)
     whole, value = found, None
     if options.domain and by_value:
         found = split(found, options)

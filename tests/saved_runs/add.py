@@ -26,8 +26,8 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     write_domain(Path("target"), 100, rng, each=2)
     # So few steps that the confidences are far from 1, and would show any change in the network.
     crma.adapt(["lab_a", "lab_b"], "target", out="run", **QUICK | {"steps": 12})
-    clinic(2, rows=20).to_csv(saved / "table.csv", index=False)
+    clinic(2, rows=40).to_csv(saved / "table.csv", index=False)
     shutil.copy(saved / "table.csv", ".")
-    crma.adapt([clinic(0), clinic(1)], "table.csv", label="Result", out="table-run", **FAST)
+    crma.adapt([clinic(0, 20), clinic(1, 20)], "table.csv", label="Result", out="table-run", **FAST)
     for name in ("run", "target", "table-run"):
         shutil.copytree(name, saved / name)

@@ -11,7 +11,7 @@ from crma.benchmark.results import Results
 from crma.errors import CrmaError, some
 from crma.progress import Reporter
 
-USUAL_METHODS, USUAL_SEEDS = ("source-only", "crma"), 3
+USUAL_METHODS, USUAL_SEEDS = ("source-only", "crma", "auto"), 3
 
 
 @dataclass(frozen=True)

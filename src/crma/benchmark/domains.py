@@ -58,7 +58,7 @@ def read(data: Path, out: Path, options: Layout) -> dict[str, Split]:
 
 
 def _tables(tables: Mapping[str, Samples], options: Layout) -> dict[str, Split]:
-    layout.must_have_missing(tables.values(), options)
+    layout.must_have_named(tables.values(), options)
     rows = (
         layout.labelled(layout.identified(table, options), options) for table in tables.values()
     )

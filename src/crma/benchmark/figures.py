@@ -14,6 +14,7 @@ from crma.benchmark.plan import LAMBDAS
 from crma.benchmark.results import Results
 from crma.data.batches import as_inputs
 from crma.data.samples import Samples
+from crma.methods import Method
 from crma.progress import Reporter
 
 PANELS = ("source-only", "IntraDA", "InterDA", "AST", "IntraDA + InterDA + AST")
@@ -77,6 +78,7 @@ def _hidden(
     trained: model.Model, samples: Samples, most: int, reporter: Reporter
 ) -> NDArray[np.float32]:
     """Batch norm has the target's statistics, as in prediction."""
+    assert isinstance(trained.method, Method)  # as every row of the ablation is
     context, network = trained.context(reporter), trained.method.network
     few = samples.take(np.sort(np.random.default_rng(0).permutation(len(samples))[:most]))
     domain = trained.blueprint.inputs.read(few, context)

@@ -48,10 +48,12 @@ def comparison(methods: Sequence[str], protocols: Sequence[str]) -> list[Row]:
 
     from crma.methods import METHODS
 
-    single = [method for method in chosen if METHODS[method].single_source]
+    known = [n for n in METHOD_OPTIONS if n in METHODS and METHODS[n].single_source]
+    single = [method for method in chosen if method in known]
     if not single:
-        known = ", ".join(name for name in METHOD_OPTIONS if METHODS[name].single_source)
-        raise CrmaError(f"{SINGLE_BEST} is for single-source methods. Add one of {known}.")
+        raise CrmaError(
+            f"{SINGLE_BEST} is for single-source methods. Add one of {', '.join(known)}."
+        )
     best = [Row(m, f"{m}, single best (oracle)", m, single_best=True) for m in single]
     return best + [Row(m, m, m) for m in chosen if COMBINE in protocols or m not in single]
 
@@ -83,6 +85,8 @@ def settings(rows: Sequence[Row], given: Mapping[str, Any], preset: str | None) 
         raise CrmaError(f"This study varies {', '.join(sorted(clash))}. Leave that option out.")
     if given.keys() & {"seed", "method"}:
         raise CrmaError("A benchmark sets the seed and the method. Use --seeds and --methods.")
+    if "target_labels" in given:
+        raise CrmaError("A benchmark hides all of each target's labels. Leave out target_labels.")
     own = [set(names(METHOD_OPTIONS[row.method])) for row in rows]
     anyones = set[str]().union(*own)
     found = []

@@ -32,6 +32,13 @@ class Pool:
     values: NDArray[Any]
     rows: NDArray[np.int64]
 
+    def taken(self) -> NDArray[Any]:
+        return self.values[self.rows]
+
+    def sample(self, most: int, rng: np.random.Generator) -> NDArray[Any]:
+        """At most so many samples, in random order."""
+        return self.values[rng.permutation(self.rows)[:most]]
+
 
 def as_inputs(values: Tensor) -> Tensor:
     """Stored samples as a network takes them. Only pixels, [N, S, S, 3], are stored as bytes."""
@@ -39,7 +46,7 @@ def as_inputs(values: Tensor) -> Tensor:
 
 
 class Batches:
-    """Equal draws from each domain. A step's batch depends only on the seed and the step's number.
+    """Equal draws from each source. A step's batch depends only on the seed and the step's number.
 
     So a resumed run needs no state from here, and all devices and methods see the same sources.
     """
@@ -54,10 +61,12 @@ class Batches:
         seed: int,
         augmented: bool,
         device: torch.device,
+        target_size: int | None = None,
     ) -> None:
         self.pools = [*sources] if target is None else [*sources, target]
         self.labels = labels
         self.size, self.seed, self.augmented, self.device = size, seed, augmented, device
+        self.sizes = [size] * len(sources) + [target_size or size] * (target is not None)
         self.values = [torch.from_numpy(pool.values).to(device) for pool in self.pools]
 
     def starting_at(self, step: int) -> Iterator[Batch]:
@@ -66,7 +75,8 @@ class Batches:
         for block in count(first_block):
             rows, labels, changes = self._plan(block)
             for at in range(skip, BLOCK):
-                drawn = [p.index_select(0, r) for p, r in zip(self.values, rows[at], strict=True)]
+                each = zip(self.values, rows[at].split(self.sizes), strict=True)
+                drawn = [values.index_select(0, own) for values, own in each]
                 inputs, split = as_inputs(torch.cat(drawn)), len(self.labels) * self.size
                 sources, target = inputs[:split], inputs[split:]
                 if self.augmented:
@@ -86,17 +96,19 @@ class Batches:
             yield as_inputs(torch.cat([self.values[d][rows[d][at]] for d in domains]))
 
     def _plan(self, block: int) -> tuple[Tensor, Tensor, Tensor]:
-        """A block's rows [T, D, B], labels [T, M, B] and augmentations [T, M, B, n]."""
-        shape, draws = (BLOCK, self.size), BLOCK * self.size
-        domains = range(len(self.pools))
-        rows = [self._rows(d, block * draws, draws).reshape(shape) for d in domains]
+        """A block's rows [T, all domains' B], labels [T, M, B] and augmentations [T, M, B, n]."""
+        shape = (BLOCK, self.size)
+        rows = [
+            self._rows(d, block * BLOCK * size, BLOCK * size).reshape(BLOCK, size)
+            for d, size in enumerate(self.sizes)
+        ]
         labels = [known[drawn] for known, drawn in zip(self.labels, rows, strict=False)]
         changes = [
             augment.draw(self._rng(1, d, block), shape) if self.augmented else np.empty((0,), "f")
             for d in range(len(labels))
         ]
         return (
-            self._send(np.stack(rows, axis=1)),
+            self._send(np.concatenate(rows, axis=1)),
             self._send(np.stack(labels, axis=1)),
             self._send(np.stack(changes, axis=1)),
         )

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,14 +11,16 @@ from numpy.typing import NDArray
 from crma.data.batches import Pool
 from crma.data.classes import class_key, classes
 from crma.data.domains import Domain
+from crma.data.task import LEAST_TARGET, Source, Task
 from crma.errors import count, some
-
-LEAST_TARGET = 64
 
 
 class Problem:
-    def __init__(self, sources: Mapping[str, Domain], target: Domain) -> None:
-        self.sources, self.target = sources, target
+    def __init__(
+        self, sources: Mapping[str, Domain], target: Domain, own: str | None = None
+    ) -> None:
+        """`own` names the source that is made of the target's samples, if there is one."""
+        self.sources, self.target, self.own = sources, target, own
         spelt = {name: domain.samples.labels or [] for name, domain in sources.items()}
         self.classes = classes(
             {
@@ -30,29 +33,20 @@ class Problem:
         index = {class_key(name): at for at, name in enumerate(self.classes)}
         # A class whose every image is unreadable is no class: it gets -1, and is never drawn.
         index = {c: index.get(class_key(c), -1) for c in set().union(*spelt.values())}
-        self.labels = [np.array([index[c] for c in labels]) for labels in spelt.values()]
-        self.pools = [Pool(domain.values, domain.rows) for domain in sources.values()]
-        self.counts: NDArray[np.int64] = np.stack(  # [M, K]
-            [
-                np.bincount(labels[pool.rows], minlength=len(self.classes))
-                for labels, pool in zip(self.labels, self.pools, strict=True)
-            ]
-        )
-
-    def target_pool(self) -> Pool:
-        """The target as training sees it.
-
-        Batch norm needs many images for its statistics, and given a few it erases what they
-        have in common, which may be their class; and self-training on a few only repeats its first
-        guesses. So source samples, without their labels, make a small target up to `LEAST_TARGET`.
-        """
-        rows = self.target.rows
-        if len(rows) >= LEAST_TARGET:
-            return Pool(self.target.values, rows)
-        each = -(-(LEAST_TARGET - len(rows)) // len(self.pools))
-        borrowed = [pool.values[pool.rows[:each]] for pool in self.pools]
-        values = np.concatenate([self.target.values[rows], *borrowed])
-        return Pool(values, np.arange(len(values)))
+        subjects: dict[object, int] = {}
+        found = []
+        for name, domain in sources.items():
+            given, groups = domain.samples.groups, np.full(len(domain.values), -1)
+            # Numbered in the order of content, so that the order of a file's rows plays no part.
+            for row in domain.rows.tolist():
+                key = (given and class_key(given[row])) or (name, row)
+                groups[row] = subjects.setdefault(key, len(subjects))
+            labels = np.array([index[c] for c in spelt[name]])
+            found.append(
+                Source(name, Pool(domain.values, domain.rows), labels, groups, name == own)
+            )
+        self.task = Task(found, Pool(target.values, target.rows), len(self.classes))
+        self.counts = self.task.counts()
 
     def notes(self, adapts: bool) -> list[str]:
         lacking = {
@@ -63,7 +57,7 @@ class Problem:
         notes = [
             f"{name} has no {noun}s of {some(absent)}; there it follows the other sources."
             for name, absent in lacking.items()
-            if absent
+            if absent and name != self.own
         ]
         target = self.target.digests[self.target.rows]
         # Where rows often repeat within the target, a match in a source is chance too.
@@ -72,15 +66,15 @@ class Problem:
             adapts or not self.target.samples.in_memory
         ):
             for name, source in self.sources.items():
-                if copies := int(np.isin(target, source.digests).sum()):
+                if name != self.own and (copies := int(np.isin(target, source.digests).sum())):
                     notes.append(
                         f"{name} has copies of {count(copies, f'target {noun}')}, with their "
                         f"labels. A score on those {noun}s will be too high."
                     )
         if adapts and len(target) < LEAST_TARGET:
             notes.append(
-                f"The target has only {count(len(target), noun)}, so source {noun}s make it up "
-                f"to {LEAST_TARGET} for adaptation. Expect little gain over source-only."
+                f"The target has only {count(len(target), noun)}, so expect little gain from "
+                "adaptation."
             )
         return notes
 
@@ -88,6 +82,9 @@ class Problem:
         """A hash of all in the data that a run's files depend on, wherever the folders lie."""
         names = [list(self.sources), self.classes, self.target.samples.ids]
         digest = hashlib.sha256(json.dumps(names).encode())
-        for array in (*self.labels, *(d.digests for d in (*self.sources.values(), self.target))):
+        arrays: list[NDArray[Any]] = [source.labels for source in self.task.sources]
+        arrays += [domain.digests for domain in (*self.sources.values(), self.target)]
+        arrays += [s.groups for s in self.task.sources if self.sources[s.name].samples.groups]
+        for array in arrays:
             digest.update(array.tobytes())
         return digest.hexdigest()

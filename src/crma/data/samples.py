@@ -43,6 +43,7 @@ class Samples:
     label_type: str = "str"  # of labels that came as Python values: str, int, float or bool
     notes: list[str] = field(default_factory=list)
     part: str = ""  # which rows of its table these are, such as `hospital cleveland`
+    groups: list[str] | None = None  # each row's subject
 
     def __str__(self) -> str:
         return f"{self.part} of {self.origin}" if self.part else self.origin
@@ -72,5 +73,6 @@ class Samples:
             ids=picked(self.ids),
             columns={key: picked(column) for key, column in self.columns.items()},
             labels=self.labels and picked(self.labels),
+            groups=self.groups and picked(self.groups),
             numbers=rows + 1 if self.numbers is None else self.numbers[rows],
         )

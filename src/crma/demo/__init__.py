@@ -1,6 +1,5 @@
 """`crma demo`: the real job on a small real target, with and without adaptation."""
 
-import shlex
 import shutil
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ def demo(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
     _write_data(data, overwrite)
     sources = [data / "sources" / name for name in digits.SOURCES]
     accuracy = {}
-    for method, title in (("source-only", "Without adaptation"), ("crma", "With CRMA")):
+    for method, title in (("source-only", "Without adaptation"), ("auto", "With adaptation")):
         reporter.say(f"\n{title}")
         run = out / f"{method}-seed{seed}"
         model = api.adapt(
@@ -49,13 +48,10 @@ def demo(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
     display.text(
         f"\nThe labels are in {run / 'predictions.csv'}, and {data} shows the layout.\n"
         "To run the job yourself, at its full length:\n\n"
-        f"  crma adapt {_quoted(data / 'sources')}/* --target {_quoted(data / 'target')} "
-        f"--out my-run\n  crma evaluate my-run {_quoted(data / 'answers')}"
+        f"  crma adapt {display.quoted(data / 'sources')}/* "
+        f"--target {display.quoted(data / 'target')} --out my-run\n"
+        f"  crma evaluate my-run {display.quoted(data / 'answers')}"
     )
-
-
-def _quoted(path: Path) -> str:
-    return shlex.quote(path.as_posix())
 
 
 def _write_data(data: Path, overwrite: bool) -> None:

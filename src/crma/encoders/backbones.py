@@ -44,7 +44,7 @@ def load(model: Published, kind: str, size: int | None = None) -> Backbone:
     if (family == "sentence_transformers") != (kind == "text"):
         wanted = "a sentence-embedding" if kind == "text" else "a timm or open_clip"
         raise CrmaError(f"{model.name} cannot encode {kind}s here. Give {wanted} model.")
-    with _loading(model.name, size):
+    with loading(model.name, size):
         if family == "timm":
             module = hub.library("timm", "photos").create_model(
                 f"local-dir:{folder}", pretrained=True, num_classes=0
@@ -66,7 +66,7 @@ def listed(name: str, size: int, pretrained: bool) -> Backbone:
             raise CrmaError(f"{name} has only open_clip's weights. Give it as {model}.")
         weights = str(folder / "model.safetensors")
         arguments["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
-    with _loading(name, size):
+    with loading(name, size):
         return _timm(timm.create_model(name, **arguments), size)
 
 
@@ -79,7 +79,7 @@ def own_size(model: str | Published) -> int:
 
 
 @contextmanager
-def _loading(name: str, size: int | None) -> Iterator[None]:
+def loading(name: str, size: int | None) -> Iterator[None]:
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]), warnings.catch_warnings():
             warnings.simplefilter("ignore")

@@ -1,5 +1,6 @@
 """What all kinds of input have in common."""
 
+import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, ClassVar, Self
@@ -8,7 +9,9 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from crma.data import domains
+from crma import files
+from crma.data import decode, domains
+from crma.data.classes import class_key
 from crma.data.decode import Chunk
 from crma.data.domains import Domain
 from crma.data.samples import Column, Samples
@@ -48,6 +51,25 @@ class Inputs:
 
     def read(self, samples: Samples, context: Context) -> Domain:
         return domains.gather(samples, self.chunks(samples, context), context.reporter)
+
+    def identities(self, samples: Samples, context: Context) -> list[str]:
+        """A hash of each labelled sample with its label, whatever its name or its file.
+
+        Embeddings differ in their last digits between machines, so images and texts are hashed.
+        """
+        contents: list[Sequence[bytes]] = [
+            [
+                *map(
+                    decode.content if use.kind == "image" else files.encode,
+                    self.items(samples, use),
+                )
+            ]
+            for use in self.uses
+            if use.kind in ("image", "text")
+        ] or [[row.tobytes() for row in self.read(samples, context).values]]
+        labels = [files.encode(class_key(label)) for label in samples.labels or ()]
+        each = zip(labels, *contents, strict=True)
+        return [hashlib.sha256(b"\0".join(parts)).hexdigest()[:16] for parts in each]
 
     def saved(self) -> dict[str, Any]:
         return {"kind": self.kind, **asdict(self)}

@@ -32,7 +32,19 @@ class Stage(NamedTuple):
     begin: Callable[[], None] | None = None  # runs before the first step
 
 
-class Method(nn.Module):
+class Classifier(nn.Module):
+    """From a batch of inputs to class probabilities, [B, K]."""
+
+    def authority(self) -> list[float] | None:
+        """Each source's mean share in the pseudo labels, for methods that weigh sources."""
+        return None
+
+    def shares(self) -> list[float] | None:
+        """Each source's share in the prediction; None if the sources share their classifiers."""
+        return None
+
+
+class Method(Classifier):
     """`class Mine(Method, name="mine")` defines a method, and makes it usable by that name.
 
     Running state belongs in buffers, which checkpoints then hold unaided.
@@ -41,12 +53,15 @@ class Method(nn.Module):
     sees_target: ClassVar[bool] = True
     single_source: ClassVar[bool] = False  # if so, all sources are pooled into one
     heads_each: ClassVar[int] = 1  # classifiers for each source
+    own_views: ClassVar[bool] = False  # if so, it gets plain images, and a larger target batch
+    weight_decay: ClassVar[float] = 0
+    ramp: ClassVar[float] = 0  # the share of the steps over which the learning rate first rises
 
     def __init_subclass__(cls, name: str | None = None, options: type[Options] = Options) -> None:
         super().__init_subclass__()
         if name is None:
             return
-        if name in METHODS and METHODS[name].__module__ != cls.__module__:
+        if name == "auto" or METHODS.get(name, cls).__module__ != cls.__module__:
             raise CrmaError(f"There is a method called {name} already. Give yours another name.")
         METHODS[name], METHOD_OPTIONS[name] = cls, options
 
@@ -85,11 +100,6 @@ class Method(nn.Module):
         """
         raise NotImplementedError
 
-    def authority(self) -> list[float] | None:
-        """Each source's mean share in the pseudo labels, for methods that weigh sources."""
-        return None
-
     def shares(self) -> list[float] | None:
-        """Each source's share in the prediction; None if the sources share their classifiers."""
         sources = self.network.sources
         return None if self.pools_heads() else [1 / sources] * sources

@@ -22,13 +22,15 @@ MOST_DOMAINS = 200
 
 def read(data: Any, origin: str, layout: Layout, features: Collection[str] = ()) -> Samples:
     """A table from a path or from memory. Its header is the row that names the known columns."""
-    roles = (layout.label or "label", layout.domain, layout.id)
+    roles = (layout.label or "label", layout.domain, layout.id, layout.group)
     wanted = {column_key(name) for name in (*roles, *features) if name}
     table = (
         formats.read(data, wanted, layout) if isinstance(data, Path) else memory.read(data, origin)
     )
-    texts = [c for c in table.columns.values() if isinstance(c, pl.Series) and c.dtype == pl.String]
-    written = pl.concat(texts or [pl.Series(dtype=pl.String)])
+    strings = [
+        c for c in table.columns.values() if isinstance(c, pl.Series) and c.dtype == pl.String
+    ]
+    written = pl.concat(strings or [pl.Series(dtype=pl.String)])
     spelling = Spelling(
         layout.decimal or cells.decimal_mark(written) or table.spelling.decimal,
         layout.dates or dates.order(written),
@@ -56,7 +58,9 @@ def must_have(tables: Collection[Samples], name: str, option: str) -> None:
         raise CrmaError(f"{origin} has no column {name}: {has}.{hint}")
 
 
-def must_have_missing(sources: Collection[Samples], layout: Layout) -> None:
+def must_have_named(sources: Collection[Samples], layout: Layout) -> None:
+    if layout.group:
+        must_have(sources, layout.group, "--group")
     for name, _ in pairs(layout.missing):
         must_have(sources, name, "--missing")
 
@@ -69,6 +73,11 @@ def _cells(table: Samples, name: str, option: str) -> pl.Series:
             f"{option} needs one value for each row, and {name} in {table.origin} has more."
         )
     return column
+
+
+def texts(table: Samples, name: str, option: str) -> list[str]:
+    """The cells of the column that an option names."""
+    return [*values.texts(_cells(table, name, option))]
 
 
 def label_column(table: Samples, layout: Layout) -> str:
@@ -102,7 +111,9 @@ def labelled(table: Samples, layout: Layout) -> Samples:
 
 def unlabelled(table: Samples, layout: Layout) -> Samples:
     """The table with only the columns that may be features."""
-    roles = (label_column(table, layout), layout.domain, layout.id)
+    roles = (label_column(table, layout), layout.domain, layout.id, layout.group)
+    if layout.group and column_key(layout.group) in table.columns:
+        table = replace(table, groups=texts(table, layout.group, "--group"))
     gone = {column_key(name) for name in roles if name}
     columns = {key: column for key, column in table.columns.items() if key not in gone}
     return replace(table, columns=columns, labels=None)
@@ -112,18 +123,18 @@ def identified(table: Samples, layout: Layout) -> Samples:
     """The table with the user's own key as its ids, if they have named one."""
     if not layout.id:
         return table
-    return replace(table, ids=[*values.texts(_cells(table, layout.id, "--id"))])
+    return replace(table, ids=texts(table, layout.id, "--id"))
 
 
 def domains(table: Samples, name: str) -> dict[str, Samples]:
     """The table's rows by their value in the column `name`, in any letter case."""
-    texts = values.texts(_cells(table, name, "--domain"))
+    written = texts(table, name, "--domain")
     spelt: dict[str, str] = {}
     spelling = {
-        text: spelt.setdefault(class_key(text), text.strip()) for text in dict.fromkeys(texts)
+        text: spelt.setdefault(class_key(text), text.strip()) for text in dict.fromkeys(written)
     }
     rows = defaultdict(list)
-    for row, text in enumerate(texts):
+    for row, text in enumerate(written):
         rows[spelling[text]].append(row)
     if nowhere := [row for mark in NO_LABEL for row in rows.pop(mark, ())]:
         table.notes.append(f"{table.origin}: left out {count(len(nowhere), 'row')} with no {name}.")
@@ -139,7 +150,7 @@ def domains(table: Samples, name: str) -> dict[str, Samples]:
 
 
 def values_of(table: Samples, name: str) -> set[str]:
-    return set(values.texts(_cells(table, name, "--domain")))
+    return set(texts(table, name, "--domain"))
 
 
 def match(parts: Collection[str], value: str) -> str | None:

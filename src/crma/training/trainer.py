@@ -35,18 +35,22 @@ class Trainer:
         self.starts = [min(int(steps * s / shares[-1] + 1e-6), steps - 1) for s in shares[:-1]]
         others = set(method.parameters()) - {*network.parameters(), *extractors}
         self.rates = (learning_rate * PRETRAINED_RATE, learning_rate, learning_rate)
-        self.optimiser = torch.optim.Adam(
+        self.optimiser = torch.optim.AdamW(
             [
                 {"params": [p for p in method.parameters() if p in slow]},
                 {"params": [p for p in method.parameters() if p not in slow and p not in others]},
                 {"params": [p for p in method.parameters() if p in others]},
             ],
+            weight_decay=method.weight_decay,
             fused=self.device.type in ("cpu", "cuda"),
         )
 
     def decay(self, progress: float) -> float:
-        """The learning rate's factor: half a cosine, from 1 to 0, or else constant."""
-        return (1 + math.cos(math.pi * progress)) / 2 if self.cosine else 1
+        """The learning rate's factor: after any ramp, half a cosine from 1 to 0, or constant."""
+        ramp = self.method.ramp
+        if progress < ramp:
+            return min((progress + 1 / self.steps) / ramp, 1)
+        return (1 + math.cos(math.pi * (progress - ramp) / (1 - ramp))) / 2 if self.cosine else 1
 
     def step(self, batch: Batch) -> dict[str, Tensor]:
         """Train on one batch. The losses stay on the device, so that nothing waits for it."""

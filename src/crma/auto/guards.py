@@ -1,0 +1,64 @@
+"""Two ways in which adaptation fails that need no target labels to be seen."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.special import entr
+
+from crma.data.task import Source, Task
+from crma.nn.shallow import on_sphere
+
+NEIGHBOURS, LOOKED_AT = 10, 1000
+
+
+def collapsed(after: NDArray[Any], before: NDArray[Any], sources: NDArray[Any]) -> bool:
+    """Whether adaptation emptied classes, from each class's count of labels.
+
+    A target may truly lack classes, but then the model `before` adaptation finds few of them too.
+    """
+    if not before.any():
+        return False
+    after, before, sources = (counts / counts.sum() for counts in (after, before, sources))
+    emptied = before[after < 0.2 * np.minimum(before, sources)].sum()
+    return bool(emptied > 0.25 or np.exp(entr(after).sum() - entr(before).sum()) < 0.6)
+
+
+def noisy_sources(task: Task, rng: np.random.Generator) -> list[str]:
+    """Sources whose labels follow neither from their own nearby rows nor from others'."""
+    if len(task.sources) < 2:
+        return []
+    own = [source.sample(LOOKED_AT, rng) for source in task.sources]
+    few = [source.sample(3 * LOOKED_AT // len(own), rng) for source in own]
+    skills = [
+        max(_skill(source, [source], task), _skill(source, few[:at] + few[at + 1 :], task))
+        for at, source in enumerate(own)
+    ]
+    noisy = []
+    for at, source in enumerate(own):
+        counts = np.bincount(source.truth)
+        telling = min(len(source), 4 * (len(source) - counts.max()))  # rare classes tell little
+        if telling and not source.of_target:
+            error = 1.4 / np.sqrt(telling * (np.count_nonzero(counts) - 1))
+            usual = np.quantile(np.delete(skills, at), 0.75)
+            if skills[at] < 2.5 * error and skills[at] + error < 0.4 * usual:
+                noisy.append(source.name)
+    return noisy
+
+
+def _skill(source: Source, judges: list[Source], task: Task) -> float:
+    """The correlation of a source's labels with those of its rows' neighbours among `judges`."""
+    ours, theirs = (
+        on_sphere(torch.from_numpy(np.concatenate([each.pool.taken() for each in side])))
+        for side in ([source], judges)
+    )
+    groups = np.concatenate([judge.groups[judge.pool.rows] for judge in judges])
+    same = torch.from_numpy(source.groups[source.pool.rows, None] == groups)
+    likeness, near = (ours @ theirs.T).masked_fill(same, -2).topk(min(NEIGHBOURS, len(theirs)))
+    labels = torch.from_numpy(np.concatenate([judge.truth for judge in judges]))
+    blank = torch.zeros(len(ours), task.classes)
+    votes = blank.scatter_add(1, labels[near], (likeness > -2).float())
+    truth = blank.scatter(1, torch.from_numpy(source.truth)[:, None], 1)
+    votes, truth = ((each - each.mean(0)).flatten() for each in (votes, truth))
+    return float(torch.cosine_similarity(votes, truth, dim=0))

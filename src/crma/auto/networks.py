@@ -1,0 +1,171 @@
+"""`auto` for networks that are trained whole: short rehearsals choose one way to train."""
+
+import json
+from dataclasses import asdict, replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from crma import files
+from crma.auto import guards, rehearsals
+from crma.auto.outcome import Candidate, Outcome, asked_for
+from crma.blueprint import Member
+from crma.data.batches import as_inputs
+from crma.data.task import Task
+from crma.fitting import Fitting
+from crma.inputs import Pixels
+from crma.methods.blend import Blend
+from crma.methods.views import CrmaViews
+from crma.options import ViewOptions
+from crma.progress import Reporter
+from crma.training.inference import probabilities
+from crma.trust import steadiness
+from crma.trust.estimate import Check
+
+VIEWS = {  # boldest first
+    "colour": "warped and recoloured views of the images",
+    "shape": "warped views of the images, with their colours kept",
+    "gentle": "slightly moved views of the images",
+    "none": "the samples as they are",
+}
+TIMES, STEPS = 2, 250  # of rehearsal
+MOST_OPERATIONS = 6e7  # for one sample, of a network that is rehearsed
+LEAST_STEPS = 500  # of a run that is rehearsed. In a shorter one, that would be most of the work.
+# Short runs undersell strong views and self-training, so only a clear loss counts against them.
+CLEAR_LOSS = 0.05
+
+
+def rehearsal_steps(fitting: Fitting) -> int:
+    """0 if the network is too costly to rehearse, or the run too short."""
+    assert fitting.settings.steps
+    if fitting.settings.steps < LEAST_STEPS or fitting.settings.finetune:
+        return 0
+    blueprint = fitting.blueprint
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        network = blueprint.architecture.build(blueprint.inputs, False, fitting.extractor).module
+        with FlopCounterMode(display=False) as counter:
+            network.eval()(as_inputs(example := blueprint.inputs.example()))
+    costly = counter.get_total_flops() / len(example) > MOST_OPERATIONS
+    return 0 if costly else STEPS
+
+
+def work(fitting: Fitting) -> tuple[Fitting, float, float]:
+    rehearsed = TIMES * rehearsal_steps(fitting) * (1 + len(levels(fitting))) * 0.45
+    return (
+        _using(fitting, levels(fitting)[0], True),
+        1 + rehearsed / (fitting.settings.steps or 1),
+        0,
+    )
+
+
+def levels(fitting: Fitting) -> list[str]:
+    images = isinstance(fitting.blueprint.inputs, Pixels) and fitting.settings.augment
+    return list(VIEWS)[:3] if images else ["none"]
+
+
+def _name(level: str, adapted: bool) -> str:
+    return ("adapted" if adapted else "unadapted") + f"-{level}" * (level != "none")
+
+
+def _candidate(level: str, adapted: bool) -> Candidate:
+    how = (
+        "that learns the sources and its surest target labels"
+        if adapted
+        else "trained on the sources alone,"
+    )
+    return Candidate(f"a network {how} from {VIEWS[level]}", adapted)
+
+
+def _using(fitting: Fitting, level: str, adapted: bool) -> Fitting:
+    options = ViewOptions(level).completed(fitting.settings.steps or 1)
+    return fitting.using("crma-views" if adapted else "source-views", options)
+
+
+def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) -> Outcome:
+    ways = {_name(v, a): (v, a) for v in levels(fitting) for a in (False, True)}
+    scores, checks, remarks = dict[str, list[float]](), list[Check](), []
+    chosen = asked_for(fitting.settings, list(ways))
+    if chosen is None:
+        chosen, scores, checks = _rehearsed(fitting, task, reporter, saved)
+        if not scores:
+            remarks.append("Nothing was rehearsed: that takes a small network, and a full run.")
+    found = {
+        n: replace(_candidate(*ways[n]), rehearsed=scores.get(n, [])) for n in [*scores, chosen]
+    }
+    level, adapted = ways[chosen]
+    final = _using(fitting, level, adapted)
+    method, earlier = final.train(task, reporter, saved)
+    assert isinstance(method, CrmaViews)
+    if adapted:
+        target = task.target.sample(2000, np.random.default_rng(0))
+        labels = probabilities(method, target, fitting.blueprint.inputs.in_a_pass).argmax(1)
+        after, before = np.bincount(labels, minlength=task.classes), method.first_shares.cpu()
+        if guards.collapsed(after, before.numpy(), task.counts().sum(0)):
+            reporter.say(
+                "Adaptation gathered the target into too few classes. Training without it."
+            )
+            found[chosen].collapsed, chosen = True, _name(level, False)
+            found.setdefault(chosen, _candidate(level, False))
+            again = saved and saved.with_stem(f"{saved.stem}-unadapted")
+            method, more = _using(fitting, level, False).train(task, reporter, again)
+            earlier += more
+    found[chosen].weight = 1
+    shares = zip(task.sources, method.shares() or (), strict=True)
+    return Outcome(
+        Blend({chosen: method}, task.classes).to(fitting.device).eval(),
+        earlier,
+        {chosen: Member.of(method, final.settings.method_options, task)},
+        found,
+        checks,
+        [source.name for source, share in shares if not share],
+        remarks,
+    )
+
+
+Findings = tuple[str, dict[str, list[float]], list[Check]]
+
+
+def _rehearsed(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) -> Findings:
+    """The choice, the scores and the checks. They are kept beside the checkpoint."""
+    kept = saved and saved.with_suffix(".json")
+    if kept and kept.exists():
+        chosen, scores, checks = json.loads(kept.read_bytes())
+        return chosen, scores, [Check(**check) for check in checks]
+    chosen, scores, checks = _rehearse(fitting, task, reporter)
+    if kept:
+        files.write(kept, files.json_bytes([chosen, scores, [*map(asdict, checks)]]))
+    return chosen, scores, checks
+
+
+def _rehearse(fitting: Fitting, task: Task, reporter: Reporter) -> Findings:
+    settings, steps, tried = fitting.settings, rehearsal_steps(fitting), levels(fitting)
+    rng, balanced = np.random.default_rng(settings.seed), settings.metric == "balanced"
+    planned = rehearsals.plan(task, rng, (TIMES, TIMES), (100_000, 1000)) if steps else []
+    if not planned:
+        return _name("shape" if "shape" in tried else "none", True), {}, []
+    short = replace(fitting, settings=replace(settings, steps=steps))
+    checks: dict[str, list[Check]] = {}
+    at_once = fitting.blueprint.inputs.in_a_pass
+
+    with reporter.task("Rehearsing", len(planned) * (len(tried) + 2), counts=False) as advance:
+
+        @cache
+        def score(level: str, adapted: bool) -> float:
+            own = checks[_name(level, adapted)] = []
+            for rehearsal in planned:
+                method, _ = _using(short, level, adapted).train(rehearsal.task)
+                hidden = rehearsal.hidden.pool.taken()
+                p = probabilities(method, hidden, at_once)
+                signal = steadiness.signal(method, hidden, at_once, balanced)
+                own.append(rehearsal.check(p, signal, balanced))
+                advance(1 + adapted)
+            return float(np.average([c.score for c in own], weights=[c.weight for c in own]))
+
+        safe = score(tried[-1], False)
+        level = next(v for v in tried if score(v, False) >= safe - CLEAR_LOSS)
+        chosen = _name(level, score(level, True) >= score(level, False) - CLEAR_LOSS)
+    scores = {name: [check.score for check in own] for name, own in checks.items()}
+    return chosen, scores, checks[chosen]

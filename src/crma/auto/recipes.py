@@ -1,0 +1,126 @@
+"""The candidates for vectors that are fitted in one go. Each suits another kind of shift."""
+
+import warnings
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.sparse import coo_array
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor
+
+from crma.auto import trees
+from crma.auto.ridge import Ridge, misfit
+from crma.data.task import Task
+from crma.nn.heads import IMPOSSIBLE
+from crma.nn.shallow import Forest, Kernel, Linear, on_sphere
+
+TARGET_ROWS, TREE_ROWS = 5000, 30_000  # the most that adaptation and the trees look at
+ROUNDS = 3  # of self-training
+NEIGHBOURS, PULL = 10, 0.7  # of smoothing: the neighbours' share in a row's probabilities
+
+
+class Recipes:
+    """A method for each candidate, and the work that they share."""
+
+    def __init__(self, task: Task, seed: int) -> None:
+        self.task, self.seed, rng = task, seed, np.random.default_rng(seed)
+        self.sizes = [len(source) for source in task.sources]
+        self.x = torch.from_numpy(np.concatenate([s.pool.taken() for s in task.sources]))
+        self.labels = torch.from_numpy(np.concatenate([s.truth for s in task.sources]))
+        self.target = torch.from_numpy(task.target.sample(TARGET_ROWS, rng))
+        # A source counts as the root of its size, and the target's own labels as the largest does.
+        says = [(max(self.sizes) if s.of_target else len(s)) ** 0.5 for s in task.sources]
+        self.unit = len(self.x) / sum(says)
+        each = zip(self.labels.split(self.sizes), says, strict=True)
+        self.weights = torch.cat([self._weights(labels, say) for labels, say in each])
+
+    def _weights(self, labels: Tensor, say: float) -> Tensor:
+        """Within a domain, a class counts as the root of its size too."""
+        weights = (labels.bincount()[labels] + 2.0).rsqrt()
+        return weights * (self.unit * say / weights.sum())
+
+    def shares(self) -> Tensor:
+        """The class shares that the weights amount to."""
+        totals = self.labels.bincount(self.weights, self.task.classes) + 1
+        return totals / totals.sum()
+
+    @cached_property
+    def linear(self) -> Linear:
+        with warnings.catch_warnings(action="ignore"):  # of the last digits, or of many classes
+            fitted = LogisticRegression(tol=1e-3).fit(
+                on_sphere(self.x).numpy(), self.labels.numpy(), self.weights.numpy()
+            )
+        weight = np.zeros((self.x.shape[1] + 1, self.task.classes))
+        bias, known = np.full(self.task.classes, IMPOSSIBLE), fitted.classes_
+        bias[known] = 0
+        own = known[-len(fitted.coef_) :]  # of two classes, only the second has weights
+        weight[:, own], bias[own] = fitted.coef_.T, fitted.intercept_
+        return Linear(weight=weight, bias=bias)
+
+    @cached_property
+    def trees(self) -> Forest:
+        rows = np.random.default_rng(self.seed).permutation(len(self.x))[:TREE_ROWS]
+        with warnings.catch_warnings(action="ignore"):  # of many classes
+            return trees.grow(
+                self.x.numpy()[rows], self.labels.numpy()[rows], self.task.classes, self.seed
+            )
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self._sources.solved()
+
+    @cached_property
+    def self_trained(self) -> Kernel:
+        """For gradual shifts. Each round adds more of the surest target rows of every class."""
+        model, lifted = self.kernel, self.kernel.lift(self.target)
+        for done in range(ROUNDS):
+            confidence, labels = model.classify(lifted).max(1)
+            order, share = confidence.argsort(descending=True, stable=True), (done + 1) / 3.5
+            by_class = (order[labels[order] == label] for label in labels.unique())
+            sure = torch.cat([rows[: int(np.ceil(share * len(rows)))] for rows in by_class])
+            model = self._taught(self.target[sure], labels[sure])
+        return model
+
+    @cached_property
+    def smoothed(self) -> Kernel:
+        """For targets that lie in clusters: labels spread among neighbours, and are then learnt."""
+        unit, size = on_sphere(self.target), len(self.target)
+        near = (unit @ unit.T).fill_diagonal_(-2).topk(min(NEIGHBOURS, size - 1)).indices
+        own = torch.arange(size).repeat_interleave(near.shape[1])
+        ends, starts = torch.cat([own, near.flatten()]), torch.cat([near.flatten(), own])
+        links = coo_array((np.ones(len(ends)), (ends, starts)), shape=(size, size)).tocsr()
+        first = p = self.kernel(self.target).numpy()
+        for _ in range(20):
+            p = PULL * (links @ p) / links.sum(1)[:, None] + (1 - PULL) * first
+        return self._taught(self.target, torch.from_numpy(p.argmax(1)))
+
+    @cached_property
+    def centred(self) -> Kernel:
+        """For sites that each add an offset and a gain. It does harm where class shares differ."""
+        parts = [(x - x.mean(0)) / _spread(x) for x in self.x.split(self.sizes)]
+        model = self._empty.plus(torch.cat(parts), self.labels, self.weights).solved()
+        model.centre, model.scale = self.target.mean(0), _spread(self.target)
+        return model
+
+    def case_for_centring(self) -> float:
+        """In log odds. Centring brings an offset target nearer the classes, and a skewed one less."""
+        plain, centred = (misfit(model, self.target) for model in (self.kernel, self.centred))
+        ratio = centred / (plain + 1e-9)
+        return 12 * max(0.85 - ratio, 0) - 5 * min(max(ratio - 1.1, 0), 1)
+
+    @cached_property
+    def _empty(self) -> Ridge:
+        return Ridge.empty(self.x.shape[1], self.task.classes, self.seed)
+
+    @cached_property
+    def _sources(self) -> Ridge:
+        return self._empty.plus(self.x, self.labels, self.weights)
+
+    def _taught(self, rows: Tensor, labels: Tensor) -> Kernel:
+        return self._sources.plus(rows, labels, self._weights(labels, len(rows) ** 0.5)).solved()
+
+
+def _spread(x: Tensor) -> Tensor:
+    """Each column's, drawn towards the 1 of all sources, so that a near constant stays small."""
+    return ((x.var(0, correction=0) + 0.3) / 1.3).sqrt()

@@ -1,0 +1,58 @@
+"""Kernel ridge regression onto the classes, to which rows can be added at little cost."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from crma.nn.shallow import Kernel
+
+WAVES = 768
+PENALTY = 1.0
+SHARPNESS = 8  # from the regression's scores, which are near 0 or 1, to logits
+ROWS_AT_ONCE = 8192
+
+
+@dataclass(frozen=True)
+class Ridge:
+    """The weighted sums that the solution needs. A last feature of 1 stands for the bias."""
+
+    kernel: Kernel  # with no weights yet
+    gram: Tensor
+    sums: Tensor  # [K, F + 1]: of each class's features
+
+    @classmethod
+    def empty(cls, width: int, classes: int, seed: int) -> Self:
+        generator = torch.Generator().manual_seed(seed)
+        kernel = Kernel(
+            centre=torch.zeros(width),
+            scale=torch.ones(width),
+            directions=torch.randn(width + 1, WAVES, generator=generator),
+            phases=2 * torch.pi * torch.rand(WAVES, generator=generator),
+        )
+        size = kernel.lift(torch.zeros(1, width)).shape[1] + 1
+        return cls(kernel, torch.zeros(size, size).double(), torch.zeros(classes, size).double())
+
+    def plus(self, x: Tensor, labels: Tensor, weights: Tensor) -> Self:
+        gram, sums = self.gram.clone(), self.sums.clone()
+        parts = (each.split(ROWS_AT_ONCE) for each in (x, labels, weights))
+        for rows, classes, weight in zip(*parts, strict=True):
+            lifted = torch.nn.functional.pad(self.kernel.lift(rows), (0, 1), value=1)
+            weighted = lifted * weight[:, None]
+            gram += lifted.T @ weighted
+            sums.index_add_(0, classes, weighted.double())
+        return type(self)(self.kernel, gram, sums)
+
+    def solved(self) -> Kernel:
+        gram, total = self.gram.clone(), self.gram[-1, -1]
+        # The floor outweighs the rounding in the sums of millions of rows.
+        gram.diagonal()[:-1] += max(PENALTY, 1e-5 * float(total))
+        solution = SHARPNESS * torch.cholesky_solve(self.sums.T, torch.linalg.cholesky(gram))
+        return Kernel(**self.kernel.state_dict() | {"weight": solution[:-1], "bias": solution[-1]})
+
+
+def misfit(model: Kernel, x: Tensor) -> float:
+    """The mean squared distance from the regression's scores to those of the nearest class."""
+    scores = (model.lift(x) @ model.weight + model.bias) / SHARPNESS
+    return float((scores.square().sum(1) - 2 * scores.amax(1) + 1).mean())

@@ -1,0 +1,82 @@
+"""Rehearsing the candidates for tables and embeddings."""
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from crma.auto import blending
+from crma.auto.blending import Shift
+from crma.auto.candidates import UNADAPTED, Candidates, hasty
+from crma.auto.rehearsals import Rehearsal
+from crma.methods.blend import sharpened
+from crma.progress import Reporter
+from crma.training.inference import probabilities
+
+Answers = NDArray[np.float32]  # probabilities, [N, K]
+
+HEDGE = 0.02  # what a broad blend may lose in rehearsal to a narrow one, and still be preferred
+
+
+class Trial:
+    """Every candidate's answers in every rehearsal, and what follows from them."""
+
+    def __init__(
+        self, whole: Candidates, planned: list[Rehearsal], tried: list[str], reporter: Reporter
+    ) -> None:
+        self.planned, self.balanced = planned, whole.fitting.settings.metric == "balanced"
+        quick = hasty(whole.fitting, len(whole.recipes.x))
+        raw: dict[str, list[Tensor]] = {name: [] for name in tried}
+        self.shares = []
+        with reporter.task("Rehearsing", len(planned) * len(tried), counts=False) as advance:
+            for rehearsal in planned:
+                candidates = Candidates(quick, rehearsal.task, whole.zero_shot)
+                self.shares.append(candidates.recipes.shares())
+                for name in tried:
+                    p = probabilities(candidates.fit(name), rehearsal.hidden.pool.taken())
+                    raw[name].append(torch.from_numpy(p))
+                    advance(1)
+        self.powers = {n: blending.power(raw[n], planned) if planned else 1.0 for n in tried}
+        self.answers = {n: [sharpened(p, self.powers[n]).numpy() for p in raw[n]] for n in tried}
+
+    def scores(self, name: str) -> list[float]:
+        each = zip(self.planned, self.answers[name], strict=True)
+        return [rehearsal.score(p, self.balanced) for rehearsal, p in each]
+
+    def weights(self, among: list[str], leads: dict[str, float]) -> dict[str, float]:
+        """`leads` are what the target itself says for some candidates, in log odds."""
+        if not self.planned:
+            among = [name for name in among if name in UNADAPTED and name != "names"] or among
+            return dict.fromkeys(among, 1 / len(among))
+        merits = np.array([self._merits(self.answers[name]) for name in among])
+        options = [
+            {name: float(w) for name, w in zip(among, weights, strict=True) if w}
+            for weights in blending.weights(merits, [leads.get(n, 0) for n in among], self.planned)
+        ]
+        found = [blending.mean(self._merits(self._blended(w)), self.planned) for w in options]
+        return next(w for w, m in zip(options, found, strict=True) if m >= max(found) - HEDGE)
+
+    def _blended(self, weights: dict[str, float]) -> list[Answers]:
+        each = zip(*([w * p for p in self.answers[n]] for n, w in weights.items()), strict=True)
+        return [np.sum(parts, axis=0) for parts in each]
+
+    def best_shift(
+        self, weights: dict[str, float], shifts: dict[Shift, float]
+    ) -> tuple[Shift, list[Answers]]:
+        """The way to set class shares that serves the blend best, and its answers then."""
+        if not self.planned:
+            return (0, 0), []
+        answers: dict[Shift, list[Answers]] = {shift: [] for shift in shifts}
+        for at, blended in enumerate(self._blended(weights)):
+            p, rehearsal = torch.from_numpy(blended), self.planned[at]
+            for shift in shifts:
+                seen = p[: len(rehearsal.task.target.rows)]
+                factors = blending.class_factors(seen, self.shares[at], shift)
+                answers[shift].append(nn.functional.normalize(p * factors, p=1).numpy())
+        merits = {s: blending.mean(self._merits(answers[s]), self.planned) for s in shifts}
+        best = max(shifts, key=lambda shift: merits[shift] + shifts[shift])
+        return best, answers[best]
+
+    def _merits(self, answers: list[Answers]) -> list[float]:
+        each = zip(self.planned, answers, strict=True)
+        return [rehearsal.merit(p, self.balanced) for rehearsal, p in each]

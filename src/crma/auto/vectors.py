@@ -1,0 +1,106 @@
+"""`auto` for tables and embeddings: a blend of the candidates that rehearse well."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import nn
+
+from crma.auto import blending, guards, rehearsals
+from crma.auto.candidates import (
+    ADAPTED,
+    CRMA,
+    UNADAPTED,
+    Candidates,
+    from_names,
+    hasty,
+    rehearsal_rows,
+)
+from crma.auto.outcome import Candidate, Outcome, asked_for
+from crma.auto.trial import Trial
+from crma.blueprint import Member
+from crma.data.task import Task
+from crma.fitting import Fitting
+from crma.methods.blend import Blend
+from crma.progress import Reporter
+from crma.trust.estimate import expected
+
+LEAST_TO_ADAPT = 20  # target rows
+TIMES = (3, 5)  # the least and the most rehearsals
+
+
+def work(fitting: Fitting, sizes: list[int]) -> tuple[Fitting, float, float]:
+    times, samples = min(max(len(sizes), TIMES[0]), TIMES[1]), sum(sizes)
+    rows = samples + times * min(samples, rehearsal_rows(samples)[0])
+    width = fitting.blueprint.inputs.example().shape[1]
+    share = (hasty(fitting, samples).settings.steps or 0) / (fitting.settings.steps or 1)
+    # Measured, in the operations that a product of matrices would do in the same time.
+    operations = 6e10 * (times + 1) + rows * (1e7 + 1e6 * width**0.5)
+    return fitting.using("crma", CRMA), 1 + times * share, operations
+
+
+@torch.no_grad()
+def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) -> Outcome:
+    settings, rng = fitting.settings, np.random.default_rng(fitting.settings.seed)
+    ignored = guards.noisy_sources(task, rng)
+    task = replace(task, sources=[s for s in task.sources if s.name not in ignored])
+    whole = Candidates(fitting.using("crma", CRMA), task, from_names(fitting, reporter))
+    found = {n: Candidate(about, n in ADAPTED) for n, about in (UNADAPTED | ADAPTED).items()}
+    adapts = len(task.target.rows) >= LEAST_TO_ADAPT
+    if whole.zero_shot is None:
+        del found["names"]
+    found = {name: each for name, each in found.items() if adapts or not each.adapted}
+    if only := asked_for(settings, list(found)):
+        found = {only: found[only]}
+
+    sources = task.counts().sum(0)
+    # An offset moves a plain model's answers just as other class shares would.
+    centring = whole.recipes.case_for_centring() if "centred" in found else 0
+    tilt = None if settings.metric == "balanced" or centring > 1 else whole.tilt()
+    planned = rehearsals.plan(task, rng, TIMES, rehearsal_rows(sources.sum()), tilt)
+    trial = Trial(whole, planned, list(found), reporter)
+    for name, candidate in found.items():
+        candidate.rehearsed = trial.scores(name)
+
+    # Weights are shared out again whenever a candidate that had one collapses on the target.
+    models: dict[str, nn.Module] = {}
+    before = whole.counts(whole.recipes.kernel).numpy()
+    while True:
+        weights = trial.weights([n for n in found if not found[n].collapsed], {"centred": centring})
+        if not (new := [name for name in weights if name not in models]):
+            break
+        for name in new:
+            models[name] = whole.fit(name, reporter, saved)
+            if found[name].adapted and not only:
+                after = whole.counts(models[name]).numpy()
+                found[name].collapsed = guards.collapsed(after, before, sources)
+
+    blend = Blend({name: models[name] for name in weights}, task.classes)
+    blend.weights = torch.tensor(list(weights.values()))
+    blend.powers = torch.tensor([trial.powers[name] for name in weights])
+    shifts = blending.shifts(sources, adapts and not only, trial.balanced)
+    shift, answers = trial.best_shift(weights, shifts)
+    blend.class_factors = blending.class_factors(
+        whole.on_target(blend), whole.recipes.shares(), shift
+    )
+    for name, weight in weights.items():
+        found[name].weight = weight
+    remarks = {
+        f"A target of under {LEAST_TO_ADAPT} samples is too small to adapt to.": not adapts,
+        "The sources have too few samples to rehearse on.": not planned,
+        "It leans towards the class shares that the target seems to have.": shift[0],
+        "It favours the rarer classes, as that helped too.": shift[1],
+    }
+    return Outcome(
+        blend.to(fitting.device).eval(),
+        whole.earlier,
+        {name: Member.of(models[name], CRMA, task) for name in weights},
+        found,
+        [
+            rehearsal.check(p, expected(p, p.argmax(1), trial.balanced), trial.balanced)
+            for rehearsal, p in zip(planned, answers, strict=True)
+        ],
+        ignored,
+        [remark for remark, holds in remarks.items() if holds],
+    )

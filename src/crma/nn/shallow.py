@@ -1,0 +1,113 @@
+"""Classifiers of vectors that are fitted in one go. They are plain tensors, like any network."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+WIDEST_LINEAR = 1024  # wider vectors reach a kernel model's linear part through a projection
+
+
+def on_sphere(x: Tensor) -> Tensor:
+    """Rows of length 1, since a long vector's length mostly tells its domain or its dose.
+
+    One more, constant, coordinate keeps the length of a short vector readable.
+    """
+    return functional.normalize(functional.pad(x, (0, 1), value=2**0.5))
+
+
+class Fitted(nn.Module):
+    """A module of named tensors whose shapes depend on the data, and are taken from a saved run."""
+
+    tensors: ClassVar[tuple[str, ...]]
+
+    def __init__(self, **given: Any) -> None:
+        super().__init__()
+        for name in self.tensors:
+            tensor = torch.as_tensor(given.get(name, ()))
+            tensor = tensor.float() if tensor.is_floating_point() else tensor
+            self.register_buffer(name, tensor.contiguous())  # as it will be when it is loaded
+        self.register_load_state_dict_pre_hook(_take_shapes)
+
+
+def _take_shapes(module: Fitted, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    for name in module.tensors:
+        setattr(module, name, torch.empty_like(state[prefix + name]))
+
+
+class Linear(Fitted):
+    tensors = ("weight", "bias")
+    weight: Tensor
+    bias: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (on_sphere(x) @ self.weight + self.bias).softmax(1)
+
+
+class Kernel(Fitted):
+    """A linear plus a Gaussian kernel. Random cosines stand for that, so no sample is kept."""
+
+    tensors = ("centre", "scale", "directions", "phases", "weight", "bias")
+    centre: Tensor
+    scale: Tensor
+    directions: Tensor
+    phases: Tensor
+    weight: Tensor
+    bias: Tensor
+
+    def lift(self, x: Tensor) -> Tensor:
+        unit = on_sphere((x - self.centre) / self.scale)
+        angles, waves = unit @ self.directions, len(self.phases)
+        linear = unit if len(self.directions) <= WIDEST_LINEAR + 1 else angles / waves**0.5
+        return torch.cat([linear, (angles + self.phases).cos() * (2 / waves) ** 0.5], dim=1)
+
+    def classify(self, lifted: Tensor) -> Tensor:
+        return (lifted @ self.weight + self.bias).softmax(1)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.classify(self.lift(x))
+
+
+class Forest(Fitted):
+    """Trees in one list of nodes. A leaf leads to itself, and votes for one class."""
+
+    tensors = ("roots", "columns", "thresholds", "branches", "votes", "margins", "depth", "classes")
+    roots: Tensor
+    columns: Tensor
+    thresholds: Tensor
+    votes: Tensor
+    margins: Tensor  # a leaf's share of its class, less the mean share of the others
+    depth: Tensor
+    classes: Tensor
+    branches: Tensor  # [2 * nodes]: where each node leads at or below its threshold, and above
+
+    def forward(self, x: Tensor) -> Tensor:
+        at = self.roots.expand(x.shape[0], -1)
+        for _ in range(int(self.depth)):
+            above = x.gather(1, self.columns[at].long()) > self.thresholds[at]
+            at = self.branches[2 * at + above]
+        votes = x.new_zeros(x.shape[0], int(self.classes))
+        votes = votes.scatter_add(1, self.votes[at].long(), self.margins[at]) / len(self.roots)
+        return votes + (1 - votes.sum(1, keepdim=True)) / int(self.classes)
+
+
+class Names(Fitted):
+    """The likeness of an image's embedding to those of the class names.
+
+    The first four tensors undo the scaling of the inputs, which the names' embeddings never had.
+    """
+
+    tensors = ("centre", "knee", "mean", "spread", "names")
+    centre: Tensor
+    knee: Tensor
+    mean: Tensor
+    spread: Tensor
+    names: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        embedding = self.centre + self.knee * (self.mean + self.spread * x).sinh()
+        return (100 * functional.normalize(embedding) @ self.names.T).softmax(1)
+
+
+KINDS: dict[str, type[Fitted]] = {k.__name__.lower(): k for k in (Linear, Kernel, Forest, Names)}

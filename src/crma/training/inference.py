@@ -1,0 +1,33 @@
+"""Running a finished classifier over stored samples."""
+
+from collections.abc import Callable
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from crma.data.batches import as_inputs
+from crma.errors import CrmaError
+from crma.training import devices
+
+
+def device_of(classifier: nn.Module) -> torch.device:
+    return next(chain(classifier.parameters(), classifier.buffers())).device
+
+
+@torch.no_grad()
+@devices.enough_memory()
+def probabilities(
+    classifier: nn.Module,
+    values: NDArray[Any],
+    at_once: int = 4096,
+    change: Callable[[Tensor], Tensor] = lambda inputs: inputs,
+) -> NDArray[np.float32]:
+    device, parts = device_of(classifier), torch.from_numpy(values).split(at_once)
+    p = torch.cat([classifier(change(as_inputs(part.to(device)))).cpu() for part in parts]).numpy()
+    if not np.isfinite(p).all():
+        raise CrmaError("The model's outputs overflow. Train it with a lower --learning-rate.")
+    return p

@@ -1,0 +1,89 @@
+"""An estimate of accuracy on the target, with an interval, from no target labels.
+
+A signal on the target says how often the model should be wrong. The rehearsals say by what factor
+that signal was off, and how much the factor varies from one domain to the next.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+FLOOR = 0.02  # added to an error rate before its logarithm is taken
+FAR = 1.3  # times the largest rehearsed distance to the sources, for a target to be unlike them
+WIDTH = 1.5  # standard deviations on each side. `benchmarks/estimates.py` checks it.
+# Standard deviations of the factor's logarithm, besides what the rehearsals show.
+ALWAYS, UNLIKE, UNREHEARSED = 0.2, 0.5, 0.6
+
+
+@dataclass(frozen=True)
+class Check:
+    """How the chosen model did in one rehearsal."""
+
+    hidden: str
+    whole_source: bool  # as against a random split, which has no shift
+    weight: float
+    score: float
+    signal: float
+    distance: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+    doubts: list[str]  # why the interval is wider than usual
+
+
+def score(labels: NDArray[Any], truth: NDArray[np.int64], balanced: bool) -> float:
+    right = labels == truth
+    if not balanced:
+        return float(right.mean())
+    sizes = np.bincount(truth)
+    return float((np.bincount(truth, right)[sizes > 0] / sizes[sizes > 0]).mean())
+
+
+def expected(p: NDArray[Any], labels: NDArray[Any], balanced: bool) -> float:
+    """The score of `labels`, if `p` [N, K] were the true probabilities."""
+    right = p[np.arange(len(p)), labels].astype(np.float64)
+    if not balanced:
+        return float(right.mean())
+    sizes = p.sum(0, dtype=np.float64)
+    present = sizes >= min(1, sizes.max())
+    return float((np.bincount(labels, right, p.shape[1])[present] / sizes[present]).mean())
+
+
+def estimate(
+    signal: float, distance: float, samples: int, checks: Sequence[Check], width: float = WIDTH
+) -> Estimate:
+    """`signal` and `distance` are the target's, measured as the checks' were."""
+    variance, bias, doubts = ALWAYS**2, 0.0, []
+    if checks:
+        weights = [check.weight for check in checks]
+        factors = np.array([_log_error(c.score) - _log_error(c.signal) for c in checks])
+        bias = np.average(factors, weights=weights)
+        variance += np.average((factors - bias) ** 2, weights=weights)
+    if not any(check.whole_source for check in checks):
+        variance += UNREHEARSED**2
+        doubts.append("no move from one source to another was rehearsed")
+    if checks and distance > FAR * max(check.distance for check in checks) + 1e-6:
+        variance += UNLIKE**2
+        doubts.append("the target is further from the sources than anything that was rehearsed")
+    centre = _log_error(signal) + bias
+    low, value, high = (_score(centre + side * width * variance**0.5) for side in (1, 0, -1))
+    # Even a known rate of error leaves the count of errors in a small target to chance.
+    chance = width * np.sqrt(max(value * (1 - value), 1 / samples) / samples)
+    low, high = value - np.hypot(value - low, chance), value + np.hypot(high - value, chance)
+    return Estimate(value, max(float(low), 0), min(float(high), 1), doubts)
+
+
+def _log_error(accuracy: float) -> float:
+    """The log-odds of an error, kept finite at both ends."""
+    return float(np.log((1 - accuracy + FLOOR) / (accuracy + FLOOR)))
+
+
+def _score(log_error: float) -> float:
+    return float(np.clip((1 + 2 * FLOOR) / (1 + np.exp(log_error)) - FLOOR, 0, 1))

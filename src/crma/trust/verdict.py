@@ -1,0 +1,89 @@
+"""A run's verdict: the estimate, what to compare it with, and what to check."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from torch import nn
+
+from crma.data.task import Task
+from crma.errors import some
+from crma.predictions import Predictions
+from crma.training.inference import probabilities
+from crma.trust import distances, steadiness
+from crma.trust.estimate import Check, Estimate, estimate, expected
+from crma.trust.watch import Watch
+
+LOOKED_AT, DISTURBED = 10_000, 1000  # target samples
+
+
+@dataclass(frozen=True)
+class Verdict:
+    estimate: Estimate
+    balanced: bool
+    signal: float
+    distance: float
+    checks: Sequence[Check]
+
+    def interval(self) -> dict[str, float]:
+        return {name: round(getattr(self.estimate, name), 4) for name in ("value", "low", "high")}
+
+    def summary(self, predictions: Predictions, noun: str) -> dict[str, Any]:
+        counts = predictions.counts()
+        commonest = max(counts, key=counts.__getitem__)
+        # Hedged probabilities understate the commonest class, and a baseline must not be too low.
+        chances = predictions.probabilities[:, predictions.classes.index(commonest)]
+        share = max(float(np.nanmean(chances)), counts[commonest] / sum(counts.values()))
+        baseline = 1 / len(counts) if self.balanced else float(share)
+        return {
+            "text": " ".join(self._words(commonest, baseline, counts, noun)),
+            "metric": "balanced" if self.balanced else "accuracy",
+            "commonest_class": commonest,
+            "baseline": round(baseline, 4),
+            "doubts": self.estimate.doubts,
+            "signal": self.signal,
+            "distance": self.distance,
+            "rehearsals": [*map(asdict, self.checks)],
+        }
+
+    def _words(
+        self, commonest: str, baseline: float, counts: Mapping[str, int], noun: str
+    ) -> list[str]:
+        found = self.estimate
+        value, low = (f"{min(x, 0.99):.0%}" for x in (found.value, found.low))
+        words = [
+            f"Estimated {'balanced ' * self.balanced}accuracy {value}, likely between {low} and "
+            f"{found.high:.0%}. Always answering {commonest} would score about {baseline:.0%}"
+            + (", so the model may be no better than that." if found.low <= baseline else ".")
+        ]
+        if never := [name for name, times in counts.items() if not times]:
+            words.append(
+                f"No {noun} was labelled {some(never)}: if the target has any, all are missed."
+            )
+        if found.doubts:
+            words.append(f"The interval is wider than usual, as {' and '.join(found.doubts)}.")
+        return words
+
+
+def judge(
+    classifier: nn.Module,
+    task: Task,
+    checks: Sequence[Check],
+    *,
+    calibrated: bool,
+    balanced: bool,
+    at_once: int,
+) -> tuple[Verdict, Watch]:
+    """`calibrated` says that the classifier's confidence is the signal, as it was in the checks."""
+    values = task.target.sample(LOOKED_AT, np.random.default_rng(0))
+    p = probabilities(classifier, values, at_once)
+    if calibrated:
+        signal = expected(p, p.argmax(1), balanced)
+    else:
+        signal = steadiness.signal(classifier, values[:DISTURBED], at_once, balanced)
+    distance = distances.to_sources(task)
+    found = estimate(signal, distance, len(task.target.rows), checks)
+    # A balanced score is no mean over samples, so there the confidence is left as it is.
+    confidence = float(p.max(1).mean()) if balanced else found.value
+    return Verdict(found, balanced, signal, distance, checks), Watch.of(task, values, p, confidence)

@@ -1,0 +1,269 @@
+"""What `auto` chooses, and the guards that keep it from doing harm."""
+
+import numpy as np
+import pytest
+import torch
+from pictures import QUICK, weights
+from shifts import accuracy, adapt, cloud
+from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.linear_model import Ridge as ReferenceRidge
+
+import crma
+from crma.auto import blending, guards, networks, rehearsals, ridge, trees
+from crma.auto.recipes import Recipes
+from crma.data.batches import Pool
+from crma.data.task import Source, Task
+from crma.data.views import view
+from crma.encoders import names
+from crma.nn.shallow import Kernel
+from crma.training import loop
+from crma.training.trainer import Trainer
+
+
+def candidates(model, field="weight"):
+    return {name: each[field] for name, each in model.summary["auto"]["candidates"].items()}
+
+
+def task_of(domains, groups=None):
+    pools = [Pool(x.astype("f"), np.arange(len(x))) for x, _ in domains]
+    sources = [
+        Source(str(at), pool, y, 1000 * at + pool.rows if groups is None else groups)
+        for at, (pool, (_, y)) in enumerate(zip(pools[:-1], domains, strict=False))
+    ]
+    return Task(sources, pools[-1], 3)
+
+
+def test_sites_with_offsets_are_centred():
+    *sources, target = (cloud(seed, offset=4) for seed in range(1, 5))
+    model = adapt(sources, target)
+    assert max(candidates(model), key=candidates(model).get) == "centred"
+    assert (
+        accuracy(model, target)
+        > 0.93
+        > 0.8
+        > accuracy(adapt(sources, target, only="linear"), target)
+    )
+    assert "centred" in model.summary["auto"]["explanation"]
+
+
+def test_a_target_with_other_class_shares_is_not_centred_though_the_sources_are_alike():
+    sources, target = (
+        [cloud(seed, (100,) * 3, noise=2) for seed in range(3)],
+        cloud(9, (200, 8, 0), noise=2),
+    )
+    model = adapt(sources, target)
+    assert candidates(model)["centred"] < 0.1
+    assert accuracy(model, target) > accuracy(adapt(sources, target, only="linear"), target)
+
+
+def test_a_source_of_noise_gets_no_say_and_a_small_one_keeps_its_own():
+    first, second, (x, y), target = (cloud(seed) for seed in range(4))
+    noise = (x, np.random.default_rng(0).permutation(y))
+    model = adapt({"a": first, "b": second, "noise": noise, "small": cloud(5, (3, 3, 3))}, target)
+    assert model.summary["auto"]["ignored_sources"] == ["noise"]
+    assert (model.summary["authority"] or {"noise": 0})["noise"] == 0
+    assert accuracy(model, target) > 0.93
+
+
+def test_a_network_silences_a_source_of_noise(labs):
+    from pathlib import Path
+
+    from pictures import CLASSES, write_domain
+
+    write_domain(labs / "noise", 40, np.random.default_rng(1), each=150)
+    for at, path in enumerate(sorted(Path("noise").glob("*/*.png"))):
+        path.rename(Path("noise", CLASSES[at % 3], path.name))
+    model = crma.adapt(["lab_a", "lab_b", "noise"], "lab_c", **QUICK | {"steps": 150})
+    assert model.summary["sources"]["noise"] < 0.05
+    assert model.evaluate("lab_c").accuracy > 0.9
+
+
+def test_a_rare_class_is_found():
+    *sources, target = (cloud(seed, (490, 10), noise=2) for seed in range(4))
+    test = cloud(9, (0, 200), noise=2)
+    usual, balanced = adapt(sources, target), adapt(sources, target, metric="balanced")
+    assert (
+        accuracy(balanced, test) >= accuracy(usual, test) > 0.3 and accuracy(usual, target) > 0.95
+    )
+    assert (
+        balanced.summary["verdict"]["baseline"] == 0.5 < 0.9 < usual.summary["verdict"]["baseline"]
+    )
+
+
+def test_a_collapsed_candidate_is_rejected(monkeypatch):
+    def broken(recipes):
+        if len(recipes.task.sources) < 3:  # it rehearses well
+            return recipes.kernel
+        return Kernel(**recipes.kernel.state_dict() | {"bias": torch.tensor([99.0, 0, 0])})
+
+    monkeypatch.setattr(Recipes, "smoothed", property(broken))
+    model = adapt([cloud(seed) for seed in range(3)], cloud(3))
+    assert candidates(model, "collapsed")["smoothed"] and not candidates(model)["smoothed"]
+    assert "too few classes: smoothed" in model.summary["auto"]["explanation"]
+    assert sum(candidates(model).values()) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    ("after", "before", "collapsed"),
+    [
+        ([70, 28, 2], [35, 35, 30], True),
+        ([97, 3, 0], [88, 9, 3], False),
+        ([34, 33, 33], [90, 5, 5], False),
+    ],
+)
+def test_collapse_is_told_from_a_target_that_lacks_classes(after, before, collapsed):
+    assert guards.collapsed(np.array(after), np.array(before), np.ones(3)) == collapsed
+
+
+def test_a_network_that_collapses_is_trained_again_without_the_target(labs, monkeypatch):
+    monkeypatch.setattr(guards, "collapsed", lambda *counts: True)
+    model = crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK)
+    assert candidates(model) == {"adapted-shape": 0, "unadapted-shape": 1}
+    plain = crma.adapt(["lab_a", "lab_b"], "lab_c", only="unadapted-shape", **QUICK)
+    assert weights(crma.load("run")) == weights(plain)
+
+
+@pytest.fixture
+def short_rehearsals(monkeypatch):
+    monkeypatch.setattr(networks, "LEAST_STEPS", 1)
+    monkeypatch.setattr(networks, "STEPS", 40)
+
+
+def test_images_whose_class_is_their_colour_are_not_recoloured(short_rehearsals):
+    def domain(seed):
+        rng, y = np.random.default_rng(seed), np.arange(60) % 3
+        return (rng.integers(60, size=(60, 16, 16, 3)) + 150 * np.eye(3)[y, None, None]).astype(
+            "B"
+        ), y
+
+    model = crma.adapt([domain(0), domain(1)], domain(2)[0], **QUICK | {"steps": 40})
+    assert candidates(model)["unadapted-colour"] == 0 and candidates(model)["adapted-shape"] == 1
+    assert accuracy(model, domain(2)) > 0.9
+
+
+def test_a_resumed_run_does_not_rehearse_again(labs, short_rehearsals, monkeypatch):
+    monkeypatch.setattr(networks, "STEPS", 3)
+    unbroken, step = crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK), Trainer.step
+
+    def stopping(trainer, batch):
+        if trainer.done == 4:
+            raise KeyboardInterrupt
+        return step(trainer, batch)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "checkpoint_gap", lambda seconds: 0)
+        patch.setattr(Trainer, "step", stopping)
+        with pytest.raises(KeyboardInterrupt):
+            crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK)
+    monkeypatch.delattr(rehearsals, "plan")
+    resumed = crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK)
+    assert (
+        weights(resumed) == weights(unbroken)
+        and resumed.summary["auto"] == unbroken.summary["auto"]
+    )
+
+
+@pytest.mark.parametrize("level", ["gentle", "shape", "colour"])
+def test_only_the_boldest_views_change_a_hue(level):
+    red = torch.tensor([200.0, 40, 40]).view(1, 3, 1, 1).expand(200, 3, 16, 16).clone()
+    changed = view(red, level)
+    assert changed.min() >= 0 and changed.max() <= 255.01 and red[0, 0].eq(200).all()
+    assert (changed.mean((2, 3)).argmax(1) == 0).all() == (level != "colour")
+
+
+@pytest.mark.parametrize("sources", [1, 2, 6])
+def test_a_rehearsal_never_trains_on_the_rows_or_subjects_that_it_scores(sources):
+    domains = [cloud(seed) for seed in range(sources + 1)]
+    for at, (x, _) in enumerate(domains):
+        x[:, 0], x[:, 1] = np.arange(180) // 4, at
+    task = task_of(domains, groups=np.arange(180) // 4)
+    planned = rehearsals.plan(task, np.random.default_rng(0), (3, 5), (500, 500))
+    assert len(planned) == min(max(sources, 3), 5)
+    for each in planned:
+        trained_on = np.concatenate([source.pool.taken() for source in each.task.sources])
+        assert not {*trained_on[:, 0]} & {*each.hidden.pool.taken()[:, 0]}
+        assert sources not in {*trained_on[:, 1], *each.task.target.taken()[:, 1]}
+
+
+def test_the_group_column_is_no_feature_and_keeps_the_estimate_honest():
+    import pandas as pd
+
+    rng = np.random.default_rng(0)  # the labels are noise, which only a subject's own rows reveal
+    subjects = pd.DataFrame(rng.normal(size=(60, 6)), columns=[*"abcdef"])
+    source = pd.concat([subjects.assign(label=rng.integers(2, size=60), who=range(60))] * 5)
+    options = {"quiet": True, "only": "trees"}
+    fooled = crma.adapt(source.drop(columns="who"), subjects + 0.01, **options).summary
+    honest = crma.adapt(source, subjects + 0.01, group="who", **options).summary
+    scores = [np.mean([r["score"] for r in s["verdict"]["rehearsals"]]) for s in (fooled, honest)]
+    assert scores[0] > 0.95 > 0.7 > scores[1] and "who" not in honest["columns"]
+    with pytest.raises(crma.CrmaError, match="no column whom"):
+        crma.adapt(source, subjects, group="whom")
+
+
+@pytest.mark.parametrize(
+    ("source", "target"), [((1, 1), (1,)), ((40, 40), (3, 2)), ((2, 2), (30, 30))]
+)
+def test_very_few_samples_still_give_a_model(source, target, tmp_path):
+    model = adapt([cloud(0, source)], cloud(1, target), out=tmp_path / "run")
+    found = model.summary["estimated_accuracy"]
+    assert 0 <= found["low"] <= found["value"] <= found["high"] <= 1
+    assert crma.load(tmp_path / "run").predict(cloud(2, (2, 2))[0]).shape == (4,)
+
+
+@pytest.mark.parametrize("telling", [True, False])
+def test_class_names_earn_their_weight(labs, monkeypatch, telling):
+    from tiny_encoders import save_open_clip
+
+    from crma.progress import Reporter
+
+    def embedded(encoder, classes):
+        own = [[str(p) for p in (labs / "lab_c" / name).iterdir()] for name in classes]
+        each = [
+            encoder.embed(p, torch.device("cpu"), Reporter(True), "").values.mean(0) for p in own
+        ]
+        means = np.stack(each) - np.mean(each, axis=0)
+        return np.roll(means / np.linalg.norm(means, axis=1, keepdims=True), 1 - telling, axis=0)
+
+    save_open_clip(labs / "clip")
+    monkeypatch.setattr(names, "embed", embedded)
+    model = crma.adapt(
+        ["lab_a", "lab_b"], "lab_c", encoder="./clip", steps=9, out="run", quiet=True
+    )
+    assert (candidates(model)["names"] > 0) == telling
+    np.testing.assert_array_equal(
+        crma.load("run").predict_proba("lab_c"), model.predict_proba("lab_c")
+    )
+
+
+def test_the_forest_answers_as_scikit_learn_does():
+    (x, y), (new, _) = cloud(0, (50, 0, 50, 50), noise=3), cloud(1, noise=3)
+    fitted = ExtraTreesClassifier(20, random_state=0).fit(x, y)
+    ours = trees.as_tensors(fitted, 4)(torch.tensor(new).float())
+    np.testing.assert_allclose(ours[:, [0, 2, 3]], fitted.predict_proba(new), atol=1e-6)
+
+
+def test_the_kernel_regression_is_scikit_learns_however_its_rows_are_added():
+    x, y = (torch.tensor(each) for each in cloud(0))
+    x, weight = x.float(), torch.rand(len(y)) + 0.5
+    ours = (
+        ridge.Ridge.empty(8, 3, 0)
+        .plus(x[:50], y[:50], weight[:50])
+        .plus(x[50:], y[50:], weight[50:])
+    )
+    lifted = ours.kernel.lift(x).double()
+    theirs = (
+        ReferenceRidge(ridge.PENALTY).fit(lifted, np.eye(3)[y], weight.double()).predict(lifted)
+    )
+    np.testing.assert_allclose(ours.solved()(x), torch.tensor(8 * theirs).softmax(1), atol=1e-3)
+
+
+def test_class_shares_are_recovered_from_true_probabilities():
+    x = torch.randn(20_000) + torch.where(torch.arange(20_000) < 2000, 1, -1)
+    p, even = torch.stack([-x, x], dim=1).softmax(1), torch.tensor([0.5, 0.5])
+    found = blending.class_factors(p, even, (1, 0)) * even
+    np.testing.assert_allclose(found, [0.9, 0.1], atol=0.015)
+
+
+def test_an_unknown_candidate_is_refused():
+    with pytest.raises(crma.CrmaError, match="only must be one of linear, kernel, trees"):
+        adapt([cloud(0)], cloud(1), only="forest")

@@ -1,0 +1,81 @@
+"""The estimate, the calibration, and the warnings about strange data."""
+
+import numpy as np
+import pytest
+from pictures import QUICK, write_domain
+from shifts import accuracy, adapt, cloud
+
+import crma
+from crma.trust.estimate import Check, estimate, expected, score
+
+
+@pytest.fixture(scope="module")
+def model():
+    return adapt([cloud(seed, (150,) * 3, 0.2) for seed in range(3)], cloud(3, (200,) * 3, 0.2))
+
+
+@pytest.mark.parametrize("noise", [1.5, 4])
+def test_the_estimate_follows_the_truth_and_the_confidence_follows_it(noise):
+    *sources, target = (cloud(seed, (200,) * 3, 0.2, noise) for seed in range(4))
+    model = adapt(sources, target)
+    found, truth = model.summary["estimated_accuracy"], accuracy(model, target)
+    assert found["low"] < truth < found["high"] and abs(found["value"] - truth) < 0.05
+    predictions = model.predictions(target[0])
+    right, sure = model.predict(target[0]) == target[1], predictions.confidence
+    for half in (sure < np.median(sure), sure >= np.median(sure)):
+        assert right[half].mean() == pytest.approx(sure[half].mean(), abs=0.07)
+
+
+def test_the_interval_widens_and_says_why():
+    checks = [Check("a", True, 1, 0.8, 0.82, 1.0), Check("b", True, 1, 0.84, 0.83, 1.2)]
+    usual, far = estimate(0.8, 1.1, 1000, checks), estimate(0.8, 3, 1000, checks)
+    small, alone = estimate(0.8, 1.1, 20, checks), estimate(0.8, 1.1, 1000, [])
+    for wider in (far, small, alone):
+        assert wider.low < usual.low and wider.high > usual.high
+    assert not usual.doubts and "further" in far.doubts[0] and "rehearsed" in alone.doubts[0]
+
+
+def test_a_target_unlike_any_rehearsal_is_called_so(model):
+    far = adapt([cloud(seed, offset=0.2) for seed in range(3)], cloud(3, offset=6))
+    assert "further from the sources" in far.summary["verdict"]["text"]
+    assert not model.summary["verdict"]["doubts"]
+
+
+def test_expected_scores_are_the_scores_when_the_truth_is_known():
+    truth, labels = np.array([0, 0, 0, 1]), np.array([0, 0, 1, 0])
+    for balanced, wanted in ((False, 1 / 2), (True, 1 / 3)):
+        assert (
+            expected(np.eye(3)[truth], labels, balanced) == score(labels, truth, balanced) == wanted
+        )
+
+
+def test_the_verdict_names_a_class_that_goes_unpredicted():
+    model = adapt([cloud(0, noise=0.3), cloud(1, noise=0.3)], cloud(2, (90, 10), noise=0.3))
+    verdict = model.summary["verdict"]
+    assert "No row was labelled 2" in verdict["text"] and "Always answering 0" in verdict["text"]
+    assert verdict["baseline"] == pytest.approx(0.9, abs=0.01)
+
+
+def test_new_data_is_called_unlike_the_target_only_if_it_is(model, capsys):
+    x, y = cloud(3, (200,) * 3, 0.2)
+    fresh = x + np.random.default_rng(1).normal(0, 0.1, x.shape)
+    for like in (fresh, fresh[y == 1], fresh[:1], fresh[::40]):
+        assert not model.predictions(like).unlike_target
+    assert "unlike" not in capsys.readouterr().err
+    for unlike in (x + 2, 4 * x, 4 * x[::100]):
+        assert model.predictions(unlike).unlike_target
+    assert "unlike the target" in capsys.readouterr().err
+
+
+def test_predict_says_when_images_are_unlike_the_target(labs, run_cli):
+    crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK | {"steps": 40})
+    write_domain(labs / "more", 100, np.random.default_rng(5))
+    assert "unlike" not in run_cli("predict run more --out more.csv").output
+    assert "lab_a is unlike the target" in run_cli("predict run lab_a --out a.csv").output
+
+
+def test_samples_of_a_class_that_no_source_has_are_flagged():
+    x, y = target = cloud(3, (100, 100, 100, 0, 25), noise=0.5)
+    found = adapt([cloud(seed, noise=0.5) for seed in range(3)], target).predictions(x)
+    assert found.unfamiliar[y == 4].mean() > 0.7 and found.unfamiliar[y != 4].mean() < 0.05
+    assert found.csv().count(b",yes\n") == found.flagged
