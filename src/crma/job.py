@@ -13,7 +13,7 @@ import safetensors.torch
 import torch
 
 from crma import auto, defaults, files, model, overview, review, runs
-from crma.blueprint import ADAPTER, Blueprint
+from crma.blueprint import Blueprint
 from crma.data.domains import Domain
 from crma.data.problem import Problem
 from crma.data.samples import Samples
@@ -133,7 +133,7 @@ def run(
             outcome.classifier,
             problem.task,
             outcome.checks,
-            calibrated=not method and design.architecture.name == ADAPTER,
+            outcome.signal,
             balanced=settings.metric == "balanced",
             at_once=inputs.in_a_pass,
         )

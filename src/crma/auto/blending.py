@@ -48,7 +48,7 @@ def power(answers: Sequence[Tensor], rehearsals: Sequence[Rehearsal]) -> float:
 def weights(
     merits: NDArray[np.float64], leads: Sequence[float], rehearsals: Sequence[Rehearsal]
 ) -> NDArray[np.float64]:
-    """Rows of weights, from broad to narrow, for `merits` [candidates, rehearsals] and other `leads`.
+    """Weights from broad to narrow, by `merits` [candidates, rehearsals] and other `leads`.
 
     A lead counts for less the more it varies: the target is one more domain, and not the mean of
     those rehearsed.

@@ -32,6 +32,7 @@ class Outcome:
     checks: list[Check] = field(default_factory=list)  # one for each rehearsal
     ignored: list[str] = field(default_factory=list)  # sources that were given no say
     remarks: list[str] = field(default_factory=list)
+    signal: float | None = None  # on the target, if the checks' was other than steadiness
 
     def summary(self) -> dict[str, Any] | None:
         if not self.candidates:

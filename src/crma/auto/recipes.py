@@ -104,7 +104,7 @@ class Recipes:
         return model
 
     def case_for_centring(self) -> float:
-        """In log odds. Centring brings an offset target nearer the classes, and a skewed one less."""
+        """In log odds. Centring moves an offset target towards the classes, a skewed one away."""
         plain, centred = (misfit(model, self.target) for model in (self.kernel, self.centred))
         ratio = centred / (plain + 1e-9)
         return 12 * max(0.85 - ratio, 0) - 5 * min(max(ratio - 1.1, 0), 1)

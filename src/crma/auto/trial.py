@@ -12,6 +12,7 @@ from crma.auto.rehearsals import Rehearsal
 from crma.methods.blend import sharpened
 from crma.progress import Reporter
 from crma.training.inference import probabilities
+from crma.trust.estimate import Check, expected
 
 Answers = NDArray[np.float32]  # probabilities, [N, K]
 
@@ -76,6 +77,14 @@ class Trial:
         merits = {s: blending.mean(self._merits(answers[s]), self.planned) for s in shifts}
         best = max(shifts, key=lambda shift: merits[shift] + shifts[shift])
         return best, answers[best]
+
+    def checks(self, weights: dict[str, float], answers: list[Answers]) -> list[Check]:
+        """The signal is the confidence before class shares are set, since that would inflate it."""
+        each = zip(self.planned, self._blended(weights), answers, strict=True)
+        return [
+            rehearsal.check(p, expected(plain, p.argmax(1), self.balanced), self.balanced)
+            for rehearsal, plain, p in each
+        ]
 
     def _merits(self, answers: list[Answers]) -> list[float]:
         each = zip(self.planned, answers, strict=True)

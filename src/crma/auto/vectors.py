@@ -81,9 +81,9 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     blend.powers = torch.tensor([trial.powers[name] for name in weights])
     shifts = blending.shifts(sources, adapts and not only, trial.balanced)
     shift, answers = trial.best_shift(weights, shifts)
-    blend.class_factors = blending.class_factors(
-        whole.on_target(blend), whole.recipes.shares(), shift
-    )
+    plain = whole.on_target(blend)
+    blend.class_factors = blending.class_factors(plain, whole.recipes.shares(), shift)
+    labels = (plain * blend.class_factors).argmax(1).numpy()
     for name, weight in weights.items():
         found[name].weight = weight
     remarks = {
@@ -97,10 +97,8 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
         whole.earlier,
         {name: Member.of(models[name], CRMA, task) for name in weights},
         found,
-        [
-            rehearsal.check(p, expected(p, p.argmax(1), trial.balanced), trial.balanced)
-            for rehearsal, p in zip(planned, answers, strict=True)
-        ],
+        trial.checks(weights, answers),
         ignored,
         [remark for remark, holds in remarks.items() if holds],
+        expected(plain.numpy(), labels, trial.balanced),
     )

@@ -4,6 +4,7 @@ A signal on the target says how often the model should be wrong. The rehearsals 
 that signal was off, and how much the factor varies from one domain to the next.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,9 +14,21 @@ from numpy.typing import NDArray
 
 FLOOR = 0.02  # added to an error rate before its logarithm is taken
 FAR = 1.3  # times the largest rehearsed distance to the sources, for a target to be unlike them
-WIDTH = 1.5  # standard deviations on each side. `benchmarks/estimates.py` checks it.
-# Standard deviations of the factor's logarithm, besides what the rehearsals show.
-ALWAYS, UNLIKE, UNREHEARSED = 0.2, 0.5, 0.6
+UNLIKE = 0.8  # what such a target adds to the interval's half-width, in log odds
+CHANCE = 1.64  # standard errors of a count, on each side
+
+
+@dataclass(frozen=True)
+class Constants:
+    """In log odds of an error. `benchmarks/estimates.py` fits them, and scores that fairly."""
+
+    always: float = 0.7  # the least half-width
+    follows: float = 0.5  # the half-width for each unit of the rehearsals' scatter
+    blind: float = 0.9  # more of it, where no move between sources was rehearsed
+    optimism: float = 0.5  # of the signal then, which cannot see errors that are made steadily
+
+
+FITTED = Constants()
 
 
 @dataclass(frozen=True)
@@ -57,25 +70,31 @@ def expected(p: NDArray[Any], labels: NDArray[Any], balanced: bool) -> float:
 
 
 def estimate(
-    signal: float, distance: float, samples: int, checks: Sequence[Check], width: float = WIDTH
+    signal: float,
+    distance: float,
+    samples: int,
+    checks: Sequence[Check],
+    constants: Constants = FITTED,
 ) -> Estimate:
     """`signal` and `distance` are the target's, measured as the checks' were."""
-    variance, bias, doubts = ALWAYS**2, 0.0, []
+    reaches, bias, doubts = [constants.always], constants.optimism, []
     if checks:
         weights = [check.weight for check in checks]
         factors = np.array([_log_error(c.score) - _log_error(c.signal) for c in checks])
         bias = np.average(factors, weights=weights)
-        variance += np.average((factors - bias) ** 2, weights=weights)
+        reaches.append(
+            constants.follows * np.average((factors - bias) ** 2, weights=weights) ** 0.5
+        )
     if not any(check.whole_source for check in checks):
-        variance += UNREHEARSED**2
+        reaches.append(constants.blind)
         doubts.append("no move from one source to another was rehearsed")
     if checks and distance > FAR * max(check.distance for check in checks) + 1e-6:
-        variance += UNLIKE**2
+        reaches.append(UNLIKE)
         doubts.append("the target is further from the sources than anything that was rehearsed")
-    centre = _log_error(signal) + bias
-    low, value, high = (_score(centre + side * width * variance**0.5) for side in (1, 0, -1))
+    centre, reach = _log_error(signal) + bias, math.hypot(*reaches)
+    low, value, high = (_score(centre + side * reach) for side in (1, 0, -1))
     # Even a known rate of error leaves the count of errors in a small target to chance.
-    chance = width * np.sqrt(max(value * (1 - value), 1 / samples) / samples)
+    chance = CHANCE * np.sqrt(max(value * (1 - value), 1 / samples) / samples)
     low, high = value - np.hypot(value - low, chance), value + np.hypot(high - value, chance)
     return Estimate(value, max(float(low), 0), min(float(high), 1), doubts)
 

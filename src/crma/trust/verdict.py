@@ -12,7 +12,7 @@ from crma.errors import some
 from crma.predictions import Predictions
 from crma.training.inference import probabilities
 from crma.trust import distances, steadiness
-from crma.trust.estimate import Check, Estimate, estimate, expected
+from crma.trust.estimate import Check, Estimate, estimate
 from crma.trust.watch import Watch
 
 LOOKED_AT, DISTURBED = 10_000, 1000  # target samples
@@ -70,17 +70,15 @@ def judge(
     classifier: nn.Module,
     task: Task,
     checks: Sequence[Check],
+    signal: float | None,
     *,
-    calibrated: bool,
     balanced: bool,
     at_once: int,
 ) -> tuple[Verdict, Watch]:
-    """`calibrated` says that the classifier's confidence is the signal, as it was in the checks."""
+    """Without a `signal` on the target, the classifier's steadiness is taken."""
     values = task.target.sample(LOOKED_AT, np.random.default_rng(0))
     p = probabilities(classifier, values, at_once)
-    if calibrated:
-        signal = expected(p, p.argmax(1), balanced)
-    else:
+    if signal is None:
         signal = steadiness.signal(classifier, values[:DISTURBED], at_once, balanced)
     distance = distances.to_sources(task)
     found = estimate(signal, distance, len(task.target.rows), checks)

@@ -20,6 +20,7 @@ SOURCE_AXES, TARGET_AXES = 32, 16
 # Robust standard deviations above the target's median: of a doubted sample's signs, on average,
 # and of the distance of any sample.
 STRANGE, OUTLYING = 1.2, 3
+LEAST_SPREADS = (0.7, 0.04, 0.05)  # of each sign, where most of the target is alike in it
 
 
 class Cloud(Fitted):
@@ -79,7 +80,8 @@ class Watch(Fitted):
             watch.shift *= len(x) >= LEAST_TARGET
         signs = watch._signs(x, answers)
         watch.usual = signs.median(0).values
-        watch.spread = 1.48 * (signs - watch.usual).abs().median(0).values + 0.02
+        spread = 1.48 * (signs - watch.usual).abs().median(0).values
+        watch.spread = spread.maximum(torch.tensor(LEAST_SPREADS[: len(spread)]))
         if len(x) >= LEAST_TARGET:
             watch.target = Cloud.of(x, labels, task.classes, TARGET_AXES)
             distances = watch.target.places(x[1::2], labels[1::2]).norm(dim=1)
