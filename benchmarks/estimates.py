@@ -16,7 +16,7 @@ import numpy as np
 from crma.trust.estimate import FITTED, Check, estimate
 
 COVERAGE = 0.95  # that a fit must reach where it is made, so as to hold most of the time elsewhere
-STEPS = [step / 10 for step in range(16)]
+PAIRS = list(product([step / 10 for step in range(16)], repeat=2))
 
 
 def read(folder, method):

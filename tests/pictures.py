@@ -57,3 +57,8 @@ def blank_batches(device):
     labels = [np.zeros(5, np.int64)] * 2
     batches = Batches([pool] * 2, labels, pool, size=4, seed=0, augmented=True, device=device)
     return batches.starting_at(0)
+
+
+def extractor_of(model):
+    (member,) = model.method.members.values()
+    return member.network.extractor

@@ -1,12 +1,16 @@
 """What `auto` chooses, and the guards that keep it from doing harm."""
 
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
 import torch
-from pictures import QUICK, weights
+from pictures import CLASSES, QUICK, weights, write_domain
 from shifts import accuracy, adapt, cloud
 from sklearn.ensemble import ExtraTreesClassifier
 from sklearn.linear_model import Ridge as ReferenceRidge
+from tiny_encoders import save_open_clip
 
 import crma
 from crma.auto import blending, guards, networks, rehearsals, ridge, trees
@@ -16,6 +20,7 @@ from crma.data.task import Source, Task
 from crma.data.views import view
 from crma.encoders import names
 from crma.nn.shallow import Kernel
+from crma.progress import Reporter
 from crma.training import loop
 from crma.training.trainer import Trainer
 
@@ -66,10 +71,6 @@ def test_a_source_of_noise_gets_no_say_and_a_small_one_keeps_its_own():
 
 
 def test_a_network_silences_a_source_of_noise(labs):
-    from pathlib import Path
-
-    from pictures import CLASSES, write_domain
-
     write_domain(labs / "noise", 40, np.random.default_rng(1), each=150)
     for at, path in enumerate(sorted(Path("noise").glob("*/*.png"))):
         path.rename(Path("noise", CLASSES[at % 3], path.name))
@@ -186,8 +187,6 @@ def test_a_rehearsal_never_trains_on_the_rows_or_subjects_that_it_scores(sources
 
 
 def test_the_group_column_is_no_feature_and_keeps_the_estimate_honest():
-    import pandas as pd
-
     rng = np.random.default_rng(0)  # the labels are noise, which only a subject's own rows reveal
     subjects = pd.DataFrame(rng.normal(size=(60, 6)), columns=[*"abcdef"])
     source = pd.concat([subjects.assign(label=rng.integers(2, size=60), who=range(60))] * 5)
@@ -212,17 +211,13 @@ def test_very_few_samples_still_give_a_model(source, target, tmp_path):
 
 @pytest.mark.parametrize("telling", [True, False])
 def test_class_names_earn_their_weight(labs, monkeypatch, telling):
-    from tiny_encoders import save_open_clip
-
-    from crma.progress import Reporter
-
     def embedded(encoder, classes):
-        own = [[str(p) for p in (labs / "lab_c" / name).iterdir()] for name in classes]
-        each = [
-            encoder.embed(p, torch.device("cpu"), Reporter(True), "").values.mean(0) for p in own
-        ]
-        means = np.stack(each) - np.mean(each, axis=0)
-        return np.roll(means / np.linalg.norm(means, axis=1, keepdims=True), 1 - telling, axis=0)
+        """Directions that tell the classes apart, in the right order or in a wrong one."""
+        paths = sorted(map(str, labs.glob("lab_*/*/*.png")))
+        x = encoder.embed(paths, torch.device("cpu"), Reporter(True), "").values
+        truth = np.array([[f"/{name}/" in path for name in classes] for path in paths], float)
+        found = np.linalg.lstsq(x, truth, rcond=None)[0].T
+        return found if telling else np.roll(found, 1, axis=0)
 
     save_open_clip(labs / "clip")
     monkeypatch.setattr(names, "embed", embedded)

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from pictures import QUICK, QUICK_FLAGS, contents, rows, weights, write_domain
+from pictures import QUICK, QUICK_FLAGS, rows, weights, write_domain
 from PIL import Image
 
 import crma
@@ -23,9 +23,9 @@ def results():
 def test_a_cell_is_the_run_that_adapt_makes(labs, run_cli):
     said = run_cli(f"{LINE} --seeds 2 --alpha 0.2").stdout
     cells = {(c["target"], c["method"], c["seed"]): c["accuracy"] for c in results()}
-    assert len(cells) == 3 * 2 * 2 and "±" in said
+    assert len(cells) == 3 * 3 * 2 and "±" in said
     model = crma.adapt(["lab_a", "lab_c"], "lab_b", seed=1, alpha=0.2, **QUICK)
-    assert weights(model) == contents("grid/lab_b/crma-seed1")["model.safetensors"]
+    assert weights(model) == weights(crma.load("grid/lab_b/crma-seed1"))
     assert cells["lab_b", "crma", 1] == model.evaluate("lab_b").accuracy
 
 
@@ -51,9 +51,9 @@ def test_it_resumes_without_training_a_finished_cell_again(labs, run_cli, monkey
         return train(*arguments)
 
     monkeypatch.setattr(loop, "train", stopping)
-    run_cli(f"{LINE} --seeds 1", status=130)
+    run_cli(f"{LINE} --seeds 1 --methods source-only,crma", status=130)
     first = results()
-    run_cli(f"{LINE} --seeds 1")
+    run_cli(f"{LINE} --seeds 1 --methods source-only,crma")
     assert (len(first), len(results()), len(calls)) == (2, 6, 7) and results()[:2] == first
     assert "other settings" in run_cli(f"{LINE} --seeds 1 --steps 7", status=1).stderr
     for _ in range(2):  # the second time, there is nothing left to replace
@@ -104,14 +104,14 @@ def test_single_best_trains_on_each_source_alone_and_is_marked(labs, run_cli):
     ]
     assert "dann, single best (oracle)" in said and "No user could" in said
     alone = crma.adapt("lab_b", "lab_c", method="dann", weight=0.5, **QUICK)
-    assert weights(alone) == contents("grid/lab_c/dann-from-lab_b-seed0")["model.safetensors"]
+    assert weights(alone) == weights(crma.load("grid/lab_c/dann-from-lab_b-seed0"))
 
 
 def test_shares_run_apart_and_come_together_without_more_training(labs, run_cli, monkeypatch):
     Path("data").mkdir()
     for name in ("lab_a", "lab_b", "lab_c"):
         shutil.move(name, "data")
-    line = f"benchmark data --seeds 1 {QUICK_FLAGS}"
+    line = f"benchmark data --methods source-only,crma --seeds 1 {QUICK_FLAGS}"
     run_cli(f"{line} --out whole")
     for share in (1, 2):
         assert "This share is done" in run_cli(f"{line} --out m{share} --shard {share}/2").stdout

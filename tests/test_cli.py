@@ -42,7 +42,7 @@ def test_options_reach_the_run_as_they_do_from_python(labs, run_cli):
     options = {"inter": False, "ensemble": "uniform", "lambda_": 0.3, "ast_scale": 1}
     model = crma.adapt(["lab_a", "lab_b"], "lab_c", augment=False, **options, **QUICK)
     assert summary()["settings"] == model.summary["settings"]
-    assert weights(model) == contents("run")["model.safetensors"]
+    assert weights(model) == weights(crma.load("run"))
 
 
 def test_a_wildcard_may_take_in_the_target_and_the_run(labs, run_cli):
@@ -58,7 +58,7 @@ def test_unreadable_images_are_named_and_counted(labs, run_cli):
     assert "bar/broken.jpg" in result.stderr and "dot/empty.png" in result.stderr
     assert "2 images could not be read" in result.stdout
     assert list(summary()["data"]["sources"]["lab_a"]["unreadable"]) == ["bar/broken.jpg"]
-    assert {"id": "dot/empty.png", "label": "", "confidence": ""} in rows("run/predictions.csv")
+    assert b"\ndot/empty.png,,,\n" in contents("run")["predictions.csv"]
     assert "1 of them with no label" in run_cli("predict run lab_c --out again.csv").stdout
     assert rows("again.csv") == rows("run/predictions.csv")
     scores = json.loads(run_cli("evaluate run lab_c --json").stdout)
@@ -209,7 +209,7 @@ def test_the_demo_reports_what_its_runs_score(tmp_path, run_cli, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(demo, "STEPS", 5)
     said = run_cli("demo").stdout
-    for run in ("source-only-seed0", "crma-seed0"):
+    for run in ("source-only-seed0", "auto-seed0"):
         scores = crma.load(f"crma-demo/{run}").evaluate("crma-demo/data/answers")
         assert scores.samples == 1797 and f"{scores.accuracy:.1%}" in said
     assert run_cli("demo").stdout == said

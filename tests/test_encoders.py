@@ -13,7 +13,7 @@ import pytest
 import timm
 import tiny_encoders
 import torch
-from pictures import QUICK, rows, weights
+from pictures import QUICK, extractor_of, rows, weights
 from PIL import Image
 from sentence_transformers import SentenceTransformer
 from sheets import FAST
@@ -284,7 +284,7 @@ def test_a_fine_tuned_timm_model_starts_from_its_weights_and_loads_without_them(
     options = QUICK | {"image_size": 32, "steps": 2, "finetune": True}
     model = crma.adapt(*LABS, out="run", encoder=name, **options)
     original = timm.create_model("local-dir:original", pretrained=True)
-    key, trained = list(model.method.network.extractor.named_parameters())[2]
+    key, trained = list(extractor_of(model).named_parameters())[2]
     assert 0 < (trained - original.get_parameter(key)).abs().max() < 1e-3
     shutil.rmtree(home)
     assert (

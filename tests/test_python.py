@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import sklearn
 import torch
-from pictures import QUICK, weights
+from pictures import QUICK, extractor_of, weights
 from sheets import FAST, clinic, clinics
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -73,7 +73,7 @@ def test_an_extractor_of_ones_own_on_datasets_of_ones_own(here):
     before = module[0].weight.clone()
     model = crma.adapt([a, b], c, extractor=module, out="run", **FAST | {"steps": 60})
     assert model.evaluate(c).accuracy > 0.9 and torch.equal(module[0].weight, before)
-    assert not torch.equal(model.method.network.extractor[0][0].weight, before)
+    assert not torch.equal(extractor_of(model)[0][0].weight, before)
     loaded = crma.load("run", extractor=signals())
     assert (loaded.predict_proba(c.tensors[0]) == model.predict_proba(c)).all()
     for call, message in [
@@ -95,7 +95,7 @@ def test_an_extractor_gets_images_from_0_to_1_and_may_be_frozen(labs):
     module.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].max().item()))
     model = crma.adapt(["lab_a", "lab_b"], "lab_c", extractor=module, **QUICK)
     assert 0.9 < max(seen) <= 1
-    assert torch.equal(model.method.network.extractor[0].weight, module.weight)
+    assert torch.equal(extractor_of(model)[0].weight, module.weight)
 
 
 @parametrize_with_checks([crma.CRMAClassifier(steps=30, learning_rate=0.01, device="cpu")])

@@ -71,9 +71,9 @@ def test_a_benchmark_cell_is_the_run_that_adapt_makes(sheet, run_cli, data):
     run_cli(ADAPT)
     cells = json.loads(Path("grid/benchmark.json").read_bytes())
     assert (
-        len(cells) == 6 and cells[-1]["accuracy"] == crma.load("run").evaluate("all.csv").accuracy
+        len(cells) == 9 and cells[-1]["accuracy"] == crma.load("run").evaluate("all.csv").accuracy
     )
-    assert weights(crma.load("grid/c/crma-seed0")) == weights(crma.load("run"))
+    assert weights(crma.load("grid/c/auto-seed0")) == weights(crma.load("run"))
 
 
 def test_a_domains_value_cannot_lead_out_of_the_benchmarks_folder(here, run_cli):
@@ -283,7 +283,7 @@ def test_whole_floats_are_one_class_with_or_without_an_empty_label():
 def test_a_target_in_memory_is_left_out_of_the_sources():
     frames = {name: clinic(at) for at, name in enumerate("abc")}
     model = crma.adapt(frames, frames["c"], label="Result", **FAST)
-    assert model.summary["sources"].keys() == {"a", "b"}
+    assert model.summary["data"]["sources"].keys() == {"a", "b"}
 
 
 def test_the_folder_that_manifests_list_does_not_give_the_targets_labels_away(labs):
@@ -297,7 +297,7 @@ def test_the_folder_that_manifests_list_does_not_give_the_targets_labels_away(la
             lines.append(f"{moved},{path.parent.name}")
         Path(f"data/{lab}.csv").write_text("\n".join(lines))
     model = crma.adapt(sorted(Path("data").iterdir()), "data/c.csv", **QUICK)
-    assert model.summary["sources"].keys() == {"a", "b"}
+    assert model.summary["data"]["sources"].keys() == {"a", "b"}
     model = crma.adapt("data/images", "data/c.csv", **QUICK)
     assert model.summary["data"]["sources"]["images"]["images"] == 72
 

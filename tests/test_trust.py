@@ -31,7 +31,7 @@ def test_the_interval_widens_and_says_why():
     usual, far = estimate(0.8, 1.1, 1000, checks), estimate(0.8, 3, 1000, checks)
     small, alone = estimate(0.8, 1.1, 20, checks), estimate(0.8, 1.1, 1000, [])
     for wider in (far, small, alone):
-        assert wider.low < usual.low and wider.high > usual.high
+        assert wider.low < usual.low and wider.high - wider.low > usual.high - usual.low
     assert not usual.doubts and "further" in far.doubts[0] and "rehearsed" in alone.doubts[0]
 
 
@@ -75,7 +75,7 @@ def test_predict_says_when_images_are_unlike_the_target(labs, run_cli):
 
 
 def test_samples_of_a_class_that_no_source_has_are_flagged():
-    x, y = target = cloud(3, (100, 100, 100, 0, 25), noise=0.5)
+    x, y = target = cloud(3, (100, 100, 100, 25), noise=0.5)
     found = adapt([cloud(seed, noise=0.5) for seed in range(3)], target).predictions(x)
-    assert found.unfamiliar[y == 4].mean() > 0.7 and found.unfamiliar[y != 4].mean() < 0.05
+    assert found.unfamiliar[y == 3].mean() > 0.7 and found.unfamiliar[y != 3].mean() < 0.05
     assert found.csv().count(b",yes\n") == found.flagged

@@ -61,7 +61,9 @@ class Predictions:
             "confidence": (f"{confidence:.4f}" if label else "" for label, confidence in pairs),
         }
         if self.unfamiliar is not None:
-            columns["unfamiliar"] = ("yes" if flag else "no" for flag in self.unfamiliar.tolist())
+            columns["unfamiliar"] = np.where(
+                np.isnan(self.confidence), "", np.where(self.unfamiliar, "yes", "no")
+            ).tolist()
         writer.writerows([list(columns), *zip(*columns.values(), strict=True)])
         return files.encode(text.getvalue())
 
