@@ -43,9 +43,7 @@ def scored(runs, constants):
 def fitted(runs):
     """The narrowest intervals that cover. Runs without rehearsals have constants of their own."""
     names = ("always", "follows") if runs[0][-1] else ("blind", "optimism")
-    grid = [
-        replace(FITTED, **dict(zip(names, pair, strict=True))) for pair in product(STEPS, STEPS)
-    ]
+    grid = [replace(FITTED, **dict(zip(names, pair, strict=True))) for pair in PAIRS]
     found = {constants: scored(runs, constants).mean(0) for constants in grid}
     return min(grid, key=lambda c: (max(COVERAGE - found[c][1], 0), found[c][0] + found[c][2]))
 

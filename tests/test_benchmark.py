@@ -50,14 +50,15 @@ def test_it_resumes_without_training_a_finished_cell_again(labs, run_cli, monkey
             raise KeyboardInterrupt
         return train(*arguments)
 
+    line = f"{LINE} --methods source-only,crma"
     monkeypatch.setattr(loop, "train", stopping)
-    run_cli(f"{LINE} --seeds 1 --methods source-only,crma", status=130)
+    run_cli(f"{line} --seeds 1", status=130)
     first = results()
-    run_cli(f"{LINE} --seeds 1 --methods source-only,crma")
+    run_cli(f"{line} --seeds 1")
     assert (len(first), len(results()), len(calls)) == (2, 6, 7) and results()[:2] == first
-    assert "other settings" in run_cli(f"{LINE} --seeds 1 --steps 7", status=1).stderr
+    assert "other settings" in run_cli(f"{line} --seeds 1 --steps 7", status=1).stderr
     for _ in range(2):  # the second time, there is nothing left to replace
-        run_cli(f"{LINE} --seeds 1 --steps 7 --targets lab_a --overwrite")
+        run_cli(f"{line} --seeds 1 --steps 7 --targets lab_a --overwrite")
         assert len(calls) == 9
 
 

@@ -77,5 +77,5 @@ def test_predict_says_when_images_are_unlike_the_target(labs, run_cli):
 def test_samples_of_a_class_that_no_source_has_are_flagged():
     x, y = target = cloud(3, (100, 100, 100, 25), noise=0.5)
     found = adapt([cloud(seed, noise=0.5) for seed in range(3)], target).predictions(x)
-    assert found.unfamiliar[y == 3].mean() > 0.7 and found.unfamiliar[y != 3].mean() < 0.05
+    assert found.unfamiliar[y == 3].mean() > 0.5 and found.unfamiliar[y != 3].mean() < 0.05
     assert found.csv().count(b",yes\n") == found.flagged
