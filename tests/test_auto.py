@@ -262,3 +262,22 @@ def test_class_shares_are_recovered_from_true_probabilities():
 def test_an_unknown_candidate_is_refused():
     with pytest.raises(crma.CrmaError, match="only must be one of linear, kernel, trees"):
         adapt([cloud(0)], cloud(1), only="forest")
+
+
+def test_sources_of_few_subjects_are_not_taken_for_noise():
+    for seed in range(10):
+        domains = [cloud(10 * seed + at, (2, 2), noise=4) for at in range(4)]
+        task = task_of([(x.repeat(40, axis=0), y.repeat(40)) for x, y in domains])
+        for at, source in enumerate(task.sources):
+            source.groups[:] = 10 * at + np.arange(160) // 40
+        assert not guards.noisy_sources(task, np.random.default_rng(0))
+
+
+def test_class_shares_never_empty_a_class_that_the_blend_finds(monkeypatch):
+    def extreme(p, shares, shift):
+        return torch.tensor([1.0, 1e-9 if shift[0] else 1])
+
+    monkeypatch.setattr(blending, "shifts", lambda *_: {(0, 0): 0, (1, 0): 1})
+    monkeypatch.setattr(blending, "class_factors", extreme)
+    model = adapt([cloud(seed, (60, 60)) for seed in range(3)], cloud(3, (80, 20)))
+    assert model.summary["predicted"]["1"] > 15

@@ -119,7 +119,49 @@ def test_drawn_reviews_cover_in_simulation():
     right, ids = np.arange(500) < 400, [*map(str, range(500))]  # all errors are at the end
     held = []
     for seed in range(400):
-        drawn = review.draw(ids, range(500), 50, seed, 0.8, None)
+        drawn = review.draw(review.Target(ids, "t", []), range(500), 50, seed, 0.8, None)
         low, high = interval(right[[*map(int, drawn.ids)]].sum(), 50)
         held.append(low <= 0.8 <= high)
     assert 0.95 <= np.mean(held) < 1
+
+
+def test_a_review_belongs_to_one_target_in_one_order(here, run_cli):
+    for seed in range(3):
+        clinic(seed).to_csv(f"{seed}.csv", index=False)
+    for seed in (1, 2):
+        run_cli(f"adapt 0.csv --target {seed}.csv --label Result --set only=linear --out run{seed}")
+    run_cli("review run1")
+    pd.read_csv("review.csv").assign(label="ill").to_csv("review.csv", index=False)
+    assert "for this target" in run_cli("evaluate run2 review.csv", status=1).output
+    line = "adapt 0.csv --label Result --target-labels review.csv --dry-run --target"
+    assert "for this target" in run_cli(f"{line} 2.csv", status=1).output
+    run_cli(f"{line} 1.csv --group Ward")
+    assert "is the data" in run_cli("review run1 --out 1.csv --overwrite", status=1).output
+    clinic(1)[::-1].to_csv("1.csv", index=False)
+    assert "has changed" in run_cli("review run1 --out later.csv").output
+
+
+@pytest.mark.parametrize(
+    ("names", "typed"), [(("'a", "=b"), ("'a", "'=b")), (("01", "02"), ("1", "2"))]
+)
+def test_labels_survive_a_spreadsheet(here, names, typed):
+    def table(seed, spelt):
+        return clinic(seed).replace({"Result": dict(zip(("ill", "well"), spelt, strict=True))})
+
+    model = crma.adapt(table(0, names), table(1, names), label="Result", only="linear", quiet=True)
+    pd.DataFrame({"id": range(1, 81), "label": table(1, typed)["Result"]}).to_csv(
+        "a.csv", index=False
+    )
+    assert model.evaluate("a.csv").accuracy == model.evaluate(table(1, names)).accuracy > 0.8
+
+
+def test_a_column_called_id_is_not_taken_for_row_numbers(here):
+    source, target = (clinic(seed).assign(id=range(80, 0, -1)) for seed in (0, 1))
+    Path("few.csv").write_text("id,label\n1,ill\n2,well\n")
+    options = {"label": "Result", "only": "linear", "quiet": True}
+    with pytest.raises(crma.CrmaError, match="--id id"):
+        crma.adapt(source, target, target_labels="few.csv", **options)
+    with pytest.raises(crma.CrmaError, match="--id id"):
+        crma.adapt(source, target, **options).evaluate("few.csv")
+    model = crma.adapt(source, target, target_labels="few.csv", id="id", **options)
+    assert model.evaluate(target).trained_on == 2  # whether or not their labels agree

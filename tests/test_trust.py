@@ -79,3 +79,8 @@ def test_samples_of_a_class_that_no_source_has_are_flagged():
     found = adapt([cloud(seed, noise=0.5) for seed in range(3)], target).predictions(x)
     assert found.unfamiliar[y == 3].mean() > 0.5 and found.unfamiliar[y != 3].mean() < 0.05
     assert found.csv().count(b",yes\n") == found.flagged
+
+
+def test_a_target_just_like_its_sources_has_nothing_unfamiliar():
+    y = np.arange(100) % 2
+    assert not adapt([(y[:, None] * 1.0, y)] * 2, (y[:, None] * 1.0, y)).summary["unfamiliar"]

@@ -90,6 +90,11 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return given | own
 
 
+def _must_not_be(data: Path, out: Path) -> None:
+    if out.exists() and data.exists() and out.samefile(data):
+        raise CrmaError(f"{out} is the data, which the labels would replace. Choose another --out.")
+
+
 def _listed(
     _context: click.Context, _option: click.Parameter, values: tuple[str, ...]
 ) -> list[str]:
@@ -182,8 +187,7 @@ def predict(
     """
     from crma import display, runs
 
-    if out.exists() and data.exists() and out.samefile(data):
-        raise CrmaError(f"{out} is the data, which the labels would replace. Choose another --out.")
+    _must_not_be(data, out)
     runs.must_be_free_for_labels(out, overwrite)
     model = crma.load(run, device=device, encoder=encoder)
     predictions = model.predictions(data, **_given(options))
@@ -248,6 +252,9 @@ def review(
 
     runs.must_be_free_for_labels(out, overwrite)
     model = crma.load(run, device="cpu", encoder=encoder)
+    known = model.summary.get("data", {"sources": {}, "target": {"path": ""}})
+    for each in (data or "", *(d["path"] for d in (*known["sources"].values(), known["target"]))):
+        _must_not_be(files.as_path(each), out)
     drawn = model.review(size, seed=seed, data=data)
     out.parent.mkdir(parents=True, exist_ok=True)
     files.write(out, drawn.csv)

@@ -49,7 +49,7 @@ def table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def run_summary(summary: dict[str, Any], out: Path) -> None:
-    data, authority = summary["data"], summary["authority"]
+    data, authority = summary["data"], summary["sources"] and summary["authority"]  # not a blend's
     noun = "image" if "images" in data["target"] else "row"
     text(f"\nLabelled {count(_size(data['target']), noun)} in {duration(summary['seconds'])}.")
     verdict, choice = summary.get("verdict"), summary.get("auto")  # formats 1 and 2 have neither
@@ -93,12 +93,15 @@ def review(
     size: int, margins: tuple[float, float], classes: list[str], run: Path, out: Path
 ) -> None:
     likely, widest = (f"{100 * margin:.0f}" for margin in margins)
+    buys = (
+        f"That measures the accuracy to about ±{likely} points (a 95% interval), and at worst "
+        f"±{widest}.\nFour times as many labels halve that."
+    )
     text(
         f"Wrote {count(size, 'sample')} to {out}, drawn at random, without their predictions.\n"
         f"Fill in its label column, with {some(classes, 12)}. Then:\n\n"
         f"  crma evaluate {quoted(run)} {quoted(out)}\n\n"
-        f"That measures the accuracy to about ±{likely} points (a 95% interval), "
-        f"and at worst ±{widest}.\nFour times as many labels halve that."
+        + (buys if margins[1] else "That is every sample, so it gives the accuracy exactly.")
     )
 
 

@@ -52,6 +52,8 @@ def score(
             name = spelling.setdefault(class_key(label), label)
             samples[name] += 1
             right[name] += given == name
+    if not samples and not left_out:
+        raise CrmaError(f"No image that {truth} labels could be read. Label others.")
     if not samples:
         raise CrmaError(
             f"The model was trained on every labelled sample in {truth}, so they cannot score it. "

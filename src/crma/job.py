@@ -217,7 +217,8 @@ def _summary(
         "unfamiliar": predictions.flagged,
         "data": {
             "sources": {name: described(domain) for name, domain in problem.sources.items()},
-            "target": described(problem.target),
+            "target": described(problem.target)
+            | {"fingerprint": review.fingerprint(problem.target.samples)},
         },
         "columns": {use.name: use.kind for use in design.uses if use.kind != "unused"},
         "unused_columns": {use.name: use.why for use in design.uses if use.kind == "unused"},

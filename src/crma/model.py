@@ -26,6 +26,7 @@ from crma.methods.base import Classifier
 from crma.options import METHOD_OPTIONS, Options, names
 from crma.predictions import Predictions
 from crma.progress import Reporter
+from crma.review import Review, Target
 from crma.settings import Layout
 from crma.tables import layout
 from crma.training import checkpoint, devices, inference
@@ -110,16 +111,16 @@ class Model:
         labels = self.classify(samples, reporter).labels.tolist()
         return score(labels, self.classes, samples, reporter, self._trained_on(samples, reporter))
 
-    def review(self, n: int = 100, *, seed: int = 0, data: Any = None) -> "review.Review":
+    def review(self, n: int = 100, *, seed: int = 0, data: Any = None) -> Review:
         """A random sample of the target for a person to label, which `evaluate` then scores.
 
         Each sample's cells or image path are copied from `data`, or from where the target was.
         """
-        ids, labels = self._own_labels()
+        target, labels = self._own_labels()
         trained_on = self.blueprint.trained_on
         eligible = [row for row, label in enumerate(labels) if label and str(row) not in trained_on]
         accuracy = (self.summary["estimated_accuracy"] or {"value": 0.5})["value"]
-        return review.draw(ids, eligible, n, seed, accuracy, self._target(data, ids))
+        return review.draw(target, eligible, n, seed, accuracy, self._target(data, target))
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write a run folder, as `crma adapt --out` does."""
@@ -170,38 +171,49 @@ class Model:
     def context(self, reporter: Reporter) -> Context:
         return Context(reporter, inference.device_of(self.method))
 
-    def _own_labels(self) -> tuple[list[str], list[str]]:
+    def _own_labels(self) -> tuple[Target, list[str]]:
         if runs.PREDICTIONS not in self.records or runs.SUMMARY not in self.records:
             raise CrmaError(
                 f"This run has lost its {runs.PREDICTIONS} or {runs.SUMMARY}. Restore it."
             )
-        return predictions.stored(self.records[runs.PREDICTIONS])
+        ids, labels = predictions.stored(self.records[runs.PREDICTIONS])
+        summary = self.summary  # formats 1 and 2 have no fingerprint, and format 1 no columns
+        fingerprint = summary["data"]["target"].get("fingerprint", "t" + self.plan["data"][:8])
+        columns = [*summary.get("columns", ()), *summary.get("unused_columns", ())]
+        return Target(ids, fingerprint, self.classes, "id" in map(column_key, columns)), labels
 
-    def _target(self, data: Any, ids: list[str]) -> Samples | None:
+    def _target(self, data: Any, target: Target) -> Samples | None:
         """The target's samples without any labels, if they can still be found."""
         reporter, value = Reporter(quiet=True), self.blueprint.target_value
-        where = self.summary["data"]["target"]["path"] if data is None else data
+        known = self.summary["data"]["target"]
         try:
-            found, read_as = self._read(where, {"target": value} if value else {}, reporter, True)
-            if [*map(predictions.as_text, found.ids)] != ids:
-                raise CrmaError(f"{found} is not the run's target: it has other samples.")
+            where, rows = known["path"] if data is None else data, {"target": value}
+            found = layout.unlabelled(*self._read(where, rows, reporter, ids=True))
+            changed = "fingerprint" in known and review.fingerprint(found) != target.fingerprint
+            if changed or [*map(predictions.as_text, found.ids)] != target.ids:
+                raise CrmaError(
+                    f"{found} is not the run's target: its samples or their order differ."
+                )
         except CrmaError:
             if data is not None:
                 raise
-            reporter.note(f"The target is not at {where}, so only ids are listed. See --data.")
+            reporter.note(
+                f"The run's target ({known['path']}) is not here, or has changed, so only ids are "
+                "listed. To show the samples too, give it with --data."
+            )
             return None
-        return layout.unlabelled(found, read_as)
+        return found
 
     def _score_review(self, table: Samples, read_as: Layout, reporter: Reporter) -> Scores:
-        ids, labels = self._own_labels()
-        found = review.answers(table, ids, read_as)
+        target, labels = self._own_labels()
+        found = review.answers(table, target, read_as)
         if (blank := len(table) - len(found)) > 0:
             reporter.note(
                 f"{table} has no label in {count(blank, 'row')}. If they were passed over for "
                 "being hard, the score is too high."
             )
         spelt = {predictions.as_text(name): name for name in self.classes}
-        truth = Samples(str(table), [ids[row] for row in found], {}, list(found.values()))
+        truth = Samples(str(table), [target.ids[row] for row in found], {}, list(found.values()))
         trained_on = [at for at, row in enumerate(found) if str(row) in self.blueprint.trained_on]
         answers = [spelt.get(labels[row], "") for row in found]
         return score(answers, self.classes, truth, reporter, trained_on)

@@ -109,7 +109,11 @@ def _checked(option: Field[Any], value: Any) -> Any:
         need = f"below {limits['below']}"
     else:
         return wanted(value)
-    raise CrmaError(f"{flag(option.name)} must be {need}, not {value!r}.")
+    raise CrmaError(f"{flag(option.name)} must be {need}, not {_shown(value)}.")
+
+
+def _shown(value: Any) -> str:
+    return f"a {type(value).__name__}" if hasattr(value, "columns") else repr(value)
 
 
 def options(group: type[Options]) -> list[Field[Any]]:

@@ -6,12 +6,15 @@ import io
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from crma import files
+from crma.data import decode
 from crma.data.classes import class_key
 from crma.data.samples import Samples, column_key
 from crma.errors import CrmaError, count, some
@@ -23,6 +26,17 @@ from crma.tables import kinds, layout, values
 # A review's own column. It names the target and the row, whatever a spreadsheet does to the ids.
 MARK = "crma_review"
 SOURCE = "target labels"
+LOOKED_AT = 64
+
+
+@dataclass(frozen=True)
+class Target:
+    """What it takes to match a file's labels to a target's samples."""
+
+    ids: Sequence[str]
+    fingerprint: str
+    classes: Collection[str]
+    other_ids: bool = False  # whether it has a column `id`, and these ids are not from there
 
 
 @dataclass(frozen=True)
@@ -36,7 +50,7 @@ class Review:
 
 
 def draw(
-    ids: Sequence[str],
+    target: Target,
     eligible: Sequence[int],
     size: int,
     seed: int,
@@ -44,10 +58,12 @@ def draw(
     shown: Samples | None,
 ) -> Review:
     """`size` of the `eligible` rows, in random order, with their cells if the target is `shown`."""
+    if not all(isinstance(each, Integral) for each in (size, seed)) or seed < 0:
+        raise CrmaError("A review's size and seed must be whole numbers, and not negative.")
     if size < 1 or not eligible:
         raise CrmaError("There is nothing to review. Ask for 1 or more of the unlabelled samples.")
-    rows, mark = np.random.default_rng(seed).permutation(eligible)[:size], _fingerprint(ids)
-    columns = {"id": [ids[row] for row in rows], "label": [""] * len(rows)}
+    rows, mark = np.random.default_rng(seed).permutation(eligible)[:size], target.fingerprint
+    columns = {"id": [target.ids[row] for row in rows], "label": [""] * len(rows)}
     part = shown and shown.take(rows)
     for key, column in part.columns.items() if part else ():
         assert part
@@ -61,11 +77,25 @@ def draw(
     lines = [list(columns), *zip(*columns.values(), strict=True)]
     csv.writer(text, lineterminator="\n").writerows(map(as_text, line) for line in lines)
     margins = (np.ptp(interval(round(a * len(rows)), len(rows))) / 2 for a in (accuracy, 0.5))
+    margins = (margin * (len(rows) < len(eligible)) for margin in margins)
     return Review(columns["id"], files.encode(text.getvalue()), *map(float, margins))
 
 
-def _fingerprint(ids: Sequence[str]) -> str:
-    written = json.dumps([as_text(each) for each in ids])
+def fingerprint(target: Samples) -> str:
+    """Tells one target from another, and from itself in another order, by some of its samples.
+
+    A column of subjects counts the same with --group as without.
+    """
+    few = target.spread(LOOKED_AT)
+    columns: list[Any] = [few.groups] if few.groups else []
+    for key, column in few.columns.items():
+        if kinds.holds_images(column):
+            columns.append([decode.content(image).hex() for image in kinds.pictures(few, key)])
+        elif isinstance(column, pl.Series):
+            columns.append(list(values.texts(column)))
+        else:
+            columns.append(hashlib.sha256(column.tobytes()).hexdigest())
+    written = json.dumps([target.ids, sorted(map(json.dumps, columns))])
     return "t" + hashlib.sha256(written.encode()).hexdigest()[:8]
 
 
@@ -80,33 +110,53 @@ def _id_column(table: Samples, read_as: Layout) -> str:
     return own if own in table.columns else "id"
 
 
-def answers(table: Samples, ids: Sequence[str], read_as: Layout) -> dict[int, str]:
-    """The label that `table` gives each row of the target, whose samples have these `ids`."""
-    own = column_key(read_as.label or "label")
-    name = own if own in table.columns and column_key(MARK) not in table.columns else "label"
-    labels = [label.strip().removeprefix("'") for label in layout.texts(table, name, "a header")]
+def _cells(table: Samples, name: str) -> list[str]:
+    if column_key(name) not in table.columns:
+        has = some(list(table.names.values()))
+        raise CrmaError(f"{table} has no column {name}: it has {has}. Give it id and label.")
+    return [cell.strip() for cell in layout.texts(table, name, name)]
+
+
+def _spellings(classes: Collection[str]) -> dict[str, str]:
+    """The classes by what a spreadsheet makes of them: it keeps apostrophes, and drops zeros."""
+    bare = {name.lstrip("0") or "0": name for name in classes if name.isdigit()}
+    return bare | {as_text(name): name for name in classes} | {name: name for name in classes}
+
+
+def answers(table: Samples, target: Target, read_as: Layout) -> dict[int, str]:
+    """The label that `table` gives each row of the target."""
+    own, ids, spelt = column_key(read_as.label or "label"), target.ids, _spellings(target.classes)
+    ours = column_key(MARK) in table.columns and "label" in table.columns
+    name = own if own in table.columns and not ours else "label"
+    labels = [spelt.get(label, label) for label in _cells(table, name)]
     given = np.flatnonzero([label not in layout.NO_LABEL for label in labels])
     if not len(given):
         raise CrmaError(f"No row of {table} has a label. Fill in its column {name}.")
     found: dict[int, str] = {}
-    for at, row in zip(given, _rows(table.take(given), ids, read_as), strict=True):
+    for at, row in zip(given, _rows(table.take(given), target, read_as), strict=True):
         if class_key(found.setdefault(row, labels[at])) != class_key(labels[at]):
             raise CrmaError(f"{table} gives {ids[row]} two labels. Keep one.")
     return found
 
 
-def _rows(table: Samples, ids: Sequence[str], read_as: Layout) -> list[int]:
+def _rows(table: Samples, target: Target, read_as: Layout) -> list[int]:
     places: dict[str, int | None] = {}
+    ids = target.ids
     if column_key(MARK) in table.columns:
-        mark, column = _fingerprint(ids), MARK
+        mark, column = target.fingerprint, MARK
         places = {f"{mark}-{row + 1}": row for row in range(len(ids))}
         fix = "Give the file that `crma review` wrote for this target, with that column unchanged."
+    elif target.other_ids:
+        raise CrmaError(
+            f"The ids in {table} could be the target's own column id, or its row numbers. Adapt "
+            "with --id id to use that column, or label the file that `crma review` writes."
+        )
     else:
         column, fix = _id_column(table, read_as), "Spell each id as predictions.csv does."
         for row, each in enumerate(ids):
             for spelt in {each, as_text(each)}:
                 places[spelt] = None if spelt in places else row
-    named = [each.strip() for each in layout.texts(table, column, "a header")]
+    named = _cells(table, column)
     if unknown := [each or "an empty one" for each in named if places.get(each) is None]:
         raise CrmaError(
             f"In the column {column} of {table}, {count(len(unknown), 'value')} "
@@ -125,16 +175,19 @@ def source(
             f"{'none' if path.exists() else 'missing'}. `crma review` writes one to fill in."
         )
     table = layout.read(path, str(path), replace(read_as, label=None, missing=()), ["id"])
-    found = answers(table, target.ids, read_as)
+    classes = {label for each in sources for label in each.labels or ()}
+    other_ids = "id" in target.columns and _cells(target, "id") != target.ids
+    found = answers(table, Target(target.ids, fingerprint(target), classes, other_ids), read_as)
     rows = sorted(found)
     own, used = target.take(np.array(rows)), {key for s in sources for key in s.columns}
     columns = {key: column for key, column in own.columns.items() if key in used} or own.columns
     labels = [found[row] for row in rows]
-    known = {class_key(label) for each in sources for label in set(each.labels or ())}
+    known = set(map(class_key, classes))
     new = sorted({label for label in labels if class_key(label) not in known})
     if len(new) == len(set(labels)):
         raise CrmaError(f"No source has the labels in {path} ({some(new)}). Spell them as they do.")
     notes = [f"{path} brings classes that no source has: {some(new)}. Check their spelling."]
     kind = "str" if new else next(iter(sources)).label_type
     own = replace(own, columns=columns, labels=labels, label_type=kind, notes=notes * bool(new))
+    own = replace(own, part=f"the labelled {own.noun}s")
     return own, rows

@@ -13,16 +13,19 @@ from crma.nn.shallow import on_sphere
 NEIGHBOURS, LOOKED_AT = 10, 1000
 
 
-def collapsed(after: NDArray[Any], before: NDArray[Any], sources: NDArray[Any]) -> bool:
+def collapsed(
+    after: NDArray[Any], before: NDArray[Any], sources: NDArray[Any], most: float = 0.25
+) -> bool:
     """Whether adaptation emptied classes, from each class's count of labels.
 
     A target may truly lack classes, but then the model `before` adaptation finds few of them too.
+    Classes that held the share `most` may be emptied.
     """
     if not before.any():
         return False
     after, before, sources = (counts / counts.sum() for counts in (after, before, sources))
     emptied = before[after < 0.2 * np.minimum(before, sources)].sum()
-    return bool(emptied > 0.25 or np.exp(entr(after).sum() - entr(before).sum()) < 0.6)
+    return bool(emptied > most or np.exp(entr(after).sum() - entr(before).sum()) < 0.6)
 
 
 def noisy_sources(task: Task, rng: np.random.Generator) -> list[str]:
@@ -32,13 +35,15 @@ def noisy_sources(task: Task, rng: np.random.Generator) -> list[str]:
     own = [source.sample(LOOKED_AT, rng) for source in task.sources]
     few = [source.sample(3 * LOOKED_AT // len(own), rng) for source in own]
     skills = [
-        max(_skill(source, [source], task), _skill(source, few[:at] + few[at + 1 :], task))
+        max(_skill(source, [source], task), _skill(source, few[:at] + few[at + 1 :], task), 0)
         for at, source in enumerate(own)
     ]
     noisy = []
     for at, source in enumerate(own):
         counts = np.bincount(source.truth)
-        telling = min(len(source), 4 * (len(source) - counts.max()))  # rare classes tell little
+        # A subject's rows tell no more than one row does, and a dominant class tells little.
+        groups, rarer = source.groups[source.pool.rows], source.truth != counts.argmax()
+        telling = min(len(np.unique(groups)), 4 * len(np.unique(groups[rarer])))
         if telling and not source.of_target:
             error = 1.4 / np.sqrt(telling * (np.count_nonzero(counts) - 1))
             usual = np.quantile(np.delete(skills, at), 0.75)

@@ -58,6 +58,8 @@ class Outcome:
         used = sorted((c for c in self.candidates.values() if c.weight), key=lambda c: -c.weight)
         if len(used) == 1:
             return f"The model is {used[0].about}."
+        if not self.checks:
+            return f"The model is the mean of {some([candidate.about for candidate in used])}."
         return (
             f"The model blends {len(used)} of them, by how well they did, and gives most weight "
             f"({used[0].weight:.0%}) to {used[0].about}."

@@ -61,12 +61,12 @@ class Trial:
         each = zip(*([w * p for p in self.answers[n]] for n, w in weights.items()), strict=True)
         return [np.sum(parts, axis=0) for parts in each]
 
-    def best_shift(
+    def ranked(
         self, weights: dict[str, float], shifts: dict[Shift, float]
-    ) -> tuple[Shift, list[Answers]]:
-        """The way to set class shares that serves the blend best, and its answers then."""
+    ) -> dict[Shift, list[Answers]]:
+        """The ways to set class shares, best first, with the blend's answers under each."""
         if not self.planned:
-            return (0, 0), []
+            return {(0, 0): []}
         answers: dict[Shift, list[Answers]] = {shift: [] for shift in shifts}
         for at, blended in enumerate(self._blended(weights)):
             p, rehearsal = torch.from_numpy(blended), self.planned[at]
@@ -75,8 +75,7 @@ class Trial:
                 factors = blending.class_factors(seen, self.shares[at], shift)
                 answers[shift].append(nn.functional.normalize(p * factors, p=1).numpy())
         merits = {s: blending.mean(self._merits(answers[s]), self.planned) for s in shifts}
-        best = max(shifts, key=lambda shift: merits[shift] + shifts[shift])
-        return best, answers[best]
+        return {s: answers[s] for s in sorted(shifts, key=lambda s: -merits[s] - shifts[s])}
 
     def checks(self, weights: dict[str, float], answers: list[Answers]) -> list[Check]:
         """The signal is the confidence before class shares are set, since that would inflate it."""

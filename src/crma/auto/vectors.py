@@ -80,15 +80,19 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     blend.weights = torch.tensor(list(weights.values()))
     blend.powers = torch.tensor([trial.powers[name] for name in weights])
     shifts = blending.shifts(sources, adapts and not only, trial.balanced)
-    shift, answers = trial.best_shift(weights, shifts)
-    plain = whole.on_target(blend)
-    blend.class_factors = blending.class_factors(plain, whole.recipes.shares(), shift)
-    labels = (plain * blend.class_factors).argmax(1).numpy()
+    plain, ranked = whole.on_target(blend), trial.ranked(weights, shifts)
+    before = np.bincount(plain.argmax(1), minlength=task.classes)
+    for shift in ranked:  # one of them changes nothing, and so passes
+        blend.class_factors = blending.class_factors(plain, whole.recipes.shares(), shift)
+        labels = (plain * blend.class_factors).argmax(1).numpy()
+        after = np.bincount(labels, minlength=task.classes)
+        if not shift[0] or not guards.collapsed(after, before, sources, most=0.1):
+            break
     for name, weight in weights.items():
         found[name].weight = weight
     remarks = {
         f"A target of under {LEAST_TO_ADAPT} samples is too small to adapt to.": not adapts,
-        "The sources have too few samples to rehearse on.": not planned,
+        "The sources have too few samples, or subjects, to rehearse on.": not planned,
         "It leans towards the class shares that the target seems to have.": shift[0],
         "It favours the rarer classes, as that helped too.": shift[1],
     }
@@ -97,7 +101,7 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
         whole.earlier,
         {name: Member.of(models[name], CRMA, task) for name in weights},
         found,
-        trial.checks(weights, answers),
+        trial.checks(weights, ranked[shift]),
         ignored,
         [remark for remark, holds in remarks.items() if holds],
         expected(plain.numpy(), labels, trial.balanced),

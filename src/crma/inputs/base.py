@@ -11,7 +11,6 @@ from torch import Tensor
 
 from crma import files
 from crma.data import decode, domains
-from crma.data.classes import class_key
 from crma.data.decode import Chunk
 from crma.data.domains import Domain
 from crma.data.samples import Column, Samples
@@ -53,7 +52,7 @@ class Inputs:
         return domains.gather(samples, self.chunks(samples, context), context.reporter)
 
     def identities(self, samples: Samples, context: Context) -> list[str]:
-        """A hash of each labelled sample with its label, whatever its name or its file.
+        """A hash of each sample, whatever its name or its file.
 
         Embeddings differ in their last digits between machines, so images and texts are hashed.
         """
@@ -67,8 +66,7 @@ class Inputs:
             for use in self.uses
             if use.kind in ("image", "text")
         ] or [[row.tobytes() for row in self.read(samples, context).values]]
-        labels = [files.encode(class_key(label)) for label in samples.labels or ()]
-        each = zip(labels, *contents, strict=True)
+        each = zip(*contents, strict=True)
         return [hashlib.sha256(b"\0".join(parts)).hexdigest()[:16] for parts in each]
 
     def saved(self) -> dict[str, Any]:

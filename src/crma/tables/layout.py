@@ -59,6 +59,8 @@ def must_have(tables: Collection[Samples], name: str, option: str) -> None:
 
 
 def must_have_named(sources: Collection[Samples], layout: Layout) -> None:
+    if layout.group and not any(source.names for source in sources):
+        raise CrmaError("--group names a column. List the samples in a table that has one.")
     if layout.group:
         must_have(sources, layout.group, "--group")
     for name, _ in pairs(layout.missing):

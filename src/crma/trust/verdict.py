@@ -30,12 +30,10 @@ class Verdict:
         return {name: round(getattr(self.estimate, name), 4) for name in ("value", "low", "high")}
 
     def summary(self, predictions: Predictions, noun: str) -> dict[str, Any]:
-        counts = predictions.counts()
-        commonest = max(counts, key=counts.__getitem__)
-        # Hedged probabilities understate the commonest class, and a baseline must not be too low.
-        chances = predictions.probabilities[:, predictions.classes.index(commonest)]
-        share = max(float(np.nanmean(chances)), counts[commonest] / sum(counts.values()))
-        baseline = 1 / len(counts) if self.balanced else float(share)
+        counts, readable = predictions.counts(), ~np.isnan(predictions.confidence)
+        shares = predictions.probabilities[readable].mean(0, dtype=np.float64)
+        commonest = predictions.classes[shares.argmax()]
+        baseline = 1 / len(counts) if self.balanced else float(shares.max())
         return {
             "text": " ".join(self._words(commonest, baseline, counts, noun)),
             "metric": "balanced" if self.balanced else "accuracy",
@@ -54,7 +52,8 @@ class Verdict:
         value, low = (f"{min(x, 0.99):.0%}" for x in (found.value, found.low))
         words = [
             f"Estimated {'balanced ' * self.balanced}accuracy {value}, likely between {low} and "
-            f"{found.high:.0%}. Always answering {commonest} would score about {baseline:.0%}"
+            f"{found.high:.0%}. Always answering {commonest} would score an estimated "
+            f"{baseline:.0%}"
             + (", so the model may be no better than that." if found.low <= baseline else ".")
         ]
         if never := [name for name, times in counts.items() if not times]:

@@ -14,11 +14,11 @@ from crma.nn.shallow import Fitted, on_sphere
 from crma.trust.distances import sketch
 
 LEAST_FOR_A_MEAN = 5  # samples. The mean of fewer would come close to being a copy of one.
-LEAST_TARGET = 30  # samples, to say what the target is like
+LEAST_TO_DESCRIBE = 30  # samples, to say what the target is like
 SOURCE_ROWS, AXIS_ROWS = 20_000, 1000
 SOURCE_AXES, TARGET_AXES = 32, 16
 # Robust standard deviations above the target's median: of a doubted sample's signs, on average,
-# and of the distance of any sample.
+# and of the distance of any sample that is beyond the sources' reach.
 STRANGE, OUTLYING = 1.2, 3
 LEAST_SPREADS = (0.7, 0.04, 0.05)  # of each sign, where most of the target is alike in it
 
@@ -26,10 +26,11 @@ LEAST_SPREADS = (0.7, 0.04, 0.05)  # of each sign, where most of the target is a
 class Cloud(Fitted):
     """Each class's mean, and the main axes along which samples lie from their means."""
 
-    tensors = ("means", "axes", "scales")
+    tensors = ("means", "axes", "scales", "reach")
     means: Tensor  # [K, D]; none if there is no such cloud
     axes: Tensor  # [D, A]
     scales: Tensor  # [A + 1]: along each axis, and off them
+    reach: Tensor  # the distance that nearly all samples are within
 
     @classmethod
     def of(cls, x: Tensor, labels: Tensor, classes: int, axes: int) -> Self:
@@ -43,6 +44,7 @@ class Cloud(Fitted):
         cloud = cls(means=means, axes=main[: min(axes, len(off) // 5)].T, scales=1.0)
         spread = cloud.places(x[other], labels[other]).square().mean(0).sqrt()
         cloud.scales = spread + 0.05 * spread.max() + 1e-6
+        cloud.reach = cloud.places(x[other], labels[other]).norm(dim=1).quantile(0.99)
         return cloud
 
     def places(self, x: Tensor, labels: Tensor) -> Tensor:
@@ -53,12 +55,11 @@ class Cloud(Fitted):
 
 
 class Watch(Fitted):
-    tensors = ("power", "shift", "usual", "spread", "reach", "seen")
+    tensors = ("power", "shift", "usual", "spread", "seen")
     power: Tensor  # on the probabilities
     shift: Tensor  # of the whole target from the sources
     usual: Tensor  # the target's median of each sign of strangeness
     spread: Tensor  # and the spread around it
-    reach: Tensor  # the distance that nearly all of its samples are within
     seen: Tensor  # the samples that its cloud is from
 
     def __init__(self, **given: Any) -> None:
@@ -77,15 +78,14 @@ class Watch(Fitted):
             truth = torch.from_numpy(np.concatenate([source.truth for source in sources]))
             watch.sources = Cloud.of(rows, truth, task.classes, SOURCE_AXES)
             watch.shift = (on_sphere(x) - watch.sources.means[labels]).median(0).values
-            watch.shift *= len(x) >= LEAST_TARGET
+            watch.shift *= len(x) >= LEAST_TO_DESCRIBE
         signs = watch._signs(x, answers)
         watch.usual = signs.median(0).values
         spread = 1.48 * (signs - watch.usual).abs().median(0).values
         watch.spread = spread.maximum(torch.tensor(LEAST_SPREADS[: len(spread)]))
-        if len(x) >= LEAST_TARGET:
+        if len(x) >= LEAST_TO_DESCRIBE:
             watch.target = Cloud.of(x, labels, task.classes, TARGET_AXES)
-            distances = watch.target.places(x[1::2], labels[1::2]).norm(dim=1)
-            watch.reach, watch.seen = distances.quantile(0.99), torch.tensor(len(distances))
+            watch.seen = torch.tensor(len(x) // 2)
         return watch
 
     def calibrated(self, p: NDArray[np.float32]) -> NDArray[np.float32]:
@@ -96,7 +96,10 @@ class Watch(Fitted):
         x, answers = sketch(values), torch.from_numpy(p)
         signs = (self._signs(x, answers) - self.usual) / self.spread
         doubted = answers.amax(1) < (1 + 1 / p.shape[1]) / 2
-        strange = (doubted & (signs.mean(1) > STRANGE)) | (signs[:, 2:] > OUTLYING).any(1)
+        strange = doubted & (signs.mean(1) > STRANGE)
+        if len(self.sources.means):
+            distances = self.sources.places(on_sphere(x), answers.argmax(1)).norm(dim=1)
+            strange |= (signs[:, 2] > OUTLYING) & (distances > 1.01 * self.sources.reach)
         places = self.target.places(x, answers.argmax(1)) if len(self.target.means) else x[:, :0]
         return strange.numpy(), places.numpy()
 
@@ -105,7 +108,10 @@ class Watch(Fitted):
         samples, axes = len(places), places.shape[1] - 1
         if axes < 0:
             return False
-        seen, beyond = int(self.seen), (np.linalg.norm(places, axis=1) > float(self.reach)).sum()
+        seen, beyond = (
+            int(self.seen),
+            (np.linalg.norm(places, axis=1) > float(self.target.reach)).sum(),
+        )
         many = beyond > samples / 4 and bdtrc(beyond - 1, samples, 0.02 + 2 / seen) < 1e-3
         lean, chance = np.square(places[:, :-1].mean(0)).sum(), 1 / samples + 1 / seen
         return bool(many or (samples >= 20 and lean > 1 + (3 * axes + 8) * chance))
