@@ -48,6 +48,8 @@ def made_rare(table, name):
 
 def run(sources, target, **options):
     """The model, its predictions, and whether each is right."""
+    grouped = any("subject" in source.columns for source in sources.values())
+    options |= {"group": "subject"} if grouped else {}
     model = crma.adapt(sources, target.drop(LABEL), quiet=True, **options)
     found = model.predictions(target.drop(LABEL))
     return model, found, found.labels == target[LABEL].to_numpy()
@@ -132,16 +134,16 @@ def unknown(run, sources, target, classes):
 
 
 def repeated(run, sources, target, classes):
-    """One source, of 100 subjects with six equal rows each."""
+    """One source, of 100 subjects with six equal rows each, which --group names."""
     subjects = pl.concat(sources.values()).sample(100, seed=0).with_row_index("subject")
     source = pl.concat([subjects] * 6)
 
     def more(auto, plain):
-        model, _, right = run({"all": source}, target, group="subject")
-        without, within = (m.summary["estimated_accuracy"]["value"] for m in (auto[0], model))
-        return f"estimates {without:.1%}; with --group {within:.1%}, and scores {right.mean():.1%}"
+        model, _, right = run({"all": source.drop("subject")}, target)
+        estimate = model.summary["estimated_accuracy"]["value"]
+        return f"without --group, it scores {right.mean():.1%} and estimates {estimate:.1%}"
 
-    return {"all": source.drop("subject")}, target, more
+    return {"all": source}, target, more
 
 
 CASES = {

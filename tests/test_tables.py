@@ -322,3 +322,9 @@ def test_a_compressed_source_is_not_passed_over(sheet, run_cli):
     line = "adapt a.csv.gz sites/b.csv --target sites/c.csv --label result --dry-run"
     assert "Unpack it" in run_cli(line, status=1).stderr
     assert "with --domain" in run_cli("adapt all.csv --target c --dry-run", status=1).stderr
+
+
+def test_paragraphs_are_text_however_often_they_repeat():
+    notes = [f"note {n} says that all was well on the ward for the whole day" for n in range(20)]
+    table = pd.DataFrame({"note": notes * 10, "age": [3, 7] * 100, "label": ["a", "b"] * 100})
+    assert crma.adapt(table, table.copy(), dry_run=True, quiet=True).columns["note"] == "text"

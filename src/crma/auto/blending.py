@@ -9,12 +9,12 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 from torch import Tensor
 
+from crma.auto.outcome import SPLIT
 from crma.auto.rehearsals import Rehearsal
+from crma.data.task import rare
 from crma.methods.blend import sharpened
 
-NOISE = 0.02  # a lead in rehearsal that is worth a factor of e, if it is the same each time
 LEAST_WEIGHT = 0.04  # below this, a candidate is not worth fitting
-RARE = 0.25  # of an even share
 
 # How far class shares go from the sources' towards the target's estimated ones, and to even ones.
 Shift = tuple[float, float]
@@ -23,8 +23,10 @@ Shift = tuple[float, float]
 def shifts(counts: NDArray[np.int64], adapts: bool, balanced: bool) -> dict[Shift, float]:
     """The ways worth trying, each with the lead that another must have over it in rehearsal."""
     found: dict[Shift, float] = {(0, 0): 0}
-    if balanced or counts[counts > 0].min() < RARE * counts.mean():
-        return found | {(0, 0.25): 0, (0, 0.5): 0, (0, 1): 0} | ({(0.5, 0): 0} if adapts else {})
+    if balanced or rare(counts).any():
+        # Beyond 1, since the trees and the network learn the shares as they are, not as weighted.
+        found |= {(0, evenness): 0 for evenness in (0.25, 0.5, 1, 1.5, 2)}
+        return found | ({(0.5, 0): 0} if adapts else {})
     return found | ({(0.5, 0): 0.005, (1, 0): 0} if adapts else {})
 
 
@@ -32,14 +34,24 @@ def mean(scores: Sequence[float] | NDArray[np.float64], rehearsals: Sequence[Reh
     return float(np.average(scores, weights=[rehearsal.weight for rehearsal in rehearsals]))
 
 
-def power(answers: Sequence[Tensor], rehearsals: Sequence[Rehearsal]) -> float:
+def noise(rehearsals: Sequence[Rehearsal]) -> float:
+    """A lead in rehearsal that may well be luck: two points, or more with few subjects."""
+    subjects = sum(len(np.unique(each.hidden.subjects)) for each in rehearsals)
+    unshifted = all(each.hidden.name == SPLIT for each in rehearsals)  # and so half as telling
+    return max(0.02, (0.2 / subjects) ** 0.5) * (1 + unshifted)
+
+
+def power(answers: Sequence[Tensor], rehearsals: Sequence[Rehearsal], balanced: bool) -> float:
     """The one that gives a candidate's probabilities their best Brier score in rehearsal."""
 
     def brier(log_power: float) -> float:
         each = []
         for p, rehearsal in zip(answers, rehearsals, strict=True):
             p, truth = sharpened(p, np.exp(log_power)), torch.from_numpy(rehearsal.hidden.truth)
-            each.append(float((p.square().sum(1) - 2 * p[torch.arange(len(p)), truth]).mean()))
+            errors = p.square().sum(1) - 2 * p[torch.arange(len(p)), truth]
+            each.append(
+                np.average(errors, weights=1 / truth.bincount()[truth] if balanced else None)
+            )
         return mean(each, rehearsals)
 
     return float(np.exp(minimize_scalar(brier, bounds=(-1.5, 2), options={"xatol": 0.05}).x))
@@ -55,7 +67,7 @@ def weights(
     """
     gaps = merits - merits[np.argmax([mean(each, rehearsals) for each in merits])]
     behind = np.array([mean(each, rehearsals) for each in gaps])
-    behind /= np.hypot(NOISE, 0.7 * gaps.std(1, ddof=len(rehearsals) > 1))
+    behind /= np.hypot(noise(rehearsals), 0.7 * gaps.std(1, ddof=len(rehearsals) > 1))
     found = softmax(np.outer([1, 2, 4, 8], behind + leads), axis=1)
     found[found < LEAST_WEIGHT] = 0
     return found / found.sum(1, keepdims=True)

@@ -42,7 +42,7 @@ def noisy_sources(task: Task, rng: np.random.Generator) -> list[str]:
     for at, source in enumerate(own):
         counts = np.bincount(source.truth)
         # A subject's rows tell no more than one row does, and a dominant class tells little.
-        groups, rarer = source.groups[source.pool.rows], source.truth != counts.argmax()
+        groups, rarer = source.subjects, source.truth != counts.argmax()
         telling = min(len(np.unique(groups)), 4 * len(np.unique(groups[rarer])))
         if telling and not source.of_target:
             error = 1.4 / np.sqrt(telling * (np.count_nonzero(counts) - 1))
@@ -58,8 +58,8 @@ def _skill(source: Source, judges: list[Source], task: Task) -> float:
         on_sphere(torch.from_numpy(np.concatenate([each.pool.taken() for each in side])))
         for side in ([source], judges)
     )
-    groups = np.concatenate([judge.groups[judge.pool.rows] for judge in judges])
-    same = torch.from_numpy(source.groups[source.pool.rows, None] == groups)
+    groups = np.concatenate([judge.subjects for judge in judges])
+    same = torch.from_numpy(source.subjects[:, None] == groups)
     likeness, near = (ours @ theirs.T).masked_fill(same, -2).topk(min(NEIGHBOURS, len(theirs)))
     labels = torch.from_numpy(np.concatenate([judge.truth for judge in judges]))
     blank = torch.zeros(len(ours), task.classes)

@@ -31,7 +31,8 @@ class Recipes:
         self.target = torch.from_numpy(task.target.sample(TARGET_ROWS, rng))
         # A source counts as the root of its size, and the target's own labels as the largest does.
         says = [(max(self.sizes) if s.of_target else len(s)) ** 0.5 for s in task.sources]
-        self.unit = len(self.x) / sum(says)
+        subjects = np.unique(np.concatenate([source.subjects for source in task.sources]))
+        self.unit = len(subjects) / sum(says)  # so that repeated rows do not weaken the penalties
         each = zip(self.labels.split(self.sizes), says, strict=True)
         self.weights = torch.cat([self._weights(labels, say) for labels, say in each])
 

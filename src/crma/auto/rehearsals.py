@@ -77,9 +77,7 @@ def plan(
         if len(found) < times[1]:
             others = [source for other, source in enumerate(task.sources) if other != at]
             add(*_apart(task.sources[at], others, rng), LEAST_HIDDEN)
-    groups = rng.permutation(
-        np.unique(np.concatenate([s.groups[s.pool.rows] for s in task.sources]))
-    )
+    groups = rng.permutation(np.unique(np.concatenate([s.subjects for s in task.sources])))
     for part in range(min(times[0] - len(found), 3)):
         held = [_with(source, groups[part::3]).sample(rows[1], rng) for source in task.sources]
         add(_joined(held), [_with(s, groups[part::3], False) for s in task.sources], LEAST_SPLIT)
@@ -87,22 +85,23 @@ def plan(
 
 
 def _with(source: Source, groups: Indices, keep: bool = True) -> Source:
-    return source.only(source.pool.rows[np.isin(source.groups[source.pool.rows], groups) == keep])
+    return source.only(source.pool.rows[np.isin(source.subjects, groups) == keep])
 
 
 def _apart(
     hidden: Source, others: list[Source], rng: np.random.Generator
 ) -> tuple[Source, list[Source]]:
     """Subjects that are on both sides are shared out between them."""
-    elsewhere = np.concatenate([[], *(source.groups[source.pool.rows] for source in others)])
-    shared = rng.permutation(np.intersect1d(hidden.groups[hidden.pool.rows], elsewhere))
+    elsewhere = np.concatenate([[], *(source.subjects for source in others)])
+    shared = rng.permutation(np.intersect1d(hidden.subjects, elsewhere))
     return _with(hidden, shared[::2], False), [_with(s, shared[1::2], False) for s in others]
 
 
 def _joined(parts: list[Source]) -> Source:
     values = np.concatenate([part.pool.taken() for part in parts])
-    labels, rows = np.concatenate([part.truth for part in parts]), np.arange(len(values))
-    return Source(SPLIT, Pool(values, rows), labels, rows)
+    labels = np.concatenate([part.truth for part in parts])
+    groups = np.concatenate([part.subjects for part in parts])
+    return Source(SPLIT, Pool(values, np.arange(len(values))), labels, groups)
 
 
 def _drawn(

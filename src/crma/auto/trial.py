@@ -16,8 +16,6 @@ from crma.trust.estimate import Check, expected
 
 Answers = NDArray[np.float32]  # probabilities, [N, K]
 
-HEDGE = 0.02  # what a broad blend may lose in rehearsal to a narrow one, and still be preferred
-
 
 class Trial:
     """Every candidate's answers in every rehearsal, and what follows from them."""
@@ -37,7 +35,9 @@ class Trial:
                     p = probabilities(candidates.fit(name), rehearsal.hidden.pool.taken())
                     raw[name].append(torch.from_numpy(p))
                     advance(1)
-        self.powers = {n: blending.power(raw[n], planned) if planned else 1.0 for n in tried}
+        self.powers = {
+            n: blending.power(raw[n], planned, self.balanced) if planned else 1.0 for n in tried
+        }
         self.answers = {n: [sharpened(p, self.powers[n]).numpy() for p in raw[n]] for n in tried}
 
     def scores(self, name: str) -> list[float]:
@@ -49,13 +49,14 @@ class Trial:
         if not self.planned:
             among = [name for name in among if name in UNADAPTED and name != "names"] or among
             return dict.fromkeys(among, 1 / len(among))
-        merits = np.array([self._merits(self.answers[name]) for name in among])
+        merits = np.array([self._promise(self.answers[name]) for name in among])
         options = [
             {name: float(w) for name, w in zip(among, weights, strict=True) if w}
             for weights in blending.weights(merits, [leads.get(n, 0) for n in among], self.planned)
         ]
-        found = [blending.mean(self._merits(self._blended(w)), self.planned) for w in options]
-        return next(w for w, m in zip(options, found, strict=True) if m >= max(found) - HEDGE)
+        found = [blending.mean(self._promise(self._blended(w)), self.planned) for w in options]
+        enough = max(found) - blending.noise(self.planned)
+        return next(w for w, merit in zip(options, found, strict=True) if merit >= enough)
 
     def _blended(self, weights: dict[str, float]) -> list[Answers]:
         each = zip(*([w * p for p in self.answers[n]] for n, w in weights.items()), strict=True)
@@ -84,6 +85,10 @@ class Trial:
             rehearsal.check(p, expected(plain, p.argmax(1), self.balanced), self.balanced)
             for rehearsal, plain, p in each
         ]
+
+    def _promise(self, answers: list[Answers]) -> list[float]:
+        """Merits before class shares are set. For a balanced score, those are evened."""
+        return self._merits([p / p.mean(0) for p in answers] if self.balanced else answers)
 
     def _merits(self, answers: list[Answers]) -> list[float]:
         each = zip(self.planned, answers, strict=True)

@@ -14,6 +14,11 @@ LEAST_TARGET = 64
 Indices = NDArray[np.int64]
 
 
+def rare(counts: Indices) -> NDArray[np.bool_]:
+    """Which classes have under a quarter of an even share, from each one's samples."""
+    return (counts > 0) & (counts < counts.mean() / 4)
+
+
 @dataclass(frozen=True)
 class Source:
     name: str
@@ -28,6 +33,10 @@ class Source:
     @property
     def truth(self) -> Indices:
         return self.labels[self.pool.rows]
+
+    @property
+    def subjects(self) -> Indices:
+        return self.groups[self.pool.rows]
 
     def only(self, rows: Indices) -> Self:
         return replace(self, pool=Pool(self.pool.values, rows))

@@ -181,6 +181,7 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
     varied = distinct > 100 or distinct > max(10, 0.2 * len(text)) or distinct > 0.8 * len(text)
     length = text.str.count_matches(r"\S*\p{L}\S*").to_numpy().mean()
     prose = length >= 2.5 or text.str.contains(_UNSPACED).to_numpy().mean() > 0.5
+    varied = varied or (distinct > 10 and length >= 10)  # paragraphs are no category's names
     if varied and not called_id and (prose or (alone and length >= 1)):
         return Use(name, "text")
     within = sum(table.columns[key].drop_nulls().n_unique() for table in tables)

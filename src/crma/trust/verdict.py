@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import nn
 
-from crma.data.task import Task
+from crma.data.task import Task, rare
 from crma.errors import some
 from crma.predictions import Predictions
 from crma.training.inference import probabilities
@@ -79,6 +79,9 @@ def judge(
     p = probabilities(classifier, values, at_once)
     if signal is None:
         signal = steadiness.signal(classifier, values[:DISTURBED], at_once, balanced)
+    if balanced:  # A common class that is never found may be absent. A rare one is likely missed.
+        found_at_all = np.bincount(p.argmax(1), minlength=task.classes) > 0
+        signal = min(signal, found_at_all.sum() / (found_at_all | rare(task.counts().sum(0))).sum())
     distance = distances.to_sources(task)
     found = estimate(signal, distance, len(task.target.rows), checks)
     # A balanced score is no mean over samples, so there the confidence is left as it is.
