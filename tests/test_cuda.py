@@ -14,7 +14,7 @@ from crma.training.trainer import Trainer
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
-    pytest.mark.parametrize("method", METHODS),
+    pytest.mark.parametrize("method", METHOD_OPTIONS),
 ]
 
 
@@ -29,6 +29,8 @@ def test_a_run_repeats_and_its_model_agrees_with_the_cpu(method, labs):
 
 
 def test_a_step_never_synchronises(method):
+    if method == "auto":
+        pytest.skip("It has no steps of its own.")
     known, options = torch.ones(2, 3, dtype=torch.bool), METHOD_OPTIONS[method]()
     model = METHODS[method].build(nn.BUILT_IN["compact"](16), known, options)
     trainer = Trainer(model.cuda(), 20, 1e-3)

@@ -96,6 +96,7 @@ def test_images_that_are_trained_on_are_left_out_under_any_name(labs, run_cli):
         ("id,label\n1,ill\n999,well\n", r"\(999\) cannot be matched"),
         ("id,label\n1,ill\n1,well\n", "two labels"),
         ("id,label\n1,yes\n2,no\n", "No source has the labels"),
+        ("id,label\n1,ill\n2.0,wel\n", "No source has the labels wel "),
         ("row,label\n1,ill\n", "no column id"),
     ],
 )

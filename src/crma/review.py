@@ -26,7 +26,8 @@ from crma.tables import kinds, layout, values
 # A review's own column. It names the target and the row, whatever a spreadsheet does to the ids.
 MARK = "crma_review"
 SOURCE = "target labels"
-LOOKED_AT = 64
+LOOKED_AT = 64  # samples, for a fingerprint
+LEAST_FOR_A_CLASS = 3  # samples of a label that no source has. Fewer are likely slips of the pen.
 
 
 @dataclass(frozen=True)
@@ -154,7 +155,7 @@ def _rows(table: Samples, target: Target, read_as: Layout) -> list[int]:
     else:
         column, fix = _id_column(table, read_as), "Spell each id as predictions.csv does."
         for row, each in enumerate(ids):
-            for spelt in {each, as_text(each)}:
+            for spelt in {each, as_text(each), each + ".0" * each.isdigit()}:
                 places[spelt] = None if spelt in places else row
     named = _cells(table, column)
     if unknown := [each or "an empty one" for each in named if places.get(each) is None]:
@@ -184,8 +185,12 @@ def source(
     labels = [found[row] for row in rows]
     known = set(map(class_key, classes))
     new = sorted({label for label in labels if class_key(label) not in known})
-    if len(new) == len(set(labels)):
-        raise CrmaError(f"No source has the labels in {path} ({some(new)}). Spell them as they do.")
+    slips = [label for label in new if labels.count(label) < LEAST_FOR_A_CLASS]
+    if slips or len(new) == len(set(labels)):
+        raise CrmaError(
+            f"No source has the labels {some(slips or new)} in {path}. Spell them as the sources "
+            f"do ({some(sorted(classes))}). A new class needs {LEAST_FOR_A_CLASS} samples or more."
+        )
     notes = [f"{path} brings classes that no source has: {some(new)}. Check their spelling."]
     kind = "str" if new else next(iter(sources)).label_type
     own = replace(own, columns=columns, labels=labels, label_type=kind, notes=notes * bool(new))
