@@ -70,12 +70,15 @@ def test_a_source_of_noise_gets_no_say_and_a_small_one_keeps_its_own():
     assert accuracy(model, target) > 0.93
 
 
-def test_a_network_silences_a_source_of_noise(labs):
+def test_a_network_silences_a_source_of_noise(labs, short_rehearsals, monkeypatch):
+    monkeypatch.setattr(networks, "STEPS", 5)
     write_domain(labs / "noise", 40, np.random.default_rng(1), each=150)
     for at, path in enumerate(sorted(Path("noise").glob("*/*.png"))):
         path.rename(Path("noise", CLASSES[at % 3], path.name))
     model = crma.adapt(["lab_a", "lab_b", "noise"], "lab_c", **QUICK | {"steps": 150})
-    assert model.summary["sources"]["noise"] < 0.05
+    assert model.summary["auto"]["ignored_sources"] == ["noise"]
+    # It is the largest source, so it was hidden first. That score must not reach the estimate.
+    assert [each["hidden"] for each in model.summary["verdict"]["rehearsals"]] == ["lab_b"]
     assert model.evaluate("lab_c").accuracy > 0.9
 
 

@@ -36,6 +36,7 @@ MOST_OPERATIONS = 6e7  # for one sample, of a network that is rehearsed
 LEAST_STEPS = 500  # of a run that is rehearsed. In a shorter one, that would be most of the work.
 # Short runs undersell strong views and self-training, so only a clear loss counts against them.
 CLEAR_LOSS = 0.05
+SILENT = 1e-3  # a source's share in the prediction
 
 
 def rehearsal_steps(fitting: Fitting) -> int:
@@ -114,13 +115,14 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
             earlier += more
     found[chosen].weight = 1
     shares = zip(task.sources, method.shares() or (), strict=True)
+    ignored = [source.name for source, share in shares if share < SILENT]
     return Outcome(
         Blend({chosen: method}, task.classes).to(fitting.device).eval(),
         earlier,
         {chosen: Member.of(method, final.settings.method_options, task)},
         found,
-        checks,
-        [source.name for source, share in shares if not share],
+        [check for check in checks if check.hidden not in ignored],  # noise can score nothing
+        ignored,
         remarks,
     )
 

@@ -35,8 +35,8 @@ def work(fitting: Fitting, sizes: list[int]) -> tuple[Fitting, float, float]:
     rows = samples + times * min(samples, rehearsal_rows(samples)[0])
     width = fitting.blueprint.inputs.example().shape[1]
     share = (hasty(fitting, samples).settings.steps or 0) / (fitting.settings.steps or 1)
-    # Measured, in the operations that a product of matrices would do in the same time.
-    operations = 6e10 * (times + 1) + rows * (1e7 + 1e6 * width**0.5)
+    # Roughly, as the operations that a product of matrices would do in the same time.
+    operations = 1.2e11 * (times + 1) + rows * (1e7 + 1e6 * width**0.5)
     return fitting.using("crma", CRMA), 1 + times * share, operations
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from crma.trust.estimate import Check, Estimate, estimate
 from crma.trust.watch import Watch
 
 LOOKED_AT, DISTURBED = 10_000, 1000  # target samples
+LEARNT_BY_HEART = 200  # a network is steady on fewer samples, whether it is right or not
 
 
 @dataclass(frozen=True)
@@ -79,6 +81,8 @@ def judge(
     p = probabilities(classifier, values, at_once)
     if signal is None:
         signal = steadiness.signal(classifier, values[:DISTURBED], at_once, balanced)
+        if len(values) < LEARNT_BY_HEART and checks:
+            signal = min(signal, fmean(check.signal for check in checks))
     if balanced:  # A common class that is never found may be absent. A rare one is likely missed.
         found_at_all = np.bincount(p.argmax(1), minlength=task.classes) > 0
         signal = min(signal, found_at_all.sum() / (found_at_all | rare(task.counts().sum(0))).sum())

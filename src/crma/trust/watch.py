@@ -99,6 +99,7 @@ class Watch(Fitted):
         strange = doubted & (signs.mean(1) > STRANGE)
         if len(self.sources.means):
             distances = self.sources.places(on_sphere(x), answers.argmax(1)).norm(dim=1)
+            strange &= signs[:, 2] > 0.5  # a sample between two classes is doubted, but not far off
             strange |= (signs[:, 2] > OUTLYING) & (distances > 1.01 * self.sources.reach)
         places = self.target.places(x, answers.argmax(1)) if len(self.target.means) else x[:, :0]
         return strange.numpy(), places.numpy()
