@@ -20,7 +20,11 @@ from crma.nn.extractors import Extractor
 from crma.options import METHOD_OPTIONS
 
 M, B, D, K = 3, 4, 5, 3
-BASELINES = [name for name in METHOD_OPTIONS if name not in ("crma", "source-only", "pooled")]
+BASELINES = [
+    name
+    for name in METHOD_OPTIONS
+    if name not in ("crma", "auto", "crma-views", "source-views", "source-only", "pooled")
+]
 
 
 class Case:
