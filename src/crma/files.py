@@ -1,8 +1,10 @@
 """Writing files so that a kill leaves the old content or the new, never a part."""
 
+import csv
+import io
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -61,6 +63,12 @@ def write(path: Path, content: bytes, shared: bool = False) -> None:
 
 def json_bytes(value: Any) -> bytes:
     return encode(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+
+
+def csv_bytes(rows: Iterable[Iterable[str]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return encode(text.getvalue())
 
 
 def encode(text: str) -> bytes:

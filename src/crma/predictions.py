@@ -52,8 +52,6 @@ class Predictions:
         )
 
     def csv(self) -> bytes:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
         pairs = zip(self.labels.tolist(), self.confidence.tolist(), strict=True)
         columns: dict[str, Iterable[str]] = {
             "id": map(as_text, self.ids),
@@ -64,8 +62,7 @@ class Predictions:
             columns["unfamiliar"] = np.where(
                 np.isnan(self.confidence), "", np.where(self.unfamiliar, "yes", "no")
             ).tolist()
-        writer.writerows([list(columns), *zip(*columns.values(), strict=True)])
-        return files.encode(text.getvalue())
+        return files.csv_bytes([list(columns), *zip(*columns.values(), strict=True)])
 
 
 def stored(content: bytes) -> tuple[list[str], list[str]]:

@@ -1,8 +1,6 @@
 """A few labels for the target's own samples: drawing a sample to label, and reading it back."""
 
-import csv
 import hashlib
-import io
 import json
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -74,12 +72,11 @@ def draw(
         elif isinstance(column, pl.Series):
             columns[name] = list(values.texts(column))
     columns[MARK] = [f"{mark}-{row + 1}" for row in rows]
-    text = io.StringIO()
     lines = [list(columns), *zip(*columns.values(), strict=True)]
-    csv.writer(text, lineterminator="\n").writerows(map(as_text, line) for line in lines)
+    content = files.csv_bytes(map(as_text, line) for line in lines)
     margins = (np.ptp(interval(round(a * len(rows)), len(rows))) / 2 for a in (accuracy, 0.5))
     margins = (margin * (len(rows) < len(eligible)) for margin in margins)
-    return Review(columns["id"], files.encode(text.getvalue()), *map(float, margins))
+    return Review(columns["id"], content, *map(float, margins))
 
 
 def fingerprint(target: Samples) -> str:

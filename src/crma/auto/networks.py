@@ -10,7 +10,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from crma import files
-from crma.auto import guards, rehearsals
+from crma.auto import blending, guards, rehearsals
 from crma.auto.outcome import Candidate, Outcome, asked_for
 from crma.blueprint import Member
 from crma.data.batches import as_inputs
@@ -161,10 +161,10 @@ def _rehearse(fitting: Fitting, task: Task, reporter: Reporter) -> Findings:
                 method, _ = _using(short, level, adapted).train(rehearsal.task)
                 hidden = rehearsal.hidden.pool.taken()
                 p = probabilities(method, hidden, at_once)
-                signal = steadiness.signal(method, hidden, at_once, balanced)
+                signal = steadiness.signal(method, hidden, p, at_once, balanced)
                 own.append(rehearsal.check(p, signal, balanced))
                 advance(1 + adapted)
-            return float(np.average([c.score for c in own], weights=[c.weight for c in own]))
+            return blending.mean([check.score for check in own], planned)
 
         safe = score(tried[-1], False)
         level = next(v for v in tried if score(v, False) >= safe - CLEAR_LOSS)

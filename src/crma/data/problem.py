@@ -34,13 +34,17 @@ class Problem:
         # A class whose every image is unreadable is no class: it gets -1, and is never drawn.
         index = {c: index.get(class_key(c), -1) for c in set().union(*spelt.values())}
         subjects: dict[object, int] = {}
-        found = []
+        found, alone = [], 0  # rows of sources with no groups, each a subject of its own
         for name, domain in sources.items():
             given, groups = domain.samples.groups, np.full(len(domain.values), -1)
             # Numbered in the order of content, so that the order of a file's rows plays no part.
-            for row in domain.rows.tolist():
-                key = (given and class_key(given[row])) or (name, row)
-                groups[row] = subjects.setdefault(key, len(subjects))
+            if given:
+                for row in domain.rows.tolist():
+                    key = class_key(given[row]) or (name, row)
+                    groups[row] = subjects.setdefault(key, alone + len(subjects))
+            else:
+                groups[domain.rows] = alone + len(subjects) + np.arange(len(domain.rows))
+                alone += len(domain.rows)
             labels = np.array([index[c] for c in spelt[name]])
             found.append(
                 Source(name, Pool(domain.values, domain.rows), labels, groups, name == own)

@@ -18,10 +18,15 @@ SWAPPED = 0.15  # of a sample's numbers or tokens
 REPEATS = 2
 
 
-def signal(classifier: nn.Module, values: NDArray[Any], at_once: int, balanced: bool) -> float:
-    """The share of answers that stay. `values` should be in random order."""
+def signal(
+    classifier: nn.Module,
+    values: NDArray[Any],
+    p: NDArray[np.float32],
+    at_once: int,
+    balanced: bool,
+) -> float:
+    """The share of the answers `p` that stay. `values` should be in random order."""
     change = (lambda images: view(images, "shape")) if values.dtype == np.uint8 else _swapped
-    p = inference.probabilities(classifier, values, at_once)
     with devices.repeatable(inference.device_of(classifier), 0):
         again = [
             inference.probabilities(classifier, values, at_once, change) for _ in range(REPEATS)

@@ -80,7 +80,7 @@ def judge(
     values = task.target.sample(LOOKED_AT, np.random.default_rng(0))
     p = probabilities(classifier, values, at_once)
     if signal is None:
-        signal = steadiness.signal(classifier, values[:DISTURBED], at_once, balanced)
+        signal = steadiness.signal(classifier, values[:DISTURBED], p[:DISTURBED], at_once, balanced)
         if len(values) < LEARNT_BY_HEART and checks:
             signal = min(signal, fmean(check.signal for check in checks))
     if balanced:  # A common class that is never found may be absent. A rare one is likely missed.
