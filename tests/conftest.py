@@ -1,3 +1,5 @@
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -7,9 +9,27 @@ from pictures import write_domain
 
 from crma import cli
 from crma.data.batches import Batch
+from crma.reporting import maps
 
 settings.register_profile("quick", derandomize=True, max_examples=30, deadline=None, database=None)
 settings.load_profile("quick")
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each
+    os.environ["OMP_NUM_THREADS"] = "1"
+    torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def quick_maps():
+    """t-SNE would be most of a small run's time. A test that needs it asks for `real_maps`."""
+    real = maps.placed
+    maps.placed = lambda vectors: [[0.5, at / len(vectors)] for at in range(len(vectors))]
+    return real
+
+
+@pytest.fixture
+def real_maps(quick_maps, monkeypatch):
+    monkeypatch.setattr(maps, "placed", quick_maps)
 
 
 @pytest.fixture(autouse=True)

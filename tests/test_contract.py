@@ -11,10 +11,13 @@ import pytest
 import torch
 from pictures import CLASSES, QUICK, blank_batches, rows, weights
 from sheets import FAST, clinic
+from shifts import cloud
 
 import crma
 from crma import nn, runs
 from crma.data.batches import Batch
+from crma.encoders import graphs
+from crma.exporting import onnx_bytes
 from crma.methods import METHODS
 from crma.options import METHOD_OPTIONS
 from crma.training import loop
@@ -107,7 +110,8 @@ def test_a_resumed_run_equals_an_unbroken_one(method, stop, labs, monkeypatch):
 
     assert taken == [*range(stop + 1), *range(stop, QUICK["steps"])]
     assert weights(resumed) == weights(unbroken)
-    assert resumed.records[runs.PREDICTIONS] == unbroken.records[runs.PREDICTIONS]
+    for name in (runs.PREDICTIONS, runs.FINDINGS):  # the second has the training's curves
+        assert resumed.records[name] == unbroken.records[name]
     assert resumed.summary["authority"] == unbroken.summary["authority"]
 
 
@@ -134,6 +138,14 @@ def test_saved_and_loaded_models_agree_without_the_training_data(method, labs):
         if method != "auto" and METHODS[method].pools_heads()
         else sum(shares.values()) == pytest.approx(1)
     )
+
+
+def test_an_exported_model_agrees(method):
+    options = FAST | {"method": method, "report": False}
+    model, (x, _) = crma.adapt([cloud(0), cloud(1)], cloud(2)[0], **options), cloud(3)
+    session = graphs.session(onnx_bytes(model.blueprint, model.method, model.watch), threads=1)
+    (p,) = session.run(["probabilities"], {"vectors": x})
+    np.testing.assert_allclose(p, model.predict_proba(x), atol=1e-4)
 
 
 def test_scrambled_target_labels_change_nothing(method, labs):

@@ -16,6 +16,7 @@ import crma
 from crma import files, runs
 
 FILES = {"model.json", "model.safetensors", "predictions.csv", "summary.json"}
+FILES |= {"report.html", "report.json"}
 SAVED = sorted(Path(__file__).with_name("saved_runs").glob("format-*"))
 
 
@@ -110,7 +111,7 @@ def test_two_runs_do_not_share_a_folder(labs):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_the_same_command_resumes_after_a_signal(labs, stop):
+def test_the_same_command_resumes_after_a_signal(labs, stop, real_maps):
     # The process waits after its first checkpoint, so the signal never comes too late.
     waiting = (
         "import time; from crma import cli; from crma.training import loop;"
@@ -156,7 +157,7 @@ def test_a_damaged_or_newer_run_is_refused(labs, name, change, message):
 
 
 def test_every_format_has_a_saved_run():
-    from crma.model import FORMAT
+    from crma.runs import FORMAT
 
     assert [path.name for path in SAVED] == [f"format-{n}" for n in range(1, FORMAT + 1)]
 
@@ -167,7 +168,8 @@ def test_every_format_has_a_saved_run():
     ids=lambda run: f"{run.parent.name}/{run.name}",
 )
 def test_a_run_saved_by_an_earlier_release_opens_whole(run, tmp_path):
-    model, expected = crma.load(run), rows(run / "predictions.csv")
+    own = run.with_name("encoder") if run.name == "text-run" else None
+    model, expected = crma.load(run, encoder=own), rows(run / "predictions.csv")
     predictions = model.predictions(run.with_name(model.summary["data"]["target"]["path"]))
     assert predictions.ids == [row["id"] for row in expected]
     assert list(predictions.labels) == [row["label"] for row in expected]
@@ -177,5 +179,9 @@ def test_a_run_saved_by_an_earlier_release_opens_whole(run, tmp_path):
         assert list(predictions.unfamiliar) == [row["unfamiliar"] == "yes" for row in expected]
     assert model.summary == json.loads((run / "summary.json").read_bytes())
     model.save(tmp_path / "copy")
-    assert contents(tmp_path / "copy").keys() == FILES
+    assert contents(tmp_path / "copy").keys() == contents(run).keys()
     assert (crma.load(tmp_path / "copy").blueprint) == model.blueprint
+    page = crma.report(tmp_path / "copy", costly=False).read_text()
+    assert all(name in page for name in (*model.classes, *model.summary["data"]["sources"]))
+    if (run / "report.html").exists():
+        assert page.count("<section") >= (run / "report.html").read_text().count("<section")

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from pictures import QUICK, contents, rows, weights
 from sheets import FAST, FAST_FLAGS, clinic, clinics
 
@@ -156,8 +157,8 @@ def test_scaling_keeps_the_bulk_of_a_heavy_tail_apart_and_a_sparse_count_in_orde
     rng = np.random.default_rng(0)
     heavy, sparse = rng.lognormal(0, 4, 1000), rng.poisson(0.05, 1000)
     values = np.column_stack([heavy, sparse, np.full(1000, 0.1), np.full(1000, np.nan)])
-    scaling = Scaling.fit(values)
-    scaled = scaling(values)
+    scaling, values = Scaling.fit(values), torch.from_numpy(values)
+    scaled = scaling(values).numpy()
     assert np.ptp(np.percentile(scaled[:, 0], [25, 75])) > 0.3
     assert scaled[sparse == 1, 1].min() > scaled[sparse == 0, 1].max()
     assert not scaled[:, 2:].any() and not scaling(values + 1)[:, 2:].any()

@@ -7,15 +7,16 @@ from crma.errors import CrmaError
 from crma.version import __version__
 
 if TYPE_CHECKING:
-    from crma.api import adapt, load
+    from crma.api import adapt, load, report
     from crma.estimator import CRMAClassifier
     from crma.model import Model
 
-__all__ = ["CRMAClassifier", "CrmaError", "Model", "__version__", "adapt", "load"]
+__all__ = ["CRMAClassifier", "CrmaError", "Model", "__version__", "adapt", "load", "report"]
 
 _HOMES = {
     "adapt": "crma.api",
     "load": "crma.api",
+    "report": "crma.api",
     "Model": "crma.model",
     "CRMAClassifier": "crma.estimator",
 }

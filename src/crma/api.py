@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import time
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
 from crma import files, runs
+from crma.errors import CrmaError
 from crma.progress import Reporter
 from crma.settings import Settings
 from crma.survey import survey
@@ -13,6 +15,7 @@ from crma.survey import survey
 if TYPE_CHECKING:
     from torch import nn
 
+    from crma.evaluation import Scores
     from crma.model import Model, StrPath
     from crma.preview import Preview
 
@@ -30,6 +33,8 @@ def adapt(
     quiet: bool = False,
     extractor: nn.Module | None = None,
     dry_run: bool = False,
+    report: bool = True,
+    samples: bool = True,
     **options: Any,
 ) -> Model | Preview:
     """Train a classifier for the unlabelled `target` from the labelled `sources`.
@@ -42,6 +47,7 @@ def adapt(
     With `out`, the run is written to that folder, and the same call resumes it after a stop.
     `extractor` is a module of your own, from samples to features; a copy of it is trained.
     `dry_run` returns what was understood and the expected time, instead of a model.
+    `samples=False` keeps your samples out of the report, and `report=False` makes none.
     `options` are those of `crma adapt`, such as `method="source-only"`, `steps=2000` or `seed=1`.
     Raises `CrmaError` for anything that the caller can mend.
     """
@@ -57,7 +63,8 @@ def adapt(
 
     from crma import job
 
-    return job.run(found, settings, folder, Reporter(quiet), extractor=extractor, started=started)
+    reporter, shown = Reporter(quiet), {"report": report, "samples": samples}
+    return job.run(found, settings, folder, reporter, None, extractor, started, **shown)
 
 
 def load(
@@ -72,7 +79,51 @@ def load(
     A run with an `extractor` of your own needs one built in the same way. `encoder` is the new
     place of an encoder that was given as a local folder.
     """
-    from crma import model
+    from crma import loading
 
     moved = None if encoder is None else files.as_path(encoder)
-    return model.load(files.as_path(run), device, extractor, moved)
+    return loading.load(files.as_path(run), device, extractor, moved)
+
+
+def report(
+    run: StrPath,
+    *,
+    costly: bool = True,
+    samples: bool | None = None,
+    scores: Scores | None = None,
+    sources: Any = None,
+    target: Any = None,
+    quiet: bool = False,
+    **loading: Any,
+) -> Path:
+    """Write a run's `report.html` again, and return its path.
+
+    The `costly` views read the run's data again: give its `sources` and `target` if they were in
+    memory, or have moved. `samples=False` takes your samples out of the page, and they stay out
+    until `samples=True`. `scores`, from `Model.evaluate`, are added. `loading` is for `load`.
+    """
+    from crma.reporting import page
+
+    folder, reporter = files.as_path(run), Reporter(quiet)
+    runs.description(folder)
+    files.must_be_writable(folder)
+    found = page.stored(folder)
+    found = page.with_scores(found, scores) if scores else found
+    if samples is False:  # at once, whatever becomes of the rest
+        page.rewrite(folder, found := page.without_samples(found))
+    if costly and (folder / runs.SUMMARY).is_file():
+        from crma import revisit
+
+        model = load(folder, **loading)
+        try:
+            data = revisit.problem(model, sources, target, reporter)
+        except CrmaError as error:
+            raise CrmaError(
+                f"The costly views need the run's data. {error} If it has moved, give it with "
+                "--source and --target. To write the page without those views, add --quick."
+            ) from error
+        found = found | {"private": False} if samples else found
+        found = revisit.gather(model, data, found, reporter, loading.get("extractor"))
+    elif samples and "samples" not in found:
+        raise CrmaError("To show samples again, the data must be read. Leave out --quick.")
+    return page.rewrite(folder, found)

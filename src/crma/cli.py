@@ -134,6 +134,10 @@ def main(plugin_files: tuple[Path, ...]) -> None:
 )
 @click.option("--dry-run", is_flag=True, help="Show what is understood, and the expected time.")
 @with_options(TRAINING)
+@click.option(
+    "--samples/--no-samples", default=True, help="Show samples in the report. [default: on]"
+)
+@click.option("--report/--no-report", default=True, help="Write report.html. [default: on]")
 @SET
 @OVERWRITE
 @QUIET
@@ -154,18 +158,20 @@ def adapt(
     """
     if not (out or dry_run):
         raise click.MissingParameter(param_hint="'--out'", param_type="option")
-    from crma import display
+    from crma import display, runs
 
     if dry_run or not out:
         display.preview(crma.adapt(sources, target, out=out, dry_run=True, **_given(options)))
     else:
-        display.run_summary(crma.adapt(sources, target, out=out, **_given(options)).summary, out)
+        model = crma.adapt(sources, target, out=out, **_given(options))
+        display.run_summary(model.summary, out, model.records.get(runs.FINDINGS))
 
 
 @main.command()
 @click.argument("run", type=path)
 @click.argument("data", type=path)
 @click.option("--out", required=True, type=path, help="The CSV file to write.")
+@click.option("--probabilities", is_flag=True, help="Add a column p_CLASS for every class.")
 @ROWS
 @with_options({*settings.READING} - {"label"})
 @MOVED
@@ -176,40 +182,47 @@ def predict(
     run: Path,
     data: Path,
     out: Path,
+    probabilities: bool,
     encoder: Path | None,
     device: str,
     overwrite: bool,
     **options: Any,
 ) -> None:
-    """Label images or a table with a trained model.
+    """Label a folder of images, one image or a table with a trained model.
 
     A table is read as those in training were, unless options say otherwise.
     """
-    from crma import display, runs
+    from crma import display, predictions, runs
 
     _must_not_be(data, out)
     runs.must_be_free_for_labels(out, overwrite)
     model = crma.load(run, device=device, encoder=encoder)
-    predictions = model.predictions(data, **_given(options))
-    out.parent.mkdir(parents=True, exist_ok=True)
-    files.write(out, predictions.csv())
-    unreadable = len(predictions.unreadable)
-    blank = f", {unreadable:,} of them with no label" if unreadable else ""
-    display.text(f"Wrote {count(len(predictions.ids), 'row')} to {out}{blank}.")
-    display.unfamiliar(predictions.flagged)
+    totals = predictions.write(out, model.stream(data, **_given(options)), probabilities)
+    blank = f", {totals['unreadable']:,} of them with no label" if totals["unreadable"] else ""
+    display.text(f"Wrote {count(totals['rows'], 'row')} to {out}{blank}.")
+    display.unfamiliar(totals["unfamiliar"])
 
 
 @main.command()
 @click.argument("run", type=path)
 @click.argument("data", type=path)
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
+@click.option(
+    "--report/--no-report", default=True, help="Add them to the run's report. [default: on]"
+)
 @ROWS
 @with_options({*settings.READING} - {"id"})
 @MOVED
 @DEVICE
 @QUIET
 def evaluate(
-    run: Path, data: Path, as_json: bool, encoder: Path | None, device: str, **options: Any
+    run: Path,
+    data: Path,
+    as_json: bool,
+    report: bool,
+    encoder: Path | None,
+    device: str,
+    **options: Any,
 ) -> None:
     """Score a trained model on labelled data.
 
@@ -218,12 +231,71 @@ def evaluate(
     may also be a file from `crma review`, with its labels filled in.
     """
     from crma import display
+    from crma.progress import Reporter
 
     scores = crma.load(run, device=device, encoder=encoder).evaluate(data, **_given(options))
+    reporter, page = Reporter(options["quiet"]), None
+    try:
+        page = report and crma.report(run, costly=False, scores=scores)
+    except (CrmaError, OSError) as error:  # the scores stand without it
+        reporter.note(f"The scores were not added to the report. {error}")
     if as_json:
         click.echo(files.json_bytes(asdict(scores)).decode(), nl=False)
     else:
         display.scores(scores)
+    if page:
+        reporter.say(f"\n{page} has these, with a confusion matrix and the calibration.")
+
+
+@main.command("report")
+@click.argument("run", type=path)
+@click.option("--quick", is_flag=True, help="Read no data, and add no costly view.")
+@click.option(
+    "--samples/--no-samples",
+    default=None,
+    help="Show samples, or take them out of the page. [default: as it is]",
+)
+@click.option(
+    "--source",
+    "sources",
+    multiple=True,
+    type=path,
+    help="A source, if they have moved. Repeatable.",
+)
+@click.option("--target", help="The target, if it has moved.")
+@MOVED
+@DEVICE
+@QUIET
+def report_(run: Path, quick: bool, **options: Any) -> None:
+    """Add the costly views to a run's report.html.
+
+    It reads the run's data again, trains an unadapted model to compare with, and for images maps
+    where each model looks.
+    """
+    from crma import display
+
+    display.text(f"Wrote {crma.report(run, costly=not quick, **_given(options))}")
+
+
+@main.command()
+@click.argument("run", type=path)
+@click.argument("file", metavar="FILE.onnx", type=path)
+@MOVED
+@click.option("--overwrite", is_flag=True, help="Replace the file, if it exists.")
+def export(run: Path, file: Path, encoder: Path | None, overwrite: bool) -> None:
+    """Write the model as one ONNX file, which runs without PyTorch.
+
+    It holds the preprocessing, any encoder and the class names. Its metadata describes its inputs.
+    """
+    from rich.filesize import decimal
+
+    from crma import display, runs
+
+    runs.must_be_free_for_export(file, overwrite)
+    crma.load(run, device="cpu", encoder=encoder).export(file, overwrite=overwrite)
+    display.text(
+        f"Wrote {file} ({decimal(file.stat().st_size)}). Its metadata describes its inputs."
+    )
 
 
 @main.command()
@@ -256,7 +328,6 @@ def review(
     for each in (data or "", *(d["path"] for d in (*known["sources"].values(), known["target"]))):
         _must_not_be(files.as_path(each), out)
     drawn = model.review(size, seed=seed, data=data)
-    out.parent.mkdir(parents=True, exist_ok=True)
     files.write(out, drawn.csv)
     display.review(len(drawn.ids), (drawn.margin, drawn.widest_margin), model.classes, run, out)
 

@@ -81,14 +81,14 @@ def design(
     uses = kinds.decide(found.sources, found.target, settings, images=not own)
     used = tuple(use for use in uses if use.kind != "unused")
     notes = kinds.doubts(uses, list(found.sources.values()), found.target)
-    sources = {name: _with_all(source, used, notes) for name, source in found.sources.items()}
+    sources = {name: with_all(source, used, notes) for name, source in found.sources.items()}
     choice = _Choice(settings, used, list(sources.values()), device, pin)
     settings, inputs, architecture = choice.own() if own else choice.ours()
     settings = _schedule(settings, inputs, [len(source) for source in sources.values()])
     return Design(settings, sources, uses, inputs, architecture, notes)
 
 
-def _with_all(source: Samples, used: Sequence[Use], notes: list[str]) -> Samples:
+def with_all(source: Samples, used: Sequence[Use], notes: list[str]) -> Samples:
     lacking = [
         use
         for use in used

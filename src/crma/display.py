@@ -1,5 +1,6 @@
 """Results as the command line prints them, on stdout."""
 
+import json
 import shlex
 import textwrap
 from collections.abc import Sequence
@@ -48,7 +49,7 @@ def table(rows: Sequence[Sequence[str]]) -> None:
     console.print(drawn)
 
 
-def run_summary(summary: dict[str, Any], out: Path) -> None:
+def run_summary(summary: dict[str, Any], out: Path, findings: bytes | None) -> None:
     data, authority = summary["data"], summary["sources"] and summary["authority"]  # not a blend's
     noun = "image" if "images" in data["target"] else "row"
     text(f"\nLabelled {count(_size(data['target']), noun)} in {duration(summary['seconds'])}.")
@@ -75,11 +76,14 @@ def run_summary(summary: dict[str, Any], out: Path) -> None:
     table(rows)
     if authority:
         text("Authority is higher where a source's two classifiers agreed more on the target.")
+    text(f"\nThe run is in {out}")
+    if findings:
+        shown = "no samples" if json.loads(findings).get("private") else "a few of your samples"
+        text(f"  {runs.REPORT:<31}the verdict and its evidence, with {shown}")
     text(
-        f"\nThe run is in {out}\n"
         f"  {runs.PREDICTIONS:<31}a label and a confidence for each target {noun}\n"
         f"  {runs.SUMMARY:<31}these figures, and the settings that repeat the run\n"
-        f"  {f'{runs.MODEL}, {runs.WEIGHTS}':<31}the model, for `crma predict`\n"
+        f"  {f'{runs.MODEL}, {runs.WEIGHTS}':<31}the model, for `crma predict` and `crma export`\n"
         f"\nTo measure the accuracy, label the sample that `crma review {quoted(out)}` draws."
     )
 

@@ -83,12 +83,13 @@ class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = {name: getattr(self, name) for name in shared} | {"seed": self._seed()}
         options |= ({"method": self.method} if self.method else {}) | (self.options or {})
         target = X if source.all() else _safe_indexing(X, np.flatnonzero(~source))
+        unseen = {"quiet": True, "report": False}
         try:
             if source.all():
                 Settings.of(options)  # so that a mistake in them shows here too
                 options = {k: v for k, v in options.items() if k in names(Settings)}
                 options["method"] = "source-only"
-            self.model_ = api.adapt(sources, target, dry_run=False, **{"quiet": True, **options})
+            self.model_ = api.adapt(sources, target, dry_run=False, **unseen | options)
         except CrmaError as error:
             raise ValueError(str(error)) from error
         return self

@@ -1,13 +1,18 @@
 """Scoring a finished model against known labels."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean
+
+import numpy as np
+from numpy.typing import NDArray
 
 from crma.data.classes import class_key
 from crma.data.samples import Samples
 from crma.errors import CrmaError, some
+from crma.predictions import Answer
 from crma.progress import Reporter
 
 LEVEL = 0.95
@@ -22,7 +27,10 @@ class Scores:
     high: float
     balanced_accuracy: float  # the mean of the classes' accuracies
     commonest_class_accuracy: float  # of always answering the commonest class among these samples
-    classes: dict[str, dict[str, float]]  # each class's `samples` and `accuracy`
+    classes: dict[str, dict[str, float]]  # each class's `samples`, `accuracy` and `precision`
+    confusion: dict[str, dict[str, int]]  # for each true class, how often each answer was given
+    calibration: list[dict[str, float]]  # by tenths of `confidence`: `samples` and `accuracy`
+    calibration_error: float  # the mean gap between those two
     unreadable: list[str]  # images that are in none of these figures
     trained_on: int = 0  # samples that are in none of them either
 
@@ -37,21 +45,23 @@ def interval(right: int, samples: int) -> tuple[float, float]:
 
 
 def score(
-    answers: Sequence[str],
+    answers: Sequence[Answer],
     classes: Sequence[str],
     truth: Samples,
     reporter: Reporter,
     trained_on: Sequence[int] = (),
 ) -> Scores:
-    """`answers` has a label for each sample, which is empty if it could not be read."""
     spelling, left_out = {class_key(name): name for name in classes}, set(trained_on)
-    samples: Counter[str] = Counter()
-    right: Counter[str] = Counter()
+    confusion = defaultdict[str, Counter[str]](Counter)
+    confidence, hits, keyed = list[float](), list[bool](), cache(class_key)
     for row, (given, label) in enumerate(zip(answers, truth.labels or (), strict=True)):
-        if given and row not in left_out:
-            name = spelling.setdefault(class_key(label), label)
-            samples[name] += 1
-            right[name] += given == name
+        if given.label and row not in left_out:
+            name = spelling.setdefault(keyed(label), label)
+            confusion[name][given.label] += 1
+            confidence.append(given.confidence)
+            hits.append(given.label == name)
+    samples = Counter({name: row.total() for name, row in confusion.items()})
+    right = Counter({name: row[name] for name, row in confusion.items()})
     if not samples and not left_out:
         raise CrmaError(f"No image that {truth} labels could be read. Label others.")
     if not samples:
@@ -75,7 +85,19 @@ def score(
         reporter.note(
             f"The model has no class {some(unknown)}, so those {truth.noun}s count as errors."
         )
-    each = {n: {"samples": samples[n], "accuracy": right[n] / samples[n]} for n in samples}
+    answered = Counter[str]()
+    for counts in confusion.values():
+        answered.update(counts)
+    each = {
+        n: {
+            "samples": size,
+            "accuracy": right[n] / size,
+            "precision": right[n] / (answered[n] or 1),
+        }
+        for n, size in samples.items()
+    }
+    bins = _calibration(np.array(confidence), np.array(hits))
+    gaps = (one["samples"] * abs(one["confidence"] - one["accuracy"]) for one in bins)
     low, high = interval(right.total(), samples.total())
     return Scores(
         data=str(truth),
@@ -86,6 +108,23 @@ def score(
         balanced_accuracy=fmean(one["accuracy"] for one in each.values()),
         commonest_class_accuracy=max(samples.values()) / samples.total(),
         classes=each,
-        unreadable=[name for name, given in zip(truth.ids, answers, strict=True) if not given],
+        confusion={name: dict(counts) for name, counts in confusion.items()},
+        calibration=bins,
+        calibration_error=sum(gaps) / samples.total(),
+        unreadable=[name for name, a in zip(truth.ids, answers, strict=True) if not a.label],
         trained_on=len(left_out),
     )
+
+
+def _calibration(
+    confidence: NDArray[np.float64], hits: NDArray[np.bool_]
+) -> list[dict[str, float]]:
+    tenths = np.minimum(confidence * 10, 9).astype(int)
+    return [
+        {
+            "samples": int(own.sum()),
+            "confidence": float(confidence[own].mean()),
+            "accuracy": float(hits[own].mean()),
+        }
+        for own in (tenths == tenth for tenth in np.unique(tenths))
+    ]

@@ -4,8 +4,9 @@ import csv
 import io
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
@@ -47,13 +48,31 @@ def atomic(path: Path, shared: bool = False) -> Iterator[Path]:
     draft = path.with_name(
         f".{path.name}.{uuid4().hex[:8]}.part" if shared else f".{path.name}.part"
     )
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield draft
         with draft.open("rb+") as file:
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        if error.errno and error.filename in (None, str(draft)):  # a full disk names no file
+            error.filename = str(path)
+        raise
     finally:
-        draft.unlink(missing_ok=True)
+        with suppress(OSError):
+            draft.unlink()
+
+
+def must_be_writable(folder: Path) -> None:
+    """Fail now, and not after the work, if nothing can be made in `folder`."""
+    above = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    try:
+        with tempfile.TemporaryFile(dir=above, buffering=0) as probe:
+            probe.write(b" ")
+    except OSError as error:
+        raise CrmaError(
+            f"Nothing can be written to {folder} ({error.strerror}). Choose another place."
+        ) from error
 
 
 def write(path: Path, content: bytes, shared: bool = False) -> None:

@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+import numpy as np
 import safetensors.torch
 import torch
 
-from crma import auto, defaults, files, model, overview, review, runs
+from crma import auto, defaults, files, loading, overview, review, runs
 from crma.blueprint import Blueprint
 from crma.data.domains import Domain
 from crma.data.problem import Problem
@@ -25,6 +26,8 @@ from crma.methods import METHODS
 from crma.model import Model
 from crma.predictions import Predictions
 from crma.progress import Reporter
+from crma.reporting import findings, page
+from crma.reporting.evidence import Evidence
 from crma.settings import Settings
 from crma.survey import Survey
 from crma.training import checkpoint, devices
@@ -77,10 +80,12 @@ def run(
     read: Reader | None = None,
     extractor: torch.nn.Module | None = None,
     started: float | None = None,
+    report: bool = True,
+    samples: bool = True,
 ) -> Model:
     """Train the model, or finish or load it if `folder` has this very run."""
     started = started or time.monotonic()
-    device = devices.pick(settings.device)
+    device, notes = devices.pick(settings.device), reporter.listen()
     if folder:
         folder.state({})  # before any download
     design = defaults.design(found, settings, device, own=extractor is not None)
@@ -93,7 +98,7 @@ def run(
     if isinstance(extractor, torch.nn.Module):
         plan["extractor"] = _fingerprint(extractor)
     if folder:
-        folder.state(plan)
+        folder.must_be_open_to(plan)
     reporter.say(overview.describe(found, design, device))
     reporter.note(*overview.notes(found, design))
 
@@ -109,8 +114,10 @@ def run(
 
     with folder.claim(plan) if folder else nullcontext() as state:
         if folder and state == "finished":
+            if not samples and "samples" in (shown := page.stored(folder.path)):
+                page.rewrite(folder.path, page.without_samples(shown))
             return _finished(folder.path, settings.device, extractor, reporter)
-        reporter.note(*problem.notes(not method or method.sees_target))
+        reporter.note(*problem.notes(_adapts(settings)))
         identities = inputs.identities(design.sources[own], context) if own else []
         blueprint = Blueprint(
             settings.method,
@@ -142,12 +149,19 @@ def run(
         )
         predictions = trained.classify(target.samples, reporter, target.chunks())
         summary = _summary(problem, design, outcome, verdict, predictions, device)
-        summary["seconds"] = round(outcome.earlier + time.monotonic() - started, 1)
         trained.records[runs.PREDICTIONS] = predictions.csv()
+        if report:
+            evidence = Evidence(trained, summary, problem, predictions, outcome.unadapted)
+            trained.records |= page.records(summary, findings.gather(evidence, notes, samples))
+        summary["seconds"] = round(outcome.earlier + time.monotonic() - started, 1)
         trained.records[runs.SUMMARY] = files.json_bytes(summary)
         if folder:
             folder.finish(trained.files())
     return trained
+
+
+def _adapts(settings: Settings) -> bool:
+    return settings.method not in METHODS or METHODS[settings.method].sees_target
 
 
 def _label_type(found: Survey) -> str:
@@ -171,7 +185,7 @@ def _fingerprint(extractor: torch.nn.Module) -> str:
 
 
 def _finished(path: Path, device: str, extractor: Any, reporter: Reporter) -> Model:
-    loaded = model.load(path, device, extractor)
+    loaded = loading.load(path, device, extractor)
     if missing := sorted({runs.PREDICTIONS, runs.SUMMARY} - loaded.records.keys()):
         raise CrmaError(
             f"{path} holds this run's model, but not its {some(missing)}. Get the labels with "
@@ -189,12 +203,8 @@ def _summary(
     predictions: Predictions,
     device: torch.device,
 ) -> dict[str, Any]:
-    def by_source(figures: list[float] | None) -> dict[str, float] | None:
-        names = list(problem.sources)
-        if figures and len(figures) < len(names):
-            heard = [name for name in names if name not in outcome.ignored]
-            return dict.fromkeys(names, 0.0) | dict(zip(heard, figures, strict=True))
-        return dict(zip(names, figures, strict=True)) if figures else None
+    copies = problem.copies(_adapts(design.settings))
+    copied = int(np.any([*copies.values()], axis=0).sum())
 
     def described(domain: Domain) -> dict[str, Any]:
         samples = domain.samples
@@ -207,11 +217,11 @@ def _summary(
 
     return {
         "method": design.settings.method,
-        "sources": by_source(outcome.classifier.shares()),
-        "authority": by_source(outcome.classifier.authority()),
+        "sources": problem.by_source(outcome.classifier.shares(), outcome.ignored),
+        "authority": problem.by_source(outcome.classifier.authority(), outcome.ignored),
         "estimated_accuracy": verdict.interval(),
         "seconds": None,
-        "verdict": verdict.summary(predictions, problem.target.samples.noun),
+        "verdict": verdict.summary(predictions, problem.target.samples.noun, copied),
         "auto": outcome.summary(),
         "predicted": predictions.counts(),
         "unfamiliar": predictions.flagged,

@@ -4,9 +4,8 @@ import hashlib
 import json
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,7 +13,7 @@ import safetensors.torch
 import torch
 from numpy.typing import NDArray
 
-from crma import files, predictions, review, runs, survey
+from crma import files, predictions, review, runs
 from crma.blueprint import Blueprint
 from crma.data import domains, folders
 from crma.data.decode import Chunk
@@ -23,17 +22,16 @@ from crma.errors import CrmaError, count
 from crma.evaluation import Scores, score
 from crma.inputs import Context
 from crma.methods.base import Classifier
-from crma.options import METHOD_OPTIONS, Options, names
-from crma.predictions import Predictions
+from crma.new_data import NewData
+from crma.predictions import Answer, Predictions
 from crma.progress import Reporter
 from crma.review import Review, Target
 from crma.settings import Layout
 from crma.tables import layout
-from crma.training import checkpoint, devices, inference
+from crma.training import checkpoint, inference
 from crma.trust.watch import Watch
 from crma.version import __version__
 
-FORMAT = 3  # of the run folder. Every later release must open every earlier format.
 WATCH = "watch."  # starts the names of its tensors in the file of weights
 
 StrPath = str | os.PathLike[str]
@@ -54,7 +52,7 @@ class Model:
     method: Classifier
     plan: runs.Plan
     watch: Watch | None = None  # formats 1 and 2 have none
-    records: dict[str, bytes] = field(default_factory=dict)  # the run's summary and predictions
+    records: dict[str, bytes] = field(default_factory=dict)  # the run's other files
 
     def __repr__(self) -> str:
         made = self.blueprint
@@ -87,9 +85,13 @@ class Model:
 
     def predictions(self, data: Any, *, quiet: bool = True, **options: Any) -> Predictions:
         """Labels and probabilities together with the samples' ids."""
+        return Predictions.joined(list(self.stream(data, quiet=quiet, **options)))
+
+    def stream(self, data: Any, *, quiet: bool = True, **options: Any) -> Iterator[Predictions]:
+        """The same for one block of samples after another, so that a file is never held whole."""
         reporter = Reporter(quiet)
-        samples, _ = self._read(data, options, reporter, ids=True)
-        return self.classify(samples, reporter)
+        blocks = NewData(self.blueprint, data, options, reporter).blocks()
+        return self._classified(((samples, None) for samples in blocks), reporter)
 
     def evaluate(self, data: Any, *, quiet: bool = True, **options: Any) -> Scores:
         """Score on labelled data: class folders (those in `test`, if it is split), or a table.
@@ -102,23 +104,21 @@ class Model:
             listing = folders.images(files.as_path(data))
             samples = folders.labelled(listing, prefer=folders.HELD_OUT).samples(labelled=True)
         else:
-            table, read_as = self._read(data, options, reporter, ids=False)
-            if review.is_answers(table, [use.key for use in self.blueprint.inputs.uses], read_as):
-                return self._score_review(table, read_as, reporter)
-            if options.get("target") is None:
-                table = self._target_rows(table, read_as, reporter)
-            samples = layout.labelled(table, read_as)
-        labels = self.classify(samples, reporter).labels.tolist()
-        return score(labels, self.classes, samples, reporter, self._trained_on(samples, reporter))
+            new = NewData(self.blueprint, data, options, reporter)
+            table, features = new.whole(ids=False), [use.key for use in self.blueprint.inputs.uses]
+            if review.is_answers(table, features, new.layout):
+                return self._score_review(table, new.layout, reporter)
+            samples = layout.labelled(new.target_rows(table), new.layout)
+        found, left_out = self.classify(samples, reporter), self._trained_on(samples, reporter)
+        return score(found.answers(), self.classes, samples, reporter, left_out)
 
     def review(self, n: int = 100, *, seed: int = 0, data: Any = None) -> Review:
         """A random sample of the target for a person to label, which `evaluate` then scores.
 
         Each sample's cells or image path are copied from `data`, or from where the target was.
         """
-        target, labels = self._own_labels()
-        trained_on = self.blueprint.trained_on
-        eligible = [row for row, label in enumerate(labels) if label and str(row) not in trained_on]
+        (target, answers), trained_on = self._own_answers(), self.blueprint.trained_on
+        eligible = [row for row, a in enumerate(answers) if a.label and str(row) not in trained_on]
         accuracy = (self.summary["estimated_accuracy"] or {"value": 0.5})["value"]
         return review.draw(target, eligible, n, seed, accuracy, self._target(data, target))
 
@@ -129,11 +129,19 @@ class Model:
             if state != "finished":
                 folder.finish(self.files())
 
+    def export(self, path: StrPath, *, overwrite: bool = False) -> None:
+        """Write the model, with its preprocessing and class names, as one ONNX file."""
+        file = files.as_path(path)
+        runs.must_be_free_for_export(file, overwrite)
+        from crma import exporting
+
+        files.write(file, exporting.onnx_bytes(self.blueprint, self.method, self.watch))
+
     def files(self) -> dict[str, bytes]:
         watch = self.watch.state_dict(prefix=WATCH) if self.watch else {}
         weights = safetensors.torch.save(checkpoint.portable(self.method.state_dict() | watch))
         description = {
-            "format": FORMAT,
+            "format": runs.FORMAT,
             "crma": __version__,
             "blueprint": self.blueprint.saved(),
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
@@ -145,42 +153,58 @@ class Model:
         self, samples: Samples, reporter: Reporter, chunks: Iterable[Chunk] | None = None
     ) -> Predictions:
         """Predict samples, reading a little at a time unless their `chunks` are at hand."""
-        reporter.note(*samples.notes)
-        probabilities = np.empty((len(samples), len(self.classes)), np.float32)
-        unreadable: dict[int, str] = {}
+        (found,) = self._classified([(samples, chunks)], reporter)
+        return found
+
+    def _classified(
+        self, blocks: Iterable[tuple[Samples, Iterable[Chunk] | None]], reporter: Reporter
+    ) -> Iterator[Predictions]:
+        """Each block's `unlike_target` is about all the samples so far."""
         inputs, watch = self.blueprint.inputs, self.watch
-        unfamiliar, places = np.zeros(len(samples), bool), []
-        chunks = chunks or inputs.chunks(samples, self.context(reporter))
-        for rows, values in domains.placed(samples, chunks, unreadable, reporter):
-            p = inference.probabilities(self.method, values, inputs.in_a_pass)
-            probabilities[rows] = watch.calibrated(p) if watch else p
-            if watch:
-                unfamiliar[rows], place = watch.look(values, p)
-                places.append(place)
-        probabilities[list(unreadable)], unfamiliar[list(unreadable)] = np.nan, False
-        named = {samples.ids[row]: reason for row, reason in unreadable.items()}
-        if not watch:
-            return Predictions(samples.ids, self.classes, probabilities, named)
-        if unlike := watch.unlike(np.delete(np.concatenate(places), list(unreadable), axis=0)):
+        tally: Any = 0
+        done = readable = 0
+        for samples, given in blocks:
+            reporter.note(*samples.notes)
+            probabilities = np.full((len(samples), len(self.classes)), np.nan, np.float32)
+            unfamiliar, unreadable = np.zeros(len(samples), bool), dict[int, str]()
+            chunks = given or inputs.chunks(samples, self.context(reporter))
+            for rows, values in domains.placed(samples, chunks, unreadable, reporter):
+                p = inference.probabilities(self.method, values, inputs.in_a_pass)
+                probabilities[rows] = watch.calibrated(torch.from_numpy(p)).numpy() if watch else p
+                if watch:
+                    unfamiliar[rows], signs = watch.look(values, p)
+                    tally += signs[~np.isin(np.r_[rows], [*unreadable])].sum(0)
+            if not np.isfinite(probabilities).all():
+                raise CrmaError(f"The model gives no probabilities for {samples}. Train it again.")
+            probabilities[list(unreadable)], unfamiliar[list(unreadable)] = np.nan, False
+            named = {samples.ids[row]: reason for row, reason in unreadable.items()}
+            done, readable = done + len(samples), readable + len(samples) - len(unreadable)
+            unlike = bool(watch and watch.unlike(tally))
+            flags = unfamiliar if watch else None
+            yield Predictions(samples.ids, self.classes, probabilities, named, flags, unlike)
+            if samples.partial:
+                reporter.now_and_then(f"Labelled {count(done, samples.noun)} so far")
+        if not readable:
+            domains.must_have_readable(replace(samples, partial=False), unreadable)
+        if unlike:
             reporter.note(
                 f"{samples} is unlike the target that the model was adapted to, so the run's "
                 "estimate and these confidences may be too high for it. Adapt to it as the target."
             )
-        return Predictions(samples.ids, self.classes, probabilities, named, unfamiliar, unlike)
 
     def context(self, reporter: Reporter) -> Context:
         return Context(reporter, inference.device_of(self.method))
 
-    def _own_labels(self) -> tuple[Target, list[str]]:
+    def _own_answers(self) -> tuple[Target, list[Answer]]:
         if runs.PREDICTIONS not in self.records or runs.SUMMARY not in self.records:
             raise CrmaError(
                 f"This run has lost its {runs.PREDICTIONS} or {runs.SUMMARY}. Restore it."
             )
-        ids, labels = predictions.stored(self.records[runs.PREDICTIONS])
+        ids, answers = predictions.stored(self.records[runs.PREDICTIONS])
         summary = self.summary  # formats 1 and 2 have no fingerprint, and format 1 no columns
         fingerprint = summary["data"]["target"].get("fingerprint", "t" + self.plan["data"][:8])
         columns = [*summary.get("columns", ()), *summary.get("unused_columns", ())]
-        return Target(ids, fingerprint, self.classes, "id" in map(column_key, columns)), labels
+        return Target(ids, fingerprint, self.classes, "id" in map(column_key, columns)), answers
 
     def _target(self, data: Any, target: Target) -> Samples | None:
         """The target's samples without any labels, if they can still be found."""
@@ -188,7 +212,8 @@ class Model:
         known = self.summary["data"]["target"]
         try:
             where, rows = known["path"] if data is None else data, {"target": value}
-            found = layout.unlabelled(*self._read(where, rows, reporter, ids=True))
+            new = NewData(self.blueprint, where, rows, reporter)
+            found = layout.unlabelled(new.whole(ids=True), new.layout)
             changed = "fingerprint" in known and review.fingerprint(found) != target.fingerprint
             if changed or [*map(predictions.as_text, found.ids)] != target.ids:
                 raise CrmaError(
@@ -205,7 +230,7 @@ class Model:
         return found
 
     def _score_review(self, table: Samples, read_as: Layout, reporter: Reporter) -> Scores:
-        target, labels = self._own_labels()
+        target, own = self._own_answers()
         found = review.answers(table, target, read_as)
         if (blank := len(table) - len(found)) > 0:
             reporter.note(
@@ -215,7 +240,7 @@ class Model:
         spelt = {predictions.as_text(name): name for name in self.classes}
         truth = Samples(str(table), [target.ids[row] for row in found], {}, list(found.values()))
         trained_on = [at for at, row in enumerate(found) if str(row) in self.blueprint.trained_on]
-        answers = [spelt.get(labels[row], "") for row in found]
+        answers = [own[row]._replace(label=spelt.get(own[row].label, "")) for row in found]
         return score(answers, self.classes, truth, reporter, trained_on)
 
     def _trained_on(self, samples: Samples, reporter: Reporter) -> list[int]:
@@ -226,92 +251,3 @@ class Model:
             left[identity] -= 1
             rows += [row] * (left[identity] >= 0)
         return rows
-
-    def _read(
-        self, data: Any, options: dict[str, Any], reporter: Reporter, ids: bool
-    ) -> tuple[Samples, Layout]:
-        """The samples in `data`, and the layout that they were read with."""
-        given = {key: value for key, value in options.items() if key != "target"}
-        kept = self.blueprint.layout
-        read_as = kept.updated(given)
-        features = [use.key for use in self.blueprint.inputs.uses] + [read_as.id or ""]
-        samples = survey.read(data, replace(read_as, id=None), features)
-        if samples.names and read_as.id and ids:
-            if "id" in given or column_key(read_as.id) in samples.columns:
-                samples = layout.identified(samples, read_as)
-            else:
-                reporter.note(f"{samples} has no column {read_as.id}, so its rows are numbered.")
-        if options.get("target") is not None:
-            if not read_as.domain:
-                raise CrmaError("--target picks a value of a column. Name it with --domain.")
-            parts = layout.domains(samples, read_as.domain)
-            samples = parts[layout.choose(parts, str(options["target"]), samples.origin)]
-        return samples, read_as
-
-    def _target_rows(self, table: Samples, read_as: Layout, reporter: Reporter) -> Samples:
-        """In the table that it was trained on, a model is scored on its target's rows only."""
-        value = self.blueprint.target_value
-        if not (value and read_as.domain and column_key(read_as.domain) in table.columns):
-            return table
-        parts = layout.domains(table, read_as.domain)
-        own = layout.match(parts, value)
-        if own is None or len(parts) == 1:
-            return table
-        reporter.note(f"Only the target's rows ({parts[own].part}) are scored; see --target.")
-        return parts[own]
-
-
-def load(
-    path: Path,
-    device: str = "auto",
-    extractor: torch.nn.Module | None = None,
-    encoder: Path | None = None,
-) -> Model:
-    folders.must_exist(path)
-    if not (path / runs.MODEL).is_file():
-        if runs.is_run(path):
-            raise CrmaError(f"The run in {path} is unfinished. Repeat its command to finish it.")
-        raise CrmaError(f"{path} has no {runs.MODEL}. Give the --out folder of `crma adapt`.")
-    try:
-        description = json.loads((path / runs.MODEL).read_bytes())
-        if description["format"] > FORMAT:
-            raise CrmaError(f"{path} was saved by a newer crma than {__version__}. Upgrade crma.")
-        weights = (path / runs.WEIGHTS).read_bytes()
-        if hashlib.sha256(weights).hexdigest() != description["weights_sha256"]:
-            raise ValueError(f"{runs.WEIGHTS} is not the file that {runs.MODEL} describes")
-        plan = description["plan"]
-        blueprint = Blueprint.restore(description["blueprint"], description["format"])
-        blueprint = blueprint.with_encoder_at(encoder) if encoder else blueprint
-        with torch.random.fork_rng(devices=[]):
-            method = blueprint.build(_method_options(blueprint.method, plan), extractor)
-        tensors = safetensors.torch.load(weights)
-        own = {k.removeprefix(WATCH): tensors.pop(k) for k in [*tensors] if k.startswith(WATCH)}
-        _fill(method, tensors, path, extractor)
-        if watch := Watch() if own else None:
-            watch.load_state_dict(own)
-        kept = [name for name in (runs.PREDICTIONS, runs.SUMMARY) if (path / name).is_file()]
-        records = {name: (path / name).read_bytes() for name in kept}
-        json.loads(records.get(runs.SUMMARY, b"{}"))
-    except (FileNotFoundError, KeyError, RuntimeError, TypeError, ValueError) as error:
-        raise CrmaError(
-            f"The run in {path} is damaged ({type(error).__name__}: {error}). "
-            "Restore it from a copy, or run `crma adapt` again with --overwrite."
-        ) from error
-    return Model(blueprint, method.to(devices.pick(device)).eval(), plan, watch, records)
-
-
-def _method_options(method: str, plan: runs.Plan) -> Options:
-    """As the run had them: they may shape the model, or its predictions."""
-    group = METHOD_OPTIONS.get(method, Options)
-    return group(**{name: plan[name] for name in names(group) if name in plan})
-
-
-def _fill(method: Classifier, weights: dict[str, torch.Tensor], path: Path, extractor: Any) -> None:
-    try:
-        method.load_state_dict(weights)
-    except RuntimeError as error:
-        if extractor is None:
-            raise
-        raise CrmaError(
-            f"The extractor is not built like the one that {path} was trained with. {error}"
-        ) from error

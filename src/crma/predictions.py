@@ -3,15 +3,27 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crma import files
+from crma.errors import CrmaError
 
+STEPS = 10_000  # of a probability as it is written
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
+
+
+class Answer(NamedTuple):
+    label: str  # empty for an unreadable image
+    confidence: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +36,17 @@ class Predictions:
     unreadable: dict[str, str]  # id to reason
     unfamiliar: NDArray[np.bool_] | None = None  # whether a sample may be of no known class
     unlike_target: bool = False  # whether, as a whole, these differ from what was adapted to
+
+    @classmethod
+    def joined(cls, blocks: Sequence["Predictions"]) -> "Predictions":
+        flags = [block.unfamiliar for block in blocks if block.unfamiliar is not None]
+        return replace(
+            blocks[-1],
+            ids=[each for block in blocks for each in block.ids],
+            probabilities=np.concatenate([block.probabilities for block in blocks]),
+            unreadable={k: why for block in blocks for k, why in block.unreadable.items()},
+            unfamiliar=np.concatenate(flags) if flags else None,
+        )
 
     @property
     def confidence(self) -> NDArray[np.float32]:
@@ -51,24 +74,59 @@ class Predictions:
             )
         )
 
-    def csv(self) -> bytes:
-        pairs = zip(self.labels.tolist(), self.confidence.tolist(), strict=True)
+    def answers(self) -> list[Answer]:
+        return [*map(Answer, self.labels.tolist(), self.confidence.tolist())]
+
+    def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
+        """With `probabilities`, there is a column `p_CLASS` for each class too."""
+        blank, spelt = np.isnan(self.confidence), [*map(as_text, self.classes), ""]
+        labels = np.where(blank, -1, self.probabilities.argmax(axis=1))
         columns: dict[str, Iterable[str]] = {
             "id": map(as_text, self.ids),
-            "label": map(as_text, self.labels.tolist()),
-            "confidence": (f"{confidence:.4f}" if label else "" for label, confidence in pairs),
+            "label": map(spelt.__getitem__, labels.tolist()),
+            "confidence": _figures(self.confidence),
         }
         if self.unfamiliar is not None:
-            columns["unfamiliar"] = np.where(
-                np.isnan(self.confidence), "", np.where(self.unfamiliar, "yes", "no")
-            ).tolist()
-        return files.csv_bytes([list(columns), *zip(*columns.values(), strict=True)])
+            marks = np.where(self.unfamiliar, "yes", "no")
+            columns["unfamiliar"] = np.where(blank, "", marks).tolist()
+        if probabilities:
+            each = zip(self.classes, self.probabilities.T, strict=True)
+            columns |= {f"p_{name}": _figures(p) for name, p in each}
+        return files.csv_bytes(chain([columns] * header, zip(*columns.values(), strict=True)))
 
 
-def stored(content: bytes) -> tuple[list[str], list[str]]:
-    """The ids and labels in a run's own CSV file. The ids stay as they are written there."""
-    _, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
-    return [row[0] for row in rows], [row[1] for row in rows]
+@cache
+def _spelt_figures() -> NDArray[np.object_]:
+    return np.array([*(f"{step / STEPS:.4f}" for step in range(STEPS + 1)), ""], object)
+
+
+def _figures(p: NDArray[np.float32]) -> Iterable[str]:
+    """Probabilities to four places, and nothing for NaN."""
+    steps = np.nan_to_num(p.astype(np.float64) * STEPS, nan=-1).round().astype(int)
+    return _spelt_figures()[steps].tolist()
+
+
+def write(path: Path, blocks: Iterable[Predictions], probabilities: bool) -> Counter[str]:
+    """Write a CSV file as the blocks come, and count its `rows`, `unreadable` and `unfamiliar`."""
+    totals = Counter[str]()
+    with files.atomic(path) as draft, draft.open("wb") as file:
+        for block in blocks:
+            file.write(block.csv(probabilities, header=not totals))
+            totals.update(
+                rows=len(block.ids), unreadable=len(block.unreadable), unfamiliar=block.flagged
+            )
+    return totals
+
+
+def stored(content: bytes) -> tuple[list[str], list[Answer]]:
+    """The ids and answers in a run's own CSV file. Ids and labels stay as written there."""
+    try:
+        _, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
+        return [row[0] for row in rows], [Answer(row[1], float(row[2] or 0)) for row in rows]
+    except (IndexError, ValueError, csv.Error) as error:
+        raise CrmaError(
+            "This run's predictions.csv is not as crma wrote it. Restore it from a copy."
+        ) from error
 
 
 def as_text(cell: str) -> str:

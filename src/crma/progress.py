@@ -1,7 +1,7 @@
 """What a run says while it works: a bar on a terminal, plain lines elsewhere, all on stderr."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager, nullcontext
 
 from rich.console import Console
@@ -36,14 +36,28 @@ class Reporter:
         self.quiet = quiet
         self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
         self._noted: set[str] = set()
+        self._heard: dict[str, None] = {}
+        self._last_line = time.monotonic()
 
     def say(self, text: str) -> None:
         if not self.quiet:
             self.console.print(printable(text), soft_wrap=True)
 
+    def now_and_then(self, text: str) -> None:
+        """Say how far some work has come, unless that was said only just now."""
+        if time.monotonic() - self._last_line >= LINE_EVERY:
+            self._last_line = time.monotonic()
+            self.say(text)
+
+    def listen(self) -> Collection[str]:
+        """All notes from now on, also those that are not given again."""
+        self._heard = {}
+        return self._heard
+
     def note(self, *notes: str) -> None:
         """Give each note once, however many runs share this reporter."""
         for text in notes:
+            self._heard[text] = None
             if text not in self._noted:
                 self._noted.add(text)
                 self.console.print(printable(f"Note: {text}"), style="yellow", soft_wrap=True)
@@ -70,18 +84,16 @@ class Reporter:
         )
         key = bar.add_task(printable(title), total=total, completed=done)
         (task,) = bar.tasks
-        last_line = time.monotonic()
+        start = time.monotonic()
 
         def advance(amount: int) -> None:
-            nonlocal last_line
             bar.advance(key, amount)
-            if not live and time.monotonic() - last_line >= LINE_EVERY and task.time_remaining:
-                last_line = time.monotonic()
+            if not live and time.monotonic() - start >= LINE_EVERY and task.time_remaining:
                 left = duration(task.time_remaining)
                 share = (
                     f"{task.completed:,.0f} of {total:,}" if counts else f"{task.percentage:.0f}%"
                 )
-                self.say(f"{title}: {share}, about {left} left")
+                self.now_and_then(f"{title}: {share}, about {left} left")
 
         with bar if live else nullcontext():
             yield advance

@@ -13,11 +13,16 @@ from typing import Any, Literal
 from filelock import FileLock, Timeout
 
 from crma import files
+from crma.data.folders import must_exist
 from crma.errors import CrmaError
 from crma.options import flag
+from crma.version import __version__
 
+FORMAT = 4  # of the run folder. Every later release must open every earlier format.
 MODEL, WEIGHTS = "model.json", "model.safetensors"
 PREDICTIONS, SUMMARY = "predictions.csv", "summary.json"
+REPORT, FINDINGS = "report.html", "report.json"
+RECORDS = (PREDICTIONS, SUMMARY, FINDINGS, REPORT)  # a model predicts without them
 BENCHMARK = "benchmark.json"
 UNFINISHED = ".crma-unfinished"
 
@@ -33,6 +38,41 @@ State = Literal["new", "unfinished", "finished"]
 
 def is_run(path: Path) -> bool:
     return (path / UNFINISHED).is_dir() or _stored(path / MODEL) is not None
+
+
+def description(path: Path) -> dict[str, Any]:
+    """The content of a finished run's `model.json`, if this release can open the run."""
+    must_exist(path)
+    if not (path / MODEL).is_file():
+        if is_run(path):
+            raise CrmaError(f"The run in {path} is unfinished. Repeat its command to finish it.")
+        raise CrmaError(f"{path} has no {MODEL}. Give the --out folder of `crma adapt`.")
+    with undamaged(path):
+        found = json.loads((path / MODEL).read_bytes())
+        if found["format"] > FORMAT:
+            raise CrmaError(f"{path} was saved by a newer crma than {__version__}. Upgrade crma.")
+    return found
+
+
+def records(path: Path) -> dict[str, bytes]:
+    found = {name: (path / name).read_bytes() for name in RECORDS if (path / name).is_file()}
+    with undamaged(path):
+        if SUMMARY in found and not {*json.loads(found[SUMMARY])} >= {"data", "predicted"}:
+            raise ValueError(f"{SUMMARY} is not a run's summary")
+    return found
+
+
+@contextmanager
+def undamaged(path: Path) -> Iterator[None]:
+    """Around code that takes a run's files on trust, and fails in any way if they were changed."""
+    kinds = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+    try:
+        yield
+    except (FileNotFoundError, *kinds) as error:
+        raise CrmaError(
+            f"The run in {path} is damaged ({type(error).__name__}: {str(error)[:300]}). "
+            "Restore it from a copy, or run `crma adapt` again with --overwrite."
+        ) from error
 
 
 def is_benchmark(path: Path) -> bool:
@@ -59,8 +99,19 @@ def must_be_free_for_labels(file: Path, overwrite: bool) -> None:
         raise CrmaError(f"The labels are a CSV file, so give a name like labels.csv, not {file}.")
     if file.name == PREDICTIONS and is_run(file.parent):
         raise CrmaError(f"{file} is part of a run. Choose another --out.")
+    _must_be_free(file, overwrite, "--out")
+
+
+def must_be_free_for_export(file: Path, overwrite: bool) -> None:
+    if file.suffix.lower() != ".onnx" or (file.exists() and not file.is_file()):
+        raise CrmaError(f"The model is an ONNX file, so give a name like model.onnx, not {file}.")
+    _must_be_free(file, overwrite, "name")
+
+
+def _must_be_free(file: Path, overwrite: bool, what: str) -> None:
     if file.exists() and file.stat().st_size and not overwrite:
-        raise CrmaError(f"{file} already exists. Choose another --out, or add --overwrite.")
+        raise CrmaError(f"{file} already exists. Choose another {what}, or add --overwrite.")
+    files.must_be_writable(file.parent)
 
 
 class RunFolder:
@@ -73,10 +124,7 @@ class RunFolder:
         self.checkpoint = self._work / "checkpoint.safetensors"
 
     def state(self, plan: Plan) -> State:
-        """How far the folder has come with `plan`. It is an error if it holds anything else.
-
-        A part of a plan is enough to rule a folder out, before the slow work of reading data.
-        """
+        """How far the folder has come with `plan`. It is an error if it holds anything else."""
         if self.path.exists() and not self.path.is_dir():
             raise CrmaError(f"{self.path} is a file. Give a folder for the run.")
         pending, finished = _stored(self._pending), _stored(self.path / MODEL)
@@ -97,6 +145,11 @@ class RunFolder:
         raise CrmaError(
             f"{self.path} holds {holds}. Choose another folder, or add --overwrite to write there."
         )
+
+    def must_be_open_to(self, plan: Plan) -> None:
+        """Rule the folder out, if a part of a plan can, before any slow work."""
+        if self.state(plan) != "finished":
+            files.must_be_writable(self.path)
 
     @contextmanager
     def claim(self, plan: Plan) -> Iterator[State]:
@@ -130,7 +183,9 @@ class RunFolder:
         """Write all of a run's files, and only then move them into place."""
         for name, content in contents.items():
             files.write(self._work / name, content)
-        for name in (WEIGHTS, PREDICTIONS, MODEL, SUMMARY):
+        # Without this file nothing opens the folder, so parts of two runs never pass for one.
+        (self.path / MODEL).unlink(missing_ok=True)
+        for name in (WEIGHTS, *RECORDS, MODEL):
             if name in contents:
                 (self._work / name).replace(self.path / name)
             else:

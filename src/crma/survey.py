@@ -1,16 +1,16 @@
 """Working out which domains there are in what a user gave. No image is decoded or text encoded."""
 
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from crma import files, review, runs
+from crma import files, limits, review, runs
 from crma.data import classes, folders, paths
-from crma.data.samples import Samples, column_key
+from crma.data.samples import WHOLE, Samples, column_key, spans
 from crma.errors import CrmaError, count, some
 from crma.settings import Layout
 from crma.tables import kinds, layout, memory
@@ -81,6 +81,19 @@ def read(
     data: Any, options: Layout, features: Collection[str], origin: str = "the data"
 ) -> Samples:
     """One domain to label: a folder of images, an image, a table, or data in memory."""
+    (samples,) = blocks(data, options, features, WHOLE, origin=origin)
+    return samples
+
+
+def blocks(
+    data: Any,
+    options: Layout,
+    features: Collection[str],
+    size: int,
+    dated: bool = True,
+    origin: str = "the data",
+) -> Iterator[Samples]:
+    """The same, with a file or a folder in blocks of `size` samples."""
     if _is_path(data):
         data = files.as_path(data)
         if (
@@ -91,9 +104,12 @@ def read(
         ):
             raise CrmaError(f"{data} does not exist. If it is a text to label, put it in a list.")
         if not files.is_table(data):
-            return folders.images(data).samples()
-    table = layout.read(data, origin, options, features)
-    return layout.identified(table, options) if table.names else table
+            found = folders.images(data)
+            for span in (parts := spans(len(found.ids), size)):
+                yield replace(replace(found, ids=found.ids[span]).samples(), partial=len(parts) > 1)
+            return
+    for table in layout.blocks(data, origin, options, features, size, dated):
+        yield layout.identified(table, options) if table.names else table
 
 
 def labelled(source: Samples, options: Layout) -> Samples:
@@ -145,6 +161,7 @@ def _sources(
     if len(named) > 1 and not _is_path(target):
         own = target[0] if memory.is_pair(target) else target
         named = {n: e for n, e in named.items() if (e[0] if memory.is_pair(e) else e) is not own}
+    _must_be_few([each for each in named.values() if not _is_path(each)])
     on_disk = {name: files.as_path(each) for name, each in named.items() if _is_path(each)}
     found = {
         name: layout.read(each, name, options)
@@ -168,6 +185,7 @@ def _from_paths(
     # Beside folders of images, a stray table is a source only if tables are expected.
     expected = options.label or options.domain or (target and files.is_table(target))
     tables = data_tables(given) if expected or not any(map(Path.is_dir, given)) else []
+    _must_be_few([*tables, *filter(Path.is_dir, given)])
     found = {path: layout.read(path, str(path), options) for path in tables}
     listed = {os.path.dirname(p) for table in found.values() for p in _image_files(table) if p}
     for path in given:
@@ -182,6 +200,11 @@ def _from_paths(
         elif listing := paths.source(path, target, notes):
             found[path] = listing.samples(labelled=True)
     return found
+
+
+def _must_be_few(sources: Sequence[Any]) -> None:
+    fix = "Give each place as one source, and not its classes or its files."
+    limits.at_most(limits.DOMAINS, len(sources), "There are {} sources", fix)
 
 
 def data_tables(given: Sequence[Path]) -> list[Path]:

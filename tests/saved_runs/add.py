@@ -9,13 +9,14 @@ from pathlib import Path
 import numpy as np
 
 import crma
-from crma.model import FORMAT
+from crma.runs import FORMAT
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
 
 from pictures import QUICK, write_domain  # noqa: E402
 from sheets import FAST, clinic  # noqa: E402
+from tiny_encoders import reviews, save_sentences  # noqa: E402
 
 saved = HERE / f"format-{FORMAT}"
 saved.mkdir()
@@ -29,5 +30,14 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     clinic(2, rows=40).to_csv(saved / "table.csv", index=False)
     shutil.copy(saved / "table.csv", ".")
     crma.adapt([clinic(0, 20), clinic(1, 20)], "table.csv", label="Result", out="table-run", **FAST)
-    for name in ("run", "target", "table-run"):
+    crma.report("run", scores=crma.load("run").evaluate("target"), quiet=True)
+    save_sentences(Path("encoder"))
+    reviews(2, rows=8).to_csv(saved / "texts.csv", index=False)
+    shutil.copy(saved / "texts.csv", ".")
+    options = FAST | {"encoder": "./encoder", "method": "crma"}
+    crma.adapt([reviews(0), reviews(1)], "texts.csv", out="text-run", **options)
+    for file in Path("text-run").glob("*.json"):
+        file.write_text(file.read_text().replace(scratch, ""))
+    crma.report("text-run", costly=False)
+    for name in ("run", "target", "table-run", "encoder", "text-run"):
         shutil.copytree(name, saved / name)

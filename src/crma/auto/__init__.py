@@ -4,12 +4,13 @@ from pathlib import Path
 
 from crma.auto import networks, vectors
 from crma.auto.outcome import Outcome
+from crma.auto.vectors import unadapted
 from crma.blueprint import ADAPTER
 from crma.data.task import Task
 from crma.fitting import Fitting
 from crma.progress import Reporter
 
-__all__ = ["Outcome", "train", "work"]
+__all__ = ["Outcome", "train", "unadapted", "work"]
 
 
 def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) -> Outcome:

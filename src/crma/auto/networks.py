@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict, replace
 from functools import cache
+from itertools import compress
 from pathlib import Path
 
 import numpy as np
@@ -116,12 +117,15 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     found[chosen].weight = 1
     shares = zip(task.sources, method.shares() or (), strict=True)
     ignored = [source.name for source, share in shares if share < SILENT]
+    kept = [check.hidden not in ignored for check in checks]  # noise can score nothing
+    for candidate in found.values():
+        candidate.rehearsed = list(compress(candidate.rehearsed, kept))
     return Outcome(
         Blend({chosen: method}, task.classes).to(fitting.device).eval(),
         earlier,
         {chosen: Member.of(method, final.settings.method_options, task)},
         found,
-        [check for check in checks if check.hidden not in ignored],  # noise can score nothing
+        list(compress(checks, kept)),
         ignored,
         remarks,
     )

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import nn
+
 from crma.blueprint import Member
 from crma.errors import CrmaError, count, some
 from crma.methods.base import Classifier
@@ -33,6 +35,7 @@ class Outcome:
     ignored: list[str] = field(default_factory=list)  # sources that were given no say
     remarks: list[str] = field(default_factory=list)
     signal: float | None = None  # on the target, if the checks' was other than steadiness
+    unadapted: nn.Module | None = None  # the best such model, if any was fitted on the way
 
     def summary(self) -> dict[str, Any] | None:
         if not self.candidates:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -105,4 +106,23 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
         ignored,
         [remark for remark, holds in remarks.items() if holds],
         expected(plain.numpy(), labels, trial.balanced),
+        whole.fit(_best_unadapted(found)),
     )
+
+
+def unadapted(
+    fitting: Fitting, task: Task, summary: dict[str, Any], reporter: Reporter
+) -> nn.Module:
+    """A finished run's `Outcome.unadapted` again, from what its summary says of `auto`."""
+    sources = [source for source in task.sources if source.name not in summary["ignored_sources"]]
+    name = _best_unadapted({n: Candidate(**each) for n, each in summary["candidates"].items()})
+    zero_shot = from_names(fitting, reporter) if name == "names" else None
+    with torch.no_grad():
+        whole = Candidates(fitting, replace(task, sources=sources), zero_shot)
+        return whole.fit(name if zero_shot or name != "names" else "kernel")
+
+
+def _best_unadapted(found: dict[str, Candidate]) -> str:
+    """Of those that a run fits anyway. The trees are fitted only if they have weight."""
+    fitted = [n for n in UNADAPTED if n in found and (n != "trees" or found[n].weight)]
+    return max(fitted, key=lambda name: sum(found[name].rehearsed), default="kernel")

@@ -3,19 +3,19 @@
 from pathlib import Path
 
 import numpy as np
-import torch
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from sklearn.manifold import TSNE
 
-from crma import files, model
+from crma import files, loading
 from crma.benchmark.grid import Grid
 from crma.benchmark.plan import LAMBDAS
 from crma.benchmark.results import Results
-from crma.data.batches import as_inputs
 from crma.data.samples import Samples
 from crma.methods import Method
+from crma.model import Model
 from crma.progress import Reporter
+from crma.reporting.maps import placed
+from crma.training.inference import outputs
 
 PANELS = ("source-only", "IntraDA", "InterDA", "AST", "IntraDA + InterDA + AST")
 POINTS = 500  # from the sources together, and from the target
@@ -54,14 +54,13 @@ def tsne_panels(grid: Grid, target: str, path: Path, reporter: Reporter) -> None
     sources = [split.source for name, split in grid.domains.items() if name != target]
     for axes, title in zip(figure.subplots(1, len(PANELS)), PANELS, strict=True):
         run = grid.folder(target, rows[title], grid.seeds[0])
-        trained = model.load(run, grid.settings[0].device)
+        trained = loading.load(run, grid.settings[0].device)
         seen = [_hidden(trained, each, -(-POINTS // len(sources)), reporter) for each in sources]
         groups = [
             np.concatenate(seen),
             _hidden(trained, grid.domains[target].test, POINTS, reporter),
         ]
-        both = np.concatenate(groups)
-        flat = TSNE(perplexity=min(30, len(both) / 3), random_state=0).fit_transform(both)
+        flat = np.array(placed(np.concatenate(groups)))
         parts = np.split(flat, [len(groups[0])])
         for points, colour, name in zip(
             parts, COLOURS, ("sources", f"target: {target}"), strict=True
@@ -73,20 +72,14 @@ def tsne_panels(grid: Grid, target: str, path: Path, reporter: Reporter) -> None
     _save(figure, path)
 
 
-@torch.no_grad()
-def _hidden(
-    trained: model.Model, samples: Samples, most: int, reporter: Reporter
-) -> NDArray[np.float32]:
+def _hidden(trained: Model, samples: Samples, most: int, reporter: Reporter) -> NDArray[np.float32]:
     """Batch norm has the target's statistics, as in prediction."""
     assert isinstance(trained.method, Method)  # as every row of the ablation is
     context, network = trained.context(reporter), trained.method.network
     few = samples.take(np.sort(np.random.default_rng(0).permutation(len(samples))[:most]))
     domain = trained.blueprint.inputs.read(few, context)
-    parts = torch.from_numpy(domain.values[domain.rows]).split(trained.blueprint.inputs.in_a_pass)
-    hidden = [
-        network.heads.hidden(network.features(as_inputs(p.to(context.device)))) for p in parts
-    ]
-    return torch.cat(hidden).cpu().numpy()
+    values, at_once = domain.values[domain.rows], trained.blueprint.inputs.in_a_pass
+    return outputs(network, lambda x: network.heads.hidden(network.features(x)), values, at_once)
 
 
 def _plain(name: str) -> str:

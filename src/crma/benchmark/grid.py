@@ -76,8 +76,8 @@ class Grid:
             folder = runs.RunFolder(self.folder(target, row, seed, source), overwrite, reuse=True)
             model = job.run(task, replace(settings, seed=seed), folder, reporter, read)
             (test,) = read([split.test], model.blueprint.inputs, model.context(reporter))
-            labels = model.classify(split.test, reporter, test.chunks()).labels.tolist()
-            scores = score(labels, model.classes, split.test, reporter)
+            answers = model.classify(split.test, reporter, test.chunks()).answers()
+            scores = score(answers, model.classes, split.test, reporter)
             seconds = model.summary["seconds"]
             cells.append(
                 Cell(target, row.method, seed, scores.accuracy, seconds, row.title, source)

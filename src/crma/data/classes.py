@@ -4,9 +4,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
+from crma import limits
 from crma.errors import CrmaError, some
-
-MOST_CLASSES = 10_000
 
 
 def class_key(name: str) -> str:
@@ -28,11 +27,12 @@ def classes(labels: Mapping[str, Sequence[str]]) -> list[str]:
             "Two or more are needed. Give the folder that directly holds the class folders, or "
             "for a table, the --label column."
         )
-    if len(spellings) > MOST_CLASSES:
-        raise CrmaError(
-            f"The sources ({some([*labels])}) have {len(spellings):,} classes, and the limit is "
-            f"{MOST_CLASSES:,}. Check that the labels are classes, not ids or measurements."
-        )
+    limits.at_most(
+        limits.CLASSES,
+        len(spellings),
+        f"The sources ({some([*labels])}) have {{}} classes",
+        "Check that the labels are classes, not ids or measurements.",
+    )
     keys = {source: set(map(class_key, names)) for source, names in spelt.items()}
     holders = Counter(key for own in keys.values() for key in own)
     for source, own in keys.items():

@@ -11,6 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from crma import limits
+
 # A file's content picks its decoder among these; its suffix may be wrong.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 
@@ -103,6 +105,9 @@ def _open(picture: Picture) -> Image.Image:
         raise OSError("no path")
     if not os.path.isfile(picture):  # opening a pipe would wait for ever
         raise OSError("missing, a broken link, or not a regular file")
+    # Pillow refuses an image at twice its setting, and some phones' photos are past its default.
+    if 0 < (Image.MAX_IMAGE_PIXELS or 0) < limits.PIXELS // 2:
+        Image.MAX_IMAGE_PIXELS = limits.PIXELS // 2
     return Image.open(picture, formats=FORMATS)
 
 
@@ -134,6 +139,8 @@ def _to_8_bits(values: NDArray[np.generic]) -> NDArray[np.uint8]:
 
 
 def _reason(error: Exception) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        return f"over the limit of {limits.PIXELS:,} pixels: shrink it, or cut it into tiles"
     if isinstance(error, UnidentifiedImageError):
         return "damaged, or not in a supported format"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -63,24 +63,44 @@ class Problem:
             for name, absent in lacking.items()
             if absent and name != self.own
         ]
-        target = self.target.digests[self.target.rows]
-        # Where rows often repeat within the target, a match in a source is chance too.
-        # Without adaptation, a caller may have no target but the sources themselves.
-        if len(np.unique(target)) > 0.9 * len(target) and (
-            adapts or not self.target.samples.in_memory
-        ):
-            for name, source in self.sources.items():
-                if name != self.own and (copies := int(np.isin(target, source.digests).sum())):
-                    notes.append(
-                        f"{name} has copies of {count(copies, f'target {noun}')}, with their "
-                        f"labels. A score on those {noun}s will be too high."
-                    )
-        if adapts and len(target) < LEAST_TARGET:
+        notes += [
+            f"{name} has copies of {count(int(own.sum()), f'target {noun}')}, with their labels. "
+            f"The estimate, and any score on those {noun}s, will be too high."
+            for name, own in self.copies(adapts).items()
+        ]
+        if adapts and (size := len(self.target.rows)) < LEAST_TARGET:
             notes.append(
-                f"The target has only {count(len(target), noun)}, so expect little gain from "
-                "adaptation."
+                f"The target has only {count(size, noun)}, so expect little gain from adaptation."
             )
         return notes
+
+    def by_source(self, figures: list[float] | None, ignored: list[str]) -> dict[str, float] | None:
+        """A network's figures by name. One that was trained without the `ignored` gives them 0."""
+        if not figures:
+            return None
+        heard = [n for n in self.sources if len(figures) == len(self.sources) or n not in ignored]
+        return dict.fromkeys(self.sources, 0.0) | dict(zip(heard, figures, strict=True))
+
+    def copies(self, adapts: bool) -> dict[str, NDArray[np.bool_]]:
+        """For each source that has copies of the target's samples, which of them."""
+        target = self.target.digests[self.target.rows]
+        # Without adaptation, a caller may have no target but the sources themselves.
+        if not adapts and self.target.samples.in_memory:
+            return {}
+        # Where different samples often have the same cells, a match in a source is chance too.
+        if len(np.unique(target)) <= 0.9 * len(target) and self._repeats_by_chance():
+            return {}
+        found = {n: np.isin(target, s.digests) for n, s in self.sources.items() if n != self.own}
+        return {name: own for name, own in found.items() if own.any()}
+
+    def _repeats_by_chance(self) -> bool:
+        """Whether a row has fewer than three numbers that take many values."""
+        values = self.target.values
+        if values.ndim > 2:
+            return False
+        few = values[self.target.rows[:: len(self.target.rows) // 1000 + 1]]
+        kinds = 1 + np.count_nonzero(np.diff(np.sort(few, axis=0), axis=0), axis=0)
+        return bool(np.count_nonzero(kinds > 20) < 3)
 
     def digest(self) -> str:
         """A hash of all in the data that a run's files depend on, wherever the folders lie."""

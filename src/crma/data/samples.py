@@ -4,6 +4,7 @@ import re
 import unicodedata
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,12 @@ from numpy.typing import NDArray
 
 # A polars Series of cells, an array with two or more axes, or a list of images or their paths.
 Column = Any
+WHOLE = 2**60  # as the size of a block, for all rows in one
+
+
+def spans(rows: int, size: int) -> list[slice]:
+    """Blocks of `size` rows. The last takes in the rest, as a few rows say little of a column."""
+    return [slice(*ends) for ends in pairwise([0, *range(size, rows - size + 1, size), rows])]
 
 
 @lru_cache(maxsize=1 << 16)
@@ -44,6 +51,7 @@ class Samples:
     notes: list[str] = field(default_factory=list)
     part: str = ""  # which rows of its table these are, such as `hospital cleveland`
     groups: list[str] | None = None  # each row's subject
+    partial: bool = False  # whether these are one block of several
 
     def __str__(self) -> str:
         return f"{self.part} of {self.origin}" if self.part else self.origin

@@ -42,11 +42,14 @@ def demo(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
             image_size=IMAGE_SIZE,
             **options,
         )
-        accuracy[title] = model.evaluate(data / "answers").accuracy
+        scores = model.evaluate(data / "answers")
+        api.report(run, costly=False, scores=scores)
+        accuracy[title] = scores.accuracy
     display.text("\nFrom printed digits to handwritten ones, with no handwriting labelled:\n")
     display.table([["", "Accuracy"], *([title, f"{a:.1%}"] for title, a in accuracy.items())])
     display.text(
         f"\nThe labels are in {run / 'predictions.csv'}, and {data} shows the layout.\n"
+        f"Open {run / 'report.html'} for the report.\n"
         "To run the job yourself, at its full length:\n\n"
         f"  crma adapt {display.quoted(data / 'sources')}/* "
         f"--target {display.quoted(data / 'target')} --out my-run\n"

@@ -162,7 +162,8 @@ class Sentences(nn.Module):
         if not self.padded:
             return self.model({"input_ids": tokens})["sentence_embedding"]
         real = tokens != PAD
-        if tokens.is_cpu:  # elsewhere, finding the longest would make the host wait
+        # Elsewhere, finding the longest would make the host wait.
+        if tokens.is_cpu and not torch.compiler.is_compiling():
             longest = int(real.sum(1).max())
             tokens, real = tokens[:, :longest], real[:, :longest]
         inputs = {

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from functools import lru_cache
 from itertools import chain, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from crma.data import decode
 from crma.data.decode import Chunk, Framing
-from crma.encoders import backbones, cache, int8, tokens
+from crma.encoders import backbones, cache, graphs, int8, tokens
 from crma.encoders.backbones import Backbone
 from crma.encoders.hub import Published
 from crma.errors import CrmaError, count
@@ -99,6 +99,22 @@ class Frozen:
         store.make()
         return _engine(self, store.folder, device)
 
+    def graph(self) -> "EncoderGraph":
+        """The encoder in ONNX, in the precision that it runs in."""
+        if self.precision == "int8":
+            converted = self.engine(torch.device("cpu"), Reporter(quiet=True)).graph
+            assert converted
+            return EncoderGraph(graphs.onnx().load(self.store.folder / int8.GRAPH), converted.about)
+        backbone = self.backbone()
+        with backbones.loading(self.name, None):
+            model = graphs.for_one(*_for_one(backbone)).model_proto
+        return EncoderGraph(model, backbone.preparation)
+
+
+class EncoderGraph(NamedTuple):
+    model: Any
+    preparation: dict[str, Any]
+
 
 class Engine:
     """A loaded encoder. A sample is one or more parts: an image, or the windows of a text."""
@@ -110,7 +126,7 @@ class Engine:
             preparation = self.graph.about
         else:
             backbone = encoder.backbone()
-            self.module, preparation = _whole(backbone).to(device), backbone.preparation
+            self.module, preparation = whole(backbone).to(device), backbone.preparation
         if encoder.kind == "image":
             self.framing = Framing(**preparation)
         else:
@@ -170,16 +186,18 @@ class Engine:
         return mean / max(np.linalg.norm(mean), np.float32(1e-12))
 
     def _convert(self, path: Path) -> dict[str, Any]:
-        encoder = self.encoder
-        backbone = encoder.backbone()
-        if isinstance(backbone.module, backbones.Sentences):
-            backbone.module.never_pad()
-            example = torch.ones(1, 7, dtype=torch.int64)
-        else:
-            size = backbone.preparation["size"]
-            example = torch.zeros(1, size, size, 3, dtype=torch.uint8)
-        int8.write(_whole(backbone), example, path, encoder.name)
+        backbone = self.encoder.backbone()
+        int8.write(*_for_one(backbone), path, self.encoder.name)
         return backbone.preparation
+
+
+def _for_one(backbone: Backbone) -> tuple[nn.Module, Tensor]:
+    """The encoder as it runs on one image or one window, and an example of that."""
+    if isinstance(backbone.module, backbones.Sentences):
+        backbone.module.never_pad()
+        return whole(backbone), torch.ones(1, 7, dtype=torch.int64)
+    size = backbone.preparation["size"]
+    return whole(backbone), torch.zeros(1, size, size, 3, dtype=torch.uint8)
 
 
 _engine = lru_cache(maxsize=2)(Engine)  # one for images and one for text
@@ -200,6 +218,6 @@ class _Normalise(nn.Module):
         return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
 
 
-def _whole(backbone: Backbone) -> nn.Module:
+def whole(backbone: Backbone) -> nn.Module:
     before = [_Normalise(backbone)] if backbone.mean else []
     return nn.Sequential(*before, backbone.module).eval()

@@ -36,7 +36,7 @@ def library(module: str, extra: str) -> Any:
         return import_module(module)
     except ImportError as error:
         raise CrmaError(
-            f"Pretrained encoders need {error.name}, which is not installed. In crma's clone, run "
+            f"This needs {error.name}, which is not installed. In crma's clone, run "
             f'`pip install ".[{extra}]"`.'
             + " Or use --encoder compact, which starts from nothing."
             * (extra == "photos")

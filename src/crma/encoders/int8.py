@@ -4,32 +4,21 @@ Weights have a fixed scale for each output. Activations get theirs as they pass,
 holds one sample, so no embedding depends on another sample, and no text is ever padded.
 """
 
-import contextlib
-import io
 import json
-import logging
-import os
 import shutil
-import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import torch
 from filelock import FileLock
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from crma import files
-from crma.encoders import hub
+from crma.encoders import graphs
 from crma.errors import CrmaError
 
 GRAPH, ABOUT = "int8.onnx", "int8.json"
-
-
-def _runtime() -> Any:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its builds report to Microsoft otherwise
-    return hub.library("onnxruntime", "all")
 
 
 class Graph:
@@ -37,20 +26,16 @@ class Graph:
 
     def __init__(self, folder: Path, convert: Callable[[Path], dict[str, Any]]) -> None:
         """If there is none yet, `convert` writes it to a path, and returns what to keep with it."""
-        runtime = _runtime()
+        graphs.runtime()
         with FileLock(folder / "lock"):
             if not (folder / ABOUT).exists():
                 with files.atomic(folder / GRAPH) as draft:
                     about = convert(draft)
                 files.write(folder / ABOUT, files.json_bytes(about))
-        options = runtime.SessionOptions()
-        options.intra_op_num_threads = 1  # a sample for each core beats all cores on one sample
-        options.log_severity_level = 3
         try:
             self.about = json.loads((folder / ABOUT).read_bytes())
-            self._session = runtime.InferenceSession(
-                folder / GRAPH, options, providers=["CPUExecutionProvider"]
-            )
+            # A sample for each core beats all cores on one sample.
+            self._session = graphs.session(folder / GRAPH, threads=1)
         except Exception as error:  # the runtime's errors share no base class
             raise CrmaError(f"{folder / GRAPH} is damaged. Run `crma cache clear`.") from error
 
@@ -60,29 +45,19 @@ class Graph:
 
 def write(module: nn.Module, example: Tensor, path: Path, name: str) -> None:
     """Convert `module`, which takes one image or, if `example` has two axes, one row of tokens."""
-    runtime = _runtime()
-    onnx = hub.library("onnx", "all")
+    runtime, onnx = graphs.runtime(), graphs.onnx()
     from onnxruntime.quantization import quantize_dynamic
 
     work = path.with_name(".work")  # a fixed name, so that what a kill leaves is cleared next time
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
     try:
-        with _silence(), torch.no_grad():
-            torch.onnx.export(
-                module.eval(),
-                (example,),
-                work / "exported.onnx",
-                input_names=["input"],
-                dynamic_shapes=({1: torch.export.Dim.AUTO},) if example.ndim == 2 else None,
-                dynamo=True,
-                verbose=False,
-            )
+        with graphs.silence():
+            graphs.for_one(module, example).save(work / "exported.onnx", external_data=True)
             # Only a product with a constant is converted, so transposes of weights are done first.
-            options = runtime.SessionOptions()
+            options = graphs.options(threads=0)
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC
             options.optimized_model_filepath = str(work / "folded.onnx")
-            options.log_severity_level = 3
             options.add_session_config_entry(
                 "session.optimized_model_external_initializers_file_name", "folded.data"
             )
@@ -107,15 +82,3 @@ def write(module: nn.Module, example: Tensor, path: Path, name: str) -> None:
         ) from error
     finally:
         shutil.rmtree(work, ignore_errors=True)
-
-
-@contextlib.contextmanager
-def _silence() -> Iterator[None]:
-    """The exporter and the quantiser warn of matters that no user can act on."""
-    level = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stdout(io.StringIO()):
-            yield
-    finally:
-        logging.disable(level)

@@ -1,6 +1,7 @@
 """Texts as the token ids that an encoder takes."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,19 +24,24 @@ class Tokeniser:
         # Each window gets the marks that the model expects around a text, and its prompt.
         sample = self._tokeniser.encode("a")
         inside = [at for at, sequence in enumerate(sample.sequence_ids) if sequence is not None]
-        self._before = [*sample.ids[: inside[0]], *self._ids(prompt.rstrip())]
-        self._after = sample.ids[inside[-1] + 1 :]
+        self.before = [*sample.ids[: inside[0]], *self._ids(prompt.rstrip())]
+        self.after = sample.ids[inside[-1] + 1 :]
         self.longest = longest
+
+    @property
+    def about(self) -> dict[str, Any]:
+        """What it takes to get a text's ids elsewhere."""
+        return {"tokeniser": self._tokeniser.to_str(), "lower": self._lower}
 
     def windows(self, text: str, length: int) -> list[Ids]:
         """All of a text, in as few windows of equal size as hold it."""
         ids = np.array(self._ids(text), np.int64)
-        parts = np.array_split(ids, -(-len(ids) // self._room(length)) or 1)
+        parts = np.array_split(ids, -(-len(ids) // self.room(length)) or 1)
         return [self._framed(part.tolist()) for part in parts]
 
     def ends(self, text: str, length: int) -> Ids:
         """A text in one window. One that is too long loses its middle, which tends to say least."""
-        ids, room = self._ids(text), self._room(length)
+        ids, room = self._ids(text), self.room(length)
         if len(ids) > room:
             ids = ids[: room // 2] + ids[room // 2 - room :]
         return self._framed(ids)
@@ -44,11 +50,11 @@ class Tokeniser:
         text = text.lower() if self._lower else text
         return self._tokeniser.encode(text, add_special_tokens=False).ids
 
-    def _room(self, length: int) -> int:
-        return min(length, self.longest) - len(self._before) - len(self._after)
+    def room(self, length: int) -> int:
+        return min(length, self.longest) - len(self.before) - len(self.after)
 
     def _framed(self, ids: list[int]) -> Ids:
-        return np.array([*self._before, *ids, *self._after] or [0], np.int64)
+        return np.array([*self.before, *ids, *self.after] or [0], np.int64)
 
 
 def padded(rows: Sequence[Ids], length: int | None = None) -> NDArray[np.int32]:

@@ -9,7 +9,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from crma import files
+from crma import files, limits
 from crma.data import decode, domains
 from crma.data.decode import Chunk
 from crma.data.domains import Domain
@@ -106,6 +106,10 @@ class Inputs:
         if use.kind == "image":
             return kinds.pictures(samples, key)
         column = must_be_cells(samples, use, samples.columns[key])
+        lengths = column.cast(pl.String).str.len_chars().fill_null(0)
+        row = lengths.arg_max() or 0
+        has = f"{samples.place(row)}: the text in {use.name} has {{}} characters"
+        limits.at_most(limits.CHARACTERS, lengths[row], has, "Shorten it, or split it into rows.")
         return cells.texts(column.cast(pl.String).str.normalize("NFC"))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate, pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from crma import limits
 from crma.data import domains
 from crma.data.decode import Chunk
 from crma.data.samples import Samples
@@ -53,32 +55,43 @@ class Features(Inputs):
         for source in sources:
             blocks, _ = fitted._blocks(source, context)
             fitted = replace(fitted, widths=[_width(block) for block in blocks])
+            fix = "Keep fewer columns, or project the vectors to fewer numbers."
+            has = f"{source} has {{}} numbers for each sample"
+            limits.at_most(limits.NUMBERS, sum(fitted.widths), has, fix)
             most = max(NUMBERS_TO_FIT_ON // sum(fitted.widths) // len(sources), 100)
             parts.append(_matrix(blocks, slice(None, None, -(-len(source) // most))))
         return replace(fitted, scaling=Scaling.fit(np.concatenate(parts)))
 
     def chunks(self, samples: Samples, context: Context) -> Iterator[Chunk]:
-        assert self.scaling
         blocks, unreadable = self._blocks(samples, context)
-        weights = np.repeat([*map(self._weight, self.uses, self.widths)], self.widths)
         size = NUMBERS_AT_ONCE // sum(self.widths) + 1
         for at in range(0, len(samples), size):
-            values = self.scaling(_matrix(blocks, slice(at, at + size))) * weights
+            values = self.scaled(torch.from_numpy(_matrix(blocks, slice(at, at + size)))).numpy()
             if at == 0 and samples.names:
                 context.reporter.note(*self._doubts(samples, blocks, values))
             failed = {row - at: why for row, why in unreadable.items() if at <= row < at + size}
-            yield Chunk(values.astype(np.float32), failed)
+            yield Chunk(values, failed)
+
+    def scaled(self, raw: Tensor) -> Tensor:
+        """Rows of all the uses' numbers side by side, in float64, as a model takes them."""
+        assert self.scaling
+        weights = np.repeat([*map(self._weight, self.uses, self.widths)], self.widths)
+        return (self.scaling(raw) * raw.new_tensor(weights.tolist())).float()
+
+    def places(self) -> dict[Use, slice]:
+        """Where each use's numbers are in a row."""
+        ends = pairwise(accumulate(self.widths, initial=0))
+        return {use: slice(*each) for use, each in zip(self.uses, ends, strict=True)}
 
     def _doubts(self, samples: Samples, blocks: list[Any], scaled: NDArray[Any]) -> list[str]:
         """Notes on columns whose first rows are nothing like the sources' as a whole."""
         empty, far, unseen = [], [], []
-        starts = np.cumsum([0, *self.widths])
-        for use, block, start in zip(self.uses, blocks, starts, strict=False):
+        for (use, place), block in zip(self.places().items(), blocks, strict=True):
             if use.kind == "category" and (block.codes < 0).mean() > 0.5:
                 unseen.append(use.name)
             elif use.kind == "number":
                 raw = block[: len(scaled), 0]
-                given = scaled[~np.isnan(raw), start]
+                given = scaled[~np.isnan(raw), place.start]
                 squeezed = (
                     len(given) and np.ptp(given) < 0.05 and len(np.unique(raw)) > ROWS_TO_JUDGE
                 )
@@ -119,6 +132,8 @@ class Features(Inputs):
                 chunk = encoder.embed(items, context.device, context.reporter, str(samples))
                 domains.must_have_readable(samples, chunk.unreadable)
                 blocks[use], unreadable = chunk.values, unreadable | chunk.unreadable
+                if not chunk.values.size:  # no image of this block could be read
+                    blocks[use] = np.zeros((len(samples), self.widths[self.uses.index(use)]))
             else:
                 blocks[use] = self._block(samples, use)
         for use, width in zip(self.uses, self.widths, strict=False):
@@ -145,7 +160,7 @@ class Features(Inputs):
         if use.kind == "number":
             return cells.numbers(samples, key)[:, None]
         if use.kind == "date":
-            return _calendar(dates.days(samples, key))
+            return calendar(torch.tensor(dates.days(samples, key))).numpy()
         levels = self.levels[use.key]
         codes = cells.categories(column).replace_strict(levels, range(len(levels)), default=-1)
         return _OneHot(codes.to_numpy(), len(levels))
@@ -153,17 +168,19 @@ class Features(Inputs):
 
 @dataclass(frozen=True)
 class _OneHot:
-    """A category as a column for each level, made a few rows at a time.
-
-    A level that training never met is NaN in all of them, and so counts as the average level.
-    """
+    """A category as a column for each level, made a few rows at a time."""
 
     codes: NDArray[np.int64]
     width: int
 
     def __getitem__(self, rows: slice) -> NDArray[np.float64]:
-        codes = self.codes[rows, None]
-        return np.where(codes < 0, np.nan, codes == np.arange(self.width))
+        return one_hot(torch.tensor(self.codes[rows]), self.width).numpy()
+
+
+def one_hot(codes: Tensor, width: int) -> Tensor:
+    """A level that training never met is NaN in every place, and so counts as the average level."""
+    codes = codes[:, None]
+    return torch.where(codes < 0, torch.nan, (codes == torch.arange(width)).double())
 
 
 def _width(block: Any) -> int:
@@ -174,8 +191,11 @@ def _matrix(blocks: Sequence[Any], rows: slice) -> NDArray[np.float64]:
     return np.concatenate([block[rows] for block in blocks], axis=1, dtype=np.float64)
 
 
-def _calendar(days: NDArray[np.float64]) -> NDArray[np.float64]:
+def calendar(days: Tensor) -> Tensor:
     """The moment itself, and its place on the circles of the year, the week and the day."""
-    whole = np.floor(days)
-    turns = 2 * np.pi * np.stack([whole % 365.2425 / 365.2425, whole % 7 / 7, days - whole], axis=1)
-    return np.column_stack([days, np.sin(turns), np.cos(turns)])
+    whole = days.floor()
+    # Constants are tensors here, as an exporter would round plain numbers to float32.
+    moments, periods = torch.stack([whole, whole, days], dim=1), days.new_tensor([365.2425, 7, 1])
+    turns = (moments - (moments / periods).floor() * periods) / periods
+    angles = turns * days.new_tensor([2 * torch.pi])
+    return torch.cat([days[:, None], angles.sin(), angles.cos()], dim=1)

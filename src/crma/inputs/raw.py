@@ -73,9 +73,11 @@ class Tokens(Inputs):
     def example(self) -> Tensor:
         return torch.ones(2, self.length, dtype=torch.int32)
 
+    def tokeniser(self) -> tokens.Tokeniser:
+        return _tokeniser(Published(self.encoder, self.revision))
+
     def chunks(self, samples: Samples, context: Context) -> Iterator[Chunk]:
-        texts = self.items(samples, self.uses[0])
-        tokeniser = _tokeniser(Published(self.encoder, self.revision))
+        texts, tokeniser = self.items(samples, self.uses[0]), self.tokeniser()
         for at in range(0, len(texts), CHUNK):
             rows = [tokeniser.ends(text, self.length) for text in texts[at : at + CHUNK]]
             yield Chunk(tokens.padded(rows, min(self.length, tokeniser.longest)), {})

@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 FARTHEST = 6  # standard deviations that any value counts as, at most
+KNEE = 2  # times the typical distance from the centre
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,10 @@ class Scaling:
             mean, spread = np.nan_to_num([np.nanmean(bent, axis=0), np.nanstd(bent, axis=0)])
         return cls(centre.tolist(), knee.tolist(), mean.tolist(), spread.tolist())
 
-    def __call__(self, values: NDArray[np.float64]) -> NDArray[np.float64]:
-        spread = np.array(self.spread)
-        gain = np.divide(1, spread, out=np.zeros_like(spread), where=spread > 0)
-        with np.errstate(invalid="ignore", over="ignore"):
-            scaled = (np.arcsinh((values - self.centre) / self.knee) - self.mean) * gain
-        return np.nan_to_num(scaled.clip(-FARTHEST, FARTHEST), copy=False)
-
-
-KNEE = 2
+    def __call__(self, values: Tensor) -> Tensor:
+        """Scale float64 `values` [N, D], with operations that ONNX has in that precision too."""
+        centre, knee, mean, spread = values.new_tensor([*vars(self).values()])
+        x = (values - centre) / knee
+        bent = (x.abs() + (x * x + 1).sqrt()).log() * x.sign()
+        scaled = ((bent - mean) / spread).clamp(-FARTHEST, FARTHEST)
+        return torch.where(scaled.isnan() | (spread == 0), 0, scaled)

@@ -35,6 +35,12 @@ class Stage(NamedTuple):
 class Classifier(nn.Module):
     """From a batch of inputs to class probabilities, [B, K]."""
 
+    curves: dict[str, Any] | None = None  # of its training, if that was in this process
+
+    def representation(self, inputs: Tensor) -> Tensor:
+        """The samples as the classifier sees them just before it decides, [B, D]."""
+        raise NotImplementedError
+
     def authority(self) -> list[float] | None:
         """Each source's mean share in the pseudo labels, for methods that weigh sources."""
         return None
@@ -88,6 +94,13 @@ class Method(Classifier):
     def forward(self, inputs: Tensor) -> Tensor:
         """Class probabilities, [B, K]."""
         return self.network(inputs)
+
+    def representation(self, inputs: Tensor) -> Tensor:
+        return self.network.features(inputs)
+
+    def opinions(self, inputs: Tensor) -> Tensor:
+        """Every head's log-probabilities, [M, heads, B, K]."""
+        return self.network.heads(self.network.features(inputs))
 
     def stages(self) -> list[Stage]:
         return [Stage(1, self.updates)]

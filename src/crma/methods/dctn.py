@@ -89,7 +89,7 @@ class Dctn(Method, name="dctn", options=DctnOptions):
         return losses.log_pseudo_labels(log_p, self.perplexity[:, None]).exp()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.vote(self.network.heads(self.network.features(inputs)))
+        return self.vote(self.opinions(inputs))
 
     def shares(self) -> list[float]:
         return losses.as_shares(self.perplexity)

@@ -69,7 +69,7 @@ class LtcMsda(Method, name="ltc-msda", options=LtcOptions):
         first, _, last = self.network.heads.layers
 
         def spread(x: Tensor) -> Tensor:
-            own, asking = x.split([len(nodes), len(queries)])
+            own, asking = x[: len(nodes)], x[len(nodes) :]
             heard = edges @ own / edges.sum(1, keepdim=True).clamp_min(1)
             return torch.cat([heard, (asking + links @ own) / (1 + links.sum(1, keepdim=True))])
 

@@ -101,9 +101,14 @@ class Mdda(Method, name="mdda", options=Staged):
     def weights(self) -> Tensor:
         return (-self.distance.square() / 2).softmax(0)
 
+    def representation(self, inputs: Tensor) -> Tensor:
+        return self.targets(inputs).transpose(0, 1).flatten(1)
+
+    def opinions(self, inputs: Tensor) -> Tensor:
+        return self.network.heads(self.targets(inputs))
+
     def forward(self, inputs: Tensor) -> Tensor:
-        log_p = self.network.heads(self.targets(inputs))
-        return losses.log_pseudo_labels(log_p, self.weights()[:, None]).exp()
+        return losses.log_pseudo_labels(self.opinions(inputs), self.weights()[:, None]).exp()
 
     def shares(self) -> list[float]:
         return losses.as_shares(self.weights())

@@ -43,7 +43,7 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
         self.register_buffer("first_shares", torch.zeros_like(even))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        p, say = self.network.heads(self.network.features(inputs)).exp().mean(1), self.say()
+        p, say = self.opinions(inputs).exp().mean(1), self.say()
         return (p * (say / say.sum())[:, None, None]).sum(0)
 
     def say(self) -> Tensor:
@@ -86,7 +86,7 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
     @torch.no_grad()
     def pseudo_labels(self, target: Tensor, first: bool) -> tuple[Tensor, Tensor]:
         """Eq. 8 on the plain images, and whether each label is sure enough to train on."""
-        log_p = self.network.heads(self.network.features(target))
+        log_p = self.opinions(target)
         p = losses.log_pseudo_labels(log_p, self.weigh(log_p) * self.say()[:, None]).exp()
         if first:
             self.first_shares += self._one_hot(p.argmax(1)).sum(0)

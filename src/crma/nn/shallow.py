@@ -82,14 +82,24 @@ class Forest(Fitted):
     classes: Tensor
     branches: Tensor  # [2 * nodes]: where each node leads at or below its threshold, and above
 
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**given)
+        self.register_load_state_dict_post_hook(Forest._read_sizes)
+        if given:
+            self._read_sizes()
+
+    def _read_sizes(self, *_: Any) -> None:
+        """As plain numbers: an exported graph's shape cannot depend on a tensor's value."""
+        self._depth, self._classes = int(self.depth), int(self.classes)
+
     def forward(self, x: Tensor) -> Tensor:
         at = self.roots.expand(x.shape[0], -1)
-        for _ in range(int(self.depth)):
+        for _ in range(self._depth):
             above = x.gather(1, self.columns[at].long()) > self.thresholds[at]
             at = self.branches[2 * at + above]
-        votes = x.new_zeros(x.shape[0], int(self.classes))
+        votes = x.new_zeros(x.shape[0], self._classes)
         votes = votes.scatter_add(1, self.votes[at].long(), self.margins[at]) / len(self.roots)
-        return votes + (1 - votes.sum(1, keepdim=True)) / int(self.classes)
+        return votes + (1 - votes.sum(1, keepdim=True)) / self._classes
 
 
 class Names(Fitted):

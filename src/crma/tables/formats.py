@@ -1,9 +1,10 @@
 """Reading a table from a file, in the format that its suffix names."""
 
-import json
 import zipfile
-from collections.abc import Callable, Collection
+import zlib
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,58 +12,24 @@ import numpy as np
 import polars as pl
 from python_calamine import CalamineError, CalamineWorkbook
 
-from crma import files
-from crma.data.samples import Samples, column_key
+from crma import files, limits
+from crma.data.samples import Samples, spans
 from crma.errors import CrmaError, some, suggestion
 from crma.settings import Layout
-from crma.tables import delimited, grid, values
+from crma.tables import arrays, delimited, grid, json_lines, values
 
-ARRAY = "x"  # the name of an array that is the only one, or has none
-ARRAY_LABELS = ("label", "labels", "y")
-
-
-def _parquet(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
-    with path.open("rb") as file:  # given a path, polars would expand wildcards in it
-        frame = pl.read_parquet(file)
-    return values.table(str(path), ((c.name, values.column_of(c)) for c in frame))
+Reader = Callable[[Path, Collection[str], Layout, int], Iterator[Samples]]
 
 
-def _json_lines(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
-    """One object a line, or one list of objects. Numbers stay as typed, for labels' sake."""
-    text = path.read_text("utf-8-sig")
-    decoder = json.JSONDecoder(parse_float=str, parse_int=str)
-    records: list[Any] = []
-    at = 0
-    while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
-        value, at = decoder.raw_decode(text, at)
-        records += value if isinstance(value, list) else [value]
-    names: dict[str, str] = {}
-    columns: dict[str, list[Any]] = {}
-    keys: dict[str, str] = {}
-    for row, record in enumerate(records):
-        if not isinstance(record, dict):
-            raise ValueError(f"record {row + 1} is not an object with names and values")
-        for name, value in _flattened(record).items():
-            if name not in keys:
-                keys[name] = column_key(name)
-                names.setdefault(keys[name], name)
-                columns.setdefault(keys[name], [None] * len(records))
-            columns[keys[name]][row] = value
-    named = ((names[key], values.column_of(c)) for key, c in columns.items())
-    return values.table(str(path), named)
+def _parquet(path: Path, wanted: Collection[str], layout: Layout, size: int) -> Iterator[Samples]:
+    scan = pl.scan_parquet(path.absolute(), glob=False)
+    limits.columns(str(path), len(scan.collect_schema()))
+    for span in spans(scan.select(pl.len()).collect().item(), size):
+        frame = scan[span].collect()
+        yield values.table(str(path), ((c.name, values.column_of(c)) for c in frame))
 
 
-def _flattened(record: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for name, value in record.items():
-        if isinstance(value, dict):
-            flat |= _flattened(value, f"{prefix}{name}.")
-        else:
-            flat[prefix + name] = json.dumps(value) if isinstance(value, bool) else value
-    return flat
-
-
-def _workbook(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
+def _workbook(path: Path, wanted: Collection[str], layout: Layout, size: int) -> Iterator[Samples]:
     """The sheet that `path` ends in, or else the one that has the wanted columns."""
     file = path if path.is_file() else path.parent
     with CalamineWorkbook.from_path(file) as book:
@@ -93,7 +60,7 @@ def _workbook(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
         for row in cells[first : last - top_row + 1] if first > at and column >= 0 else ():
             row[column : column + 1] = cells[first][column : column + 1]
     rows = map(_sheet_row, cells[at:])
-    return grid.table(str(path), next(rows, [""]), rows)
+    yield from grid.tables(str(path), next(rows, [""]), rows, size)
 
 
 def _sheet_row(row: list[Any]) -> list[str]:
@@ -106,50 +73,32 @@ def _sheet_row(row: list[Any]) -> list[str]:
     ]
 
 
-def _arrays(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
-    """Arrays of two or more axes are the samples. One of a single axis counts only if wanted."""
-    loaded = np.load(path, allow_pickle=False)
-    if isinstance(loaded, np.ndarray):
-        arrays = {ARRAY: loaded}
-    else:
-        with loaded:
-            arrays = {name: loaded[name] for name in loaded.files}
-    rows = {len(array) for array in arrays.values() if array.ndim > 1}
-    usual = [column_key(n) for n, a in arrays.items() if a.ndim and len(a) in rows]
-    label = layout.label or next((key for key in ARRAY_LABELS if key in usual), "label")
-    # Other arrays of labels are left behind, so that none can pass for a feature.
-    others = {*ARRAY_LABELS} - {column_key(label)}
-    arrays = {name: array for name, array in arrays.items() if column_key(name) not in others}
-    named = {*wanted, column_key(label)}
-    for name, array in arrays.items():
-        if column_key(name) in named and array.shape[1:] == (1,) and column_key(name) != ARRAY:
-            arrays[name] = array[:, 0]
-    wide = [name for name, array in arrays.items() if array.ndim > 1]
-    if not wide:
-        raise ValueError("it has no array with a row for each sample, such as X of shape [N, D]")
-    kept = {
-        ARRAY if [name] == wide else name: values.column_of(array)
-        for name, array in arrays.items()
-        if name in wide or (array.ndim and column_key(name) in named)
-    }
-    return values.table(str(path), kept.items())
-
-
-READERS: dict[str, tuple[Callable[[Path, Collection[str], Layout], Samples], str]] = {
+READERS: dict[str, tuple[Reader, str]] = {
     **dict.fromkeys(files.DELIMITED, (delimited.read, "Save it again as CSV.")),
     **dict.fromkeys(files.PARQUET, (_parquet, "Write it again.")),
-    **dict.fromkeys(files.JSON_LINES, (_json_lines, "Give one JSON object a line, in UTF-8.")),
+    **dict.fromkeys(files.JSON_LINES, (json_lines.read, "Give one JSON object a line, in UTF-8.")),
     **dict.fromkeys(files.WORKBOOKS, (_workbook, "Save it again, without a password.")),
-    **dict.fromkeys(files.ARRAYS, (_arrays, "Save numbers, and labels as y.astype(str).")),
+    **dict.fromkeys(files.ARRAYS, (arrays.read, "Save numbers, and labels as y.astype(str).")),
 }
 
 
-def read(path: Path, wanted: Collection[str], layout: Layout) -> Samples:
-    """`wanted` are keys of columns that the table should have, by which its header is found."""
+def blocks(path: Path, wanted: Collection[str], layout: Layout, size: int) -> Iterator[Samples]:
+    """A table in blocks of at least `size` rows.
+
+    `wanted` are keys of columns that the table should have, by which its header is found.
+    """
     file = path if path.is_file() else path.parent
     reader, fix = READERS[file.suffix.lower()]
-    damaged = (ValueError, EOFError, zipfile.BadZipFile, CalamineError, pl.exceptions.PolarsError)
+    packing = (zipfile.BadZipFile, zlib.error)
+    damaged = (ValueError, EOFError, *packing, CalamineError, pl.exceptions.PolarsError)
+    done = 0
     try:
-        return replace(reader(path, wanted, layout), folder=file.parent)
+        for table, following in pairwise(chain(reader(path, wanted, layout, size), [None])):
+            assert table
+            if done or following:
+                ids, numbers = values.numbered(len(table), done), done + 1 + np.arange(len(table))
+                table = replace(table, ids=ids, numbers=numbers, partial=True)
+            done += len(table)
+            yield replace(table, folder=file.parent)
     except damaged as error:
         raise CrmaError(f"{path} cannot be read: {error}. {fix}") from error

@@ -7,6 +7,7 @@ from itertools import islice, zip_longest
 
 import polars as pl
 
+from crma import limits
 from crma.data.samples import Samples, column_key
 from crma.errors import CrmaError
 from crma.tables import cells, values
@@ -34,25 +35,31 @@ def header(top: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]:
     return at, max(named, default=0)
 
 
-def table(origin: str, names: Row, rows: Iterable[Row]) -> Samples:
-    """The `rows` below the header `names`, as columns of text."""
-    data = _data_rows(origin, names, rows)
-    parts: list[list[pl.Series]] = [[pl.Series(dtype=pl.String)] for _ in names]
+def tables(origin: str, names: Row, rows: Iterable[Row], size: int) -> Iterator[Samples]:
+    """The `rows` below the header `names`, as columns of text, in blocks of at least `size`."""
+    limits.columns(origin, sum(map(bool, names)))
+    data, first = _data_rows(origin, names, rows), True
+    held = pl.DataFrame(schema={str(at): pl.String for at in range(len(names))})
     last: Row = ()
-    while block := list(islice(data, CELLS_AT_ONCE // len(names) + 1)):
-        last = block[-1]
-        for part, column in zip(parts, zip_longest(*block, names), strict=False):
-            part.append(pl.Series(column[:-1], dtype=pl.String))
-    frame = pl.DataFrame({str(at): pl.concat(part) for at, part in enumerate(parts)})
-    frame = frame.select(pl.all().str.strip_chars().replace("", None))
-    notes = []
-    if _is_total(last, frame):
-        frame = frame.head(-1)
-        notes.append(f"{origin}: the last row is a total, so it is left out.")
-    if _starts_with_units(frame):
-        frame = frame.tail(-1)
-        notes.append(f"{origin}: the row below the header gives units, so it is left out.")
-    return replace(values.table(origin, zip(names, frame, strict=True)), notes=notes)
+
+    def table(frame: pl.DataFrame, is_last: bool) -> Samples:
+        frame, notes = frame.rechunk().select(pl.all().str.strip_chars().replace("", None)), []
+        if is_last and _is_total(last, frame):
+            frame = frame.head(-1)
+            notes.append(f"{origin}: the last row is a total, so it is left out.")
+        if first and _starts_with_units(frame):
+            frame = frame.tail(-1)
+            notes.append(f"{origin}: the row below the header gives units, so it is left out.")
+        return replace(values.table(origin, zip(names, frame, strict=True)), notes=notes)
+
+    while block := list(islice(data, min(CELLS_AT_ONCE // len(names) + 1, size))):
+        last, columns = block[-1], zip_longest(*block, names)
+        cells_of = {at: column[:-1] for at, column in zip(held.columns, columns, strict=False)}
+        held.vstack(pl.DataFrame(cells_of, held.schema), in_place=True)
+        if held.height >= 2 * size:
+            yield table(held.head(size), is_last=False)
+            held, first = held.tail(-size), False
+    yield table(held, is_last=True)
 
 
 def _data_rows(origin: str, names: Row, rows: Iterable[Row]) -> Iterator[Row]:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from crma import limits
 from crma.data.decode import Picture
 from crma.data.folders import IMAGE_SUFFIXES
 from crma.data.samples import Column, Samples, column_key
@@ -20,7 +21,6 @@ from crma.tables.values import NESTED
 LOOKED_AT = 2000  # rows of each source
 CLEAR = 0.9  # with this share of numbers or of dates in a column, its other cells are mistakes
 NOT_IN_TARGET, EMPTY_IN_TARGET = "not in the target", "empty in the target"
-MOST_COLUMNS = 20_000
 _ID_NAME = re.compile(
     r"(^|[ .\-])(id|uuid|guid|mrn|idx)$"
     r"|^(index|key|row|no\.?|nr\.?|#|unnamed: \d+|index level \d+)$"
@@ -49,11 +49,7 @@ def decide(
     """
     tables = list(sources.values())
     names = {key: table.name(key) for table in reversed(tables) for key in table.columns}
-    if len(names) > MOST_COLUMNS:
-        raise CrmaError(
-            f"{tables[0].origin} has {len(names):,} columns, and the limit is {MOST_COLUMNS:,}. "
-            "Keep fewer, or give them as one array in an .npz file."
-        )
+    limits.columns(some([table.origin for table in tables], 3), len(names))
     named = [*pairs(options.columns), *((name, "unused") for name in options.ignore)]
     for name, _ in named:
         layout.must_have(tables, name, "each --column or --ignore")

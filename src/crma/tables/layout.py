@@ -1,45 +1,68 @@
 """Applying a user's options to a table: its labels, ids, domains and stand-ins for empty."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from crma import limits
 from crma.data.classes import class_key
-from crma.data.samples import Samples, Spelling, column_key
+from crma.data.samples import WHOLE, Samples, Spelling, column_key
 from crma.errors import CrmaError, count, some, suggestion
 from crma.options import pairs
 from crma.settings import Layout
-from crma.tables import cells, dates, formats, memory, values
+from crma.tables import arrays, cells, dates, formats, memory, values
 
 NO_LABEL = ("", "?")
-MOST_DOMAINS = 200
 
 
 def read(data: Any, origin: str, layout: Layout, features: Collection[str] = ()) -> Samples:
     """A table from a path or from memory. Its header is the row that names the known columns."""
+    (table,) = blocks(data, origin, layout, features, WHOLE)
+    return table
+
+
+def blocks(
+    data: Any, origin: str, layout: Layout, features: Collection[str], size: int, dated: bool = True
+) -> Iterator[Samples]:
+    """The same, with a file in blocks of `size` rows. Unless `dated`, no date will be read."""
     roles = (layout.label or "label", layout.domain, layout.id, layout.group)
     wanted = {column_key(name) for name in (*roles, *features) if name}
-    table = (
-        formats.read(data, wanted, layout) if isinstance(data, Path) else memory.read(data, origin)
-    )
+
+    def tables() -> Iterator[Samples]:
+        if isinstance(data, Path):
+            return formats.blocks(data, wanted, layout, size)
+        return iter([memory.read(data, origin)])
+
+    spelling = Spelling(layout.decimal, layout.dates)
+    for at, table in enumerate(tables()):
+        # What settles the first block's numbers or dates may come much later in the file.
+        ahead = islice(tables(), 1, None) if table.partial else ()
+        for each in chain([table], ahead) if at == 0 else ():
+            spelling = _spelling(each, spelling)
+            if spelling.decimal and (spelling.dates or not dated):
+                break
+        table = replace(table, spelling=spelling)
+        for name, value in pairs(layout.missing):
+            if isinstance(table.columns.get(key := column_key(name)), pl.Series):
+                table.columns[key] = _emptied(table.columns[key], value)
+        yield table
+
+
+def _spelling(table: Samples, known: Spelling) -> Spelling:
     strings = [
         c for c in table.columns.values() if isinstance(c, pl.Series) and c.dtype == pl.String
     ]
     written = pl.concat(strings or [pl.Series(dtype=pl.String)])
-    spelling = Spelling(
-        layout.decimal or cells.decimal_mark(written) or table.spelling.decimal,
-        layout.dates or dates.order(written),
+    return Spelling(
+        known.decimal or cells.decimal_mark(written) or table.spelling.decimal,
+        known.dates or dates.order(written),
     )
-    table = replace(table, spelling=spelling)
-    for name, value in pairs(layout.missing):
-        if isinstance(table.columns.get(key := column_key(name)), pl.Series):
-            table.columns[key] = _emptied(table.columns[key], value)
-    return table
 
 
 def _emptied(column: pl.Series, value: str) -> pl.Series:
@@ -84,8 +107,8 @@ def texts(table: Samples, name: str, option: str) -> list[str]:
 
 def label_column(table: Samples, layout: Layout) -> str:
     """The column that was named; else `label`, or beside a bare array, `y`."""
-    usual = formats.ARRAY_LABELS if formats.ARRAY in table.columns else ()
-    bare = isinstance(table.columns.get(formats.ARRAY), np.ndarray)
+    usual = arrays.ARRAY_LABELS if arrays.ARRAY in table.columns else ()
+    bare = isinstance(table.columns.get(arrays.ARRAY), np.ndarray)
     return layout.label or next((key for key in usual if bare and key in table.columns), "label")
 
 
@@ -140,11 +163,12 @@ def domains(table: Samples, name: str) -> dict[str, Samples]:
         rows[spelling[text]].append(row)
     if nowhere := [row for mark in NO_LABEL for row in rows.pop(mark, ())]:
         table.notes.append(f"{table.origin}: left out {count(len(nowhere), 'row')} with no {name}.")
-    if len(rows) > MOST_DOMAINS:
-        raise CrmaError(
-            f"The column {name} splits {table.origin} into {len(rows):,} domains, and the limit is "
-            f"{MOST_DOMAINS}. Give --domain a column that says which place a row is from."
-        )
+    limits.at_most(
+        limits.DOMAINS,
+        len(rows),
+        f"The column {name} splits {table.origin} into {{}} domains",
+        "Give --domain a column that says which place a row is from.",
+    )
     return {
         value: replace(table.take(np.array(own)), part=f"{table.name(column_key(name))} {value}")
         for value, own in sorted(rows.items())

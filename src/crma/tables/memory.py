@@ -12,7 +12,7 @@ from PIL import Image
 from crma.data.samples import Samples
 from crma.errors import CrmaError, count
 from crma.tables import values
-from crma.tables.formats import ARRAY
+from crma.tables.arrays import ARRAY
 
 MOST_PIXELS_HELD = 128 * 128  # a dataset's larger images are fetched again when they are needed
 

@@ -2,7 +2,7 @@
 
 import datetime
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Number
 from typing import Any
@@ -11,8 +11,9 @@ import numpy as np
 import polars as pl
 from PIL import Image
 
+from crma import limits
 from crma.data.samples import Column, Samples, column_key
-from crma.errors import CrmaError
+from crma.errors import CrmaError, some
 
 NESTED = pl.Binary  # marks a column of records or uneven lists, whose content is not kept
 
@@ -106,17 +107,23 @@ def table(origin: str, named: Iterable[tuple[str, Column]]) -> Samples:
         if key in columns:
             raise CrmaError(f"{origin} has two columns called {name}. Rename or delete one.")
         columns[key], names[key] = column, name
-    lengths = {len(column) for column in columns.values()}
+    limits.columns(origin, len(columns))
+    rows = length(origin, {names[key]: len(column) for key, column in columns.items()})
+    return Samples(origin, numbered(rows), columns, names=names)
+
+
+def length(origin: str, of_columns: Mapping[str, int]) -> int:
+    lengths = set(of_columns.values())
     if len(lengths) > 1:
-        sizes = ", ".join(f"{names[key]} has {len(column):,}" for key, column in columns.items())
+        sizes = some([f"{name} has {rows:,}" for name, rows in of_columns.items()])
         raise CrmaError(f"The parts of {origin} differ in length: {sizes}. Give one row a sample.")
     if not any(lengths):
         raise CrmaError(f"{origin} has no rows of data. Give a table with a header and rows.")
-    return Samples(origin, numbered(lengths.pop()), columns, names=names)
+    return lengths.pop()
 
 
-def numbered(rows: int) -> list[str]:
-    return list(map(str, range(1, rows + 1)))
+def numbered(rows: int, after: int = 0) -> list[str]:
+    return list(map(str, range(after + 1, after + rows + 1)))
 
 
 def texts(column: Column) -> Sequence[str]:

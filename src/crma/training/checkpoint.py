@@ -28,6 +28,7 @@ def save(path: Path, trainer: Trainer, seconds: float) -> None:
             tensors[f"adam/{name}/{part}"] = value
     tensors[f"random/{trainer.device.type}"] = devices.random_state(trainer.device)
     tensors["done"], tensors["seconds"] = torch.tensor(trainer.done), torch.tensor(seconds)
+    tensors["history"] = trainer.history.saved()
     with files.atomic(path) as draft:
         try:
             save_file(portable(tensors), draft)
@@ -49,6 +50,8 @@ def restore(path: Path, trainer: Trainer) -> float:
             }
     if (random := tensors.get(f"random/{trainer.device.type}")) is not None:
         devices.set_random_state(trainer.device, random)
+    if "history" in tensors:
+        trainer.history.restore(tensors["history"])
     trainer.done = int(tensors["done"])
     return float(tensors["seconds"])
 

@@ -37,7 +37,8 @@ def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | 
     stream = batches.starting_at(trainer.done)
     with reporter.task("Training", trainer.steps, trainer.done) as advance:
         while trainer.done < trainer.steps:
-            trainer.step(next(stream))
+            losses = trainer.step(next(stream))
+            trainer.history.add(trainer.done, losses, method)
             advance(1)
             if (now := time.monotonic()) >= due:
                 _must_be_finite(trainer)
@@ -47,7 +48,7 @@ def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | 
     # Running statistics are a blend of the domains, and no domain was normalised by that blend.
     update_bn(batches.plain(STATISTICS_SAMPLES), method)
     _must_be_finite(trainer)
-    method.eval()
+    method.eval().curves = trainer.history.curves()
     return earlier
 
 

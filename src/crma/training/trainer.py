@@ -10,6 +10,7 @@ from torch import Tensor
 
 from crma.data.batches import Batch
 from crma.methods.base import Method
+from crma.training.history import History
 
 PRETRAINED_RATE = 0.1  # of the heads' learning rate, as in the paper
 
@@ -21,7 +22,7 @@ class Trainer:
         self, method: Method, steps: int, learning_rate: float, cosine: bool = True
     ) -> None:
         self.method, self.steps, self.cosine = method, steps, cosine
-        self.done = 0
+        self.done, self.history = 0, History(steps)
         self.device = next(method.parameters()).device
         self.bf16 = self.device.type == "cuda" and torch.cuda.is_bf16_supported(
             including_emulation=False

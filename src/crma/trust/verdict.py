@@ -17,6 +17,7 @@ from crma.trust.estimate import Check, Estimate, estimate
 from crma.trust.watch import Watch
 
 LOOKED_AT, DISTURBED = 10_000, 1000  # target samples
+TELLING_COPIES = 0.01  # of the target
 LEARNT_BY_HEART = 200  # a network is steady on fewer samples, whether it is right or not
 
 
@@ -31,16 +32,24 @@ class Verdict:
     def interval(self) -> dict[str, float]:
         return {name: round(getattr(self.estimate, name), 4) for name in ("value", "low", "high")}
 
-    def summary(self, predictions: Predictions, noun: str) -> dict[str, Any]:
+    def summary(self, predictions: Predictions, noun: str, copies: int) -> dict[str, Any]:
+        """`copies` are the target's samples that a source has too."""
         counts, readable = predictions.counts(), ~np.isnan(predictions.confidence)
         shares = predictions.probabilities[readable].mean(0, dtype=np.float64)
         commonest = predictions.classes[shares.argmax()]
         baseline = 1 / len(counts) if self.balanced else float(shares.max())
+        words = self._words(commonest, baseline, counts, noun)
+        if copies >= TELLING_COPIES * readable.sum():
+            words.append(
+                f"The sources have copies of {copies / readable.sum():.0%} of the target, which "
+                f"inflates the estimate: expect less on new {noun}s."
+            )
         return {
-            "text": " ".join(self._words(commonest, baseline, counts, noun)),
+            "text": " ".join(words),
             "metric": "balanced" if self.balanced else "accuracy",
             "commonest_class": commonest,
             "baseline": round(baseline, 4),
+            "copies": copies,
             "doubts": self.estimate.doubts,
             "signal": self.signal,
             "distance": self.distance,

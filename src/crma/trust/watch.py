@@ -88,11 +88,11 @@ class Watch(Fitted):
             watch.seen = torch.tensor(len(x) // 2)
         return watch
 
-    def calibrated(self, p: NDArray[np.float32]) -> NDArray[np.float32]:
-        return _raised(torch.from_numpy(p), self.power).numpy()
+    def calibrated(self, p: Tensor) -> Tensor:
+        return _raised(p, self.power)
 
     def look(self, values: NDArray[Any], p: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Whether each sample is unfamiliar, and where it lies from the target's, for `unlike`."""
+        """Whether each sample is unfamiliar; and a row for each, whose sum `unlike` takes."""
         x, answers = sketch(values), torch.from_numpy(p)
         signs = (self._signs(x, answers) - self.usual) / self.spread
         doubted = answers.amax(1) < (1 + 1 / p.shape[1]) / 2
@@ -101,21 +101,21 @@ class Watch(Fitted):
             distances = self.sources.places(on_sphere(x), answers.argmax(1)).norm(dim=1)
             strange &= signs[:, 2] > 0.5  # a sample between two classes is doubted, but not far off
             strange |= (signs[:, 2] > OUTLYING) & (distances > 1.01 * self.sources.reach)
-        places = self.target.places(x, answers.argmax(1)) if len(self.target.means) else x[:, :0]
-        return strange.numpy(), places.numpy()
+        if not len(self.target.means):
+            return strange.numpy(), np.zeros((len(x), 2))
+        places = self.target.places(x, answers.argmax(1))
+        beyond = places.norm(dim=1) > self.target.reach
+        return strange.numpy(), np.column_stack([np.ones(len(x)), beyond, places[:, :-1]])
 
-    def unlike(self, places: NDArray[Any]) -> bool:
+    def unlike(self, tally: NDArray[np.float64]) -> bool:
         """Whether many samples are beyond the target's reach, or all lean one way."""
-        samples, axes = len(places), places.shape[1] - 1
-        if axes < 0:
+        samples, beyond, along = int(tally[0]), int(tally[1]), tally[2:]
+        if not samples:
             return False
-        seen, beyond = (
-            int(self.seen),
-            (np.linalg.norm(places, axis=1) > float(self.target.reach)).sum(),
-        )
+        seen = int(self.seen)
         many = beyond > samples / 4 and bdtrc(beyond - 1, samples, 0.02 + 2 / seen) < 1e-3
-        lean, chance = np.square(places[:, :-1].mean(0)).sum(), 1 / samples + 1 / seen
-        return bool(many or (samples >= 20 and lean > 1 + (3 * axes + 8) * chance))
+        lean, chance = np.square(along / samples).sum(), 1 / samples + 1 / seen
+        return bool(many or (samples >= 20 and lean > 1 + (3 * len(along) + 8) * chance))
 
     def _signs(self, x: Tensor, p: Tensor) -> Tensor:
         """Doubt; and for vectors, the angle and the distance to the class in the sources."""

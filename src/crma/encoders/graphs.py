@@ -1,0 +1,99 @@
+"""From PyTorch modules to ONNX graphs, and running those."""
+
+import contextlib
+import io
+import logging
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from crma.encoders import hub
+
+OPSET = 20
+
+
+def onnx() -> Any:
+    hub.library("onnxscript", "onnx")  # which PyTorch's exporter needs
+    return hub.library("onnx", "onnx")
+
+
+def runtime() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its builds report to Microsoft otherwise
+    return hub.library("onnxruntime", "onnx")
+
+
+def options(threads: int) -> Any:
+    """For a session on so many threads, or with 0, on all."""
+    found = runtime().SessionOptions()
+    found.intra_op_num_threads, found.log_severity_level = threads, 4
+    return found
+
+
+def session(model: Path | bytes, threads: int) -> Any:
+    return runtime().InferenceSession(model, options(threads), providers=["CPUExecutionProvider"])
+
+
+def traced(
+    module: nn.Module,
+    examples: tuple[Tensor, ...],
+    names: Sequence[str],
+    dynamic: Any,
+    output: str = "output",
+) -> Any:
+    """PyTorch's `ONNXProgram`."""
+    onnx()
+    with silence(), torch.no_grad():
+        return torch.onnx.export(
+            module.eval(),
+            examples,
+            input_names=names,
+            output_names=[output],
+            dynamic_shapes=dynamic,
+            opset_version=OPSET,
+            dynamo=True,
+            verbose=False,
+        )
+
+
+def for_one(module: nn.Module, example: Tensor) -> Any:
+    """An encoder of one image or, if `example` has two axes, of one row of tokens."""
+    dynamic = ({1: torch.export.Dim.AUTO},) if example.ndim == 2 else None
+    return traced(module, (example,), ["input"], dynamic)
+
+
+def nested(graph: Any) -> Iterator[Any]:
+    """A graph, and those of its loops and branches."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from nested(attribute.g)
+
+
+def anonymise(model: Any) -> None:
+    """Drop the exporter's stack traces, which name folders on this machine."""
+    for graph in nested(model.graph):
+        for part in (graph, *graph.node, *graph.input, *graph.output, *graph.initializer):
+            part.ClearField("metadata_props")
+            part.ClearField("doc_string")
+
+
+@contextlib.contextmanager
+def silence() -> Iterator[None]:
+    """The exporter and the quantiser warn of matters that no user can act on."""
+    level, sink = logging.root.manager.disable, io.StringIO()
+    logging.disable(logging.CRITICAL)
+    try:
+        with (
+            warnings.catch_warnings(action="ignore"),
+            contextlib.redirect_stdout(sink),
+            contextlib.redirect_stderr(sink),
+        ):
+            yield
+    finally:
+        logging.disable(level)

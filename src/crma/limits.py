@@ -1,0 +1,22 @@
+"""The most that crma takes. Each is well above what users bring, and docs/limits.md lists them."""
+
+from crma.errors import CrmaError
+
+PIXELS = 250_000_000  # of one image
+COLUMNS = 20_000
+NUMBERS = 100_000  # of one row, where it is an array or its categories are spelt out
+CLASSES = 10_000
+DOMAINS = 200  # sources, or values of --domain
+CHARACTERS = 10_000_000  # of one cell or text
+
+
+def at_most(limit: int, found: int, has: str, fix: str) -> None:
+    """`has` says what there is too much of, with `{}` for the number."""
+    if found > limit:
+        before, _, after = has.rpartition("{}")
+        raise CrmaError(f"{before}{found:,}{after}, and the limit is {limit:,}. {fix}")
+
+
+def columns(origin: str, found: int) -> None:
+    fix = "Keep fewer, or give them as one array in an .npz file."
+    at_most(COLUMNS, found, f"{origin} has {{}} columns", fix)

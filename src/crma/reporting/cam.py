@@ -1,0 +1,145 @@
+"""Grad-CAM (Selvaraju et al., 2017): the parts of an image that raise the score of its label."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from crma.data.batches import as_inputs
+from crma.data.decode import Framing
+from crma.encoders.frozen import whole
+from crma.inputs import Features, Pixels
+from crma.reporting import gallery
+from crma.reporting.evidence import Evidence
+from crma.training.inference import device_of
+
+IMAGES = 8
+LEAST_SIDE = 4  # of a map, if any layer has so large a one
+MOST_PREFIX = 8  # class and register tokens before the patches
+
+
+def of(evidence: Evidence) -> list[dict[str, Any]] | None:
+    """For a few images, each model's label and map. Changed labels come first."""
+    inputs, classes = evidence.model.blueprint.inputs, evidence.problem.classes
+    if isinstance(inputs, Features) and "image" in inputs.encoders:
+        backbone = inputs.encoders["image"].backbone()
+        encoder, framing = whole(backbone).requires_grad_(False), Framing(**backbone.preparation)
+    elif isinstance(inputs, Pixels):
+        encoder, framing = None, Framing(inputs.size)
+    else:
+        return None
+    rows = gallery.chosen(evidence, IMAGES)
+    changed = rows.get("changed", rows["sure"])[: IMAGES // 2]
+    labels = {"after": evidence.labels}
+    if evidence.earlier is not None:
+        labels = {"before": evidence.labels.copy()} | labels
+        labels["before"][evidence.rows] = evidence.earlier
+    models = {"before": evidence.unadapted, "after": evidence.model.method}
+    compared = evidence.rows[np.argsort(-evidence.predictions.confidence[evidence.rows])]
+    sure = gallery.varied(compared, evidence.labels)
+    cards = []
+    for row in list(dict.fromkeys([*changed.tolist(), *sure[:IMAGES].tolist()]))[:IMAGES]:
+        image = gallery.pixels(evidence, row, framing)
+        card: dict[str, Any] = {"id": evidence.problem.target.samples.ids[row]}
+        for stage, own in labels.items():
+            classifier = models[stage]
+            assert classifier is not None
+            answer = _through(encoder, classifier, evidence, row)
+            found = heat(encoder or classifier, answer, torch.tensor(image)[None], own[row])
+            shown = None if found is None else gallery.jpeg(_overlaid(image, found))
+            card[stage] = {"label": classes[own[row]], "image": shown}
+        cards.append(card | {"image": gallery.jpeg(image)})
+    return cards
+
+
+def _through(
+    encoder: nn.Module | None, classifier: nn.Module, evidence: Evidence, row: int
+) -> Callable[[Tensor], Tensor]:
+    """From pixels [1, S, S, 3] to probabilities, with any other columns as they are in `row`."""
+    inputs, device = evidence.model.blueprint.inputs, device_of(classifier)
+
+    def answer(pixels: Tensor) -> Tensor:
+        if encoder is None or not isinstance(inputs, Features):
+            return classifier(as_inputs(pixels.to(device)).requires_grad_())
+        place = next(place for use, place in inputs.places().items() if use.kind == "image")
+        stored = torch.tensor(evidence.problem.target.values[row])[None]
+        embedding = functional.normalize(encoder(pixels.float().requires_grad_())).double()
+        raw = functional.pad(embedding, (place.start, stored.shape[1] - place.stop))
+        stored[:, place] = inputs.scaled(raw)[:, place]
+        return classifier(stored.to(device))
+
+    return answer
+
+
+def heat(
+    watched: nn.Module, answer: Callable[[Tensor], Tensor], pixels: Tensor, label: int
+) -> Tensor | None:
+    """A map from 0 to 1, at the last layer of `watched` whose places all bear on the answer.
+
+    In a transformer the places are its patches' tokens, as a layer norm leaves them. There is no
+    map if nothing has a gradient, as above trees.
+    """
+    with torch.inference_mode(False), torch.enable_grad(), _recording(watched) as layers:
+        p = answer(pixels)[0]
+        if not (p.requires_grad and layers):
+            return None
+        others = p[torch.arange(len(p), device=p.device) != label].sum()
+        odds = (p[label] + 1e-30).log() - (others + 1e-30).log()
+        slopes = torch.autograd.grad(odds, layers, materialize_grads=True)
+    maps = []
+    for layer, slope in zip(layers, slopes, strict=True):
+        if (grid := _as_grid(layer.detach())) is not None and (own := _as_grid(slope)) is not None:
+            # A convolution's places keep their own slopes. Where pooling follows, those are all
+            # their mean, as in Grad-CAM; where it does not, the mean would misplace the evidence.
+            weights = (own.mean((1, 2), keepdim=True) if layer.ndim == 3 else own).nan_to_num()
+            maps += [(weights * grid).sum(0)] if weights.any() else []
+    if not maps:
+        return None
+    found = ([each for each in maps if len(each) >= LEAST_SIDE] or maps)[-1].cpu()
+    found = (found - found.median().clamp_max(0)).relu()  # so that a weak answer has a map too
+    return found / found.max().clamp_min(1e-30)
+
+
+@contextmanager
+def _recording(module: nn.Module) -> Iterator[list[Tensor]]:
+    """The outputs, in order, that may be maps. An attention's own [1, heads, N, N] is none."""
+    layers: list[Tensor] = []
+
+    def record(layer: nn.Module, _: Any, output: Any) -> None:
+        if isinstance(output, Tensor) and output.requires_grad and len(output) == 1:
+            normed = isinstance(layer, nn.LayerNorm | nn.RMSNorm)
+            plain = not isinstance(layer, nn.Dropout | nn.Identity | nn.Softmax | nn.Linear)
+            if (output.ndim == 3 and normed) or (output.ndim == 4 and plain):
+                layers.append(output)
+
+    with ExitStack() as hooks:
+        for layer in module.modules():
+            hooks.enter_context(layer.register_forward_hook(record))
+        yield layers
+
+
+def _as_grid(output: Tensor) -> Tensor | None:
+    """A layer's output as [channels, side, side], whichever way it is laid out."""
+    x = output[0]
+    if x.ndim == 2:
+        side = math.isqrt(len(x))
+        square = side > 1 and len(x) - side**2 <= MOST_PREFIX
+        return x[-(side**2) :].T.unflatten(1, (side, side)) if square else None
+    if x.shape[1] != x.shape[2] and x.shape[0] == x.shape[1]:
+        x = x.permute(2, 0, 1)
+    return x if x.shape[1] == x.shape[2] > 1 else None
+
+
+def _overlaid(image: NDArray[np.uint8], found: Tensor) -> NDArray[np.uint8]:
+    """The map in a scale that grows lighter throughout, so that it reads without its colours."""
+    from matplotlib import colormaps
+
+    smooth = functional.interpolate(found[None, None], image.shape[:2], mode="bicubic")
+    colours = 255 * colormaps["viridis"](smooth[0, 0].clamp(0, 1).numpy())[..., :3]
+    return (0.68 * colours + 0.32 * image.mean(2, keepdims=True)).astype(np.uint8)

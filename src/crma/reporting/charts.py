@@ -1,0 +1,102 @@
+"""The geometry of the report's charts. Their text is the page's own, so it wraps and stays text."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+Data = dict[str, Any]
+
+# Okabe and Ito's colours, and three of Paul Tol's. Each has a shape, so none relies on its colour.
+COLOURS = (
+    *("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9"),
+    *("#d55e00", "#332288", "#999933", "#882255", "#777777"),
+)
+_CIRCLE, _SQUARE = "m-9 0a9 9 0 1 0 18 0a9 9 0 1 0-18 0z", "m-8-8h16v16h-16z"
+_UP, _DOWN, _DIAMOND = "m0-11l11 19h-22z", "m0 11l11-19h-22z", "m0-12l10 12-10 12-10-12z"
+SHAPES = (
+    *(_CIRCLE, _SQUARE, _UP, _DIAMOND, _DOWN),
+    *("m-4-11h8v7h7v8h-7v7h-8v-7h-7v-8h7z", "m-11 0l19-11v22z", "m11 0l-19-11v22z"),
+    *("m-12-5h24v10h-24z", "m-5-12h10v24h-10z"),
+)
+CROSS = "m-8-8l16 16m0-16l-16 16"
+WIDE, HIGH, MARGIN = 1000, 750, 25  # of a map, in its own units
+CONFUSED = 16  # classes in a confusion matrix
+
+
+class Layer(NamedTuple):
+    name: str
+    colour: str
+    shape: str
+    style: str  # `source`, `target` or `cross`
+    path: str
+
+
+def by_domain(maps: Data, stage: str, names: Sequence[str]) -> list[Layer]:
+    """Sources that are too many to tell apart are drawn as one."""
+    apart = len(names) <= len(COLOURS)
+    keys = [at if apart else min(at, 0) for at in maps["domains"]]
+    places = _grouped(keys, maps[stage])
+    sources = [
+        _layer(name, COLOURS[at], SHAPES[at], "source", places[at])
+        for at, name in enumerate(names if apart else [f"all {len(names)} sources"])
+    ]
+    return [*sources, _layer("the target", "#000", CROSS, "cross", places[-1])]
+
+
+def by_class(maps: Data, stage: str) -> list[Layer]:
+    keys = [(k, at < 0) for k, at in zip(maps["labels"], maps["domains"], strict=True)]
+    places = _grouped(keys, maps[stage])
+    return [
+        _layer(name, COLOURS[k], SHAPES[k], "target" if own else "source", places[k, own])
+        for own in (False, True)
+        for k, name in enumerate(maps["classes"])
+    ]
+
+
+def _grouped(keys: Sequence[Any], places: Sequence[Sequence[float]]) -> dict[Any, list[Any]]:
+    groups = defaultdict(list)
+    for key, place in zip(keys, places, strict=True):
+        groups[key].append(place)
+    return groups
+
+
+def _layer(name: str, colour: str, shape: str, style: str, places: list[Any]) -> Layer:
+    wide, high = WIDE - 2 * MARGIN, HIGH - 2 * MARGIN
+    path = "".join(f"M{MARGIN + wide * x:.0f} {MARGIN + high * y:.0f}{shape}" for x, y in places)
+    return Layer(name, colour, shape, style, path)
+
+
+def line(points: Sequence[Sequence[float]], steps: int, low: float, high: float) -> str:
+    """A path through (step, value), in a square of 100."""
+    span = (high - low) or 1
+    places = [f"{100 * x / steps:.1f} {100 - 100 * (y - low) / span:.1f}" for x, y in points]
+    return f"M{'L'.join(places)}h0"
+
+
+def over_time(curve: Sequence[Sequence[Any]], steps: int) -> Data | None:
+    """Each source's line, all on one scale, from (step, every source's figure)."""
+    if len(curve) < 2 or len({tuple(figures) for _, figures in curve}) == 1:
+        return None
+    high = max(max(figures) for _, figures in curve)
+    lines = [
+        line([(step, figures[at]) for step, figures in curve], steps, 0, high)
+        for at in range(len(curve[0][1]))
+    ]
+    return {"lines": lines, "high": high}
+
+
+def confusion(counts: dict[str, dict[str, int]]) -> Data:
+    """The matrix of all classes or, if they are many, of those in the commonest mistakes."""
+    errors = Counter({(a, b): n for a, row in counts.items() for b, n in row.items() if a != b})
+    names = sorted(
+        {*counts, *(b for _, b in errors)},
+        key=lambda name: name.zfill(20) if name.isdigit() else name,
+    )
+    ranked = dict.fromkeys([*(name for pair, _ in errors.most_common() for name in pair), *names])
+    kept = set(list(ranked)[:CONFUSED])
+    shown, cut = [name for name in names if name in kept], len(names) > CONFUSED
+    rows = {}
+    for name in (name for name in shown if name in counts):
+        own, total = [counts[name].get(other, 0) for other in shown], sum(counts[name].values())
+        rows[name] = [(n, n / total) for n in own + [total - sum(own)] * cut]
+    return {"names": shown, "rows": rows, "cut": cut, "worst": errors.most_common(8)}

@@ -1,0 +1,131 @@
+"""`report.html`, from a run's summary and its findings. It has no script, and loads nothing."""
+
+import json
+import os
+import re
+from collections.abc import Mapping
+from dataclasses import asdict
+from functools import cache
+from pathlib import Path, PurePath
+from statistics import fmean
+from typing import Any
+
+import jinja2
+
+from crma import files, runs
+from crma.data.folders import SPLITS
+from crma.errors import CrmaError, count
+from crma.evaluation import Scores
+from crma.progress import printable
+from crma.reporting import charts, words
+from crma.version import __version__
+
+Data = dict[str, Any]
+
+SCORES_KEPT = 3
+LONGEST_NAME = 60
+_FOLDERS_ABOVE = re.compile(r"(?<!\S)(\w:|~)?([\\/][^\s\\/]+)+(?=([\\/][^\s\\/]+){2})")
+
+
+def records(summary: Data, found: Data) -> dict[str, bytes]:
+    """The report's two files."""
+    stored = files.encode(json.dumps(found, ensure_ascii=False, allow_nan=False))
+    return {runs.FINDINGS: stored, runs.REPORT: files.encode(_html(summary, json.loads(stored)))}
+
+
+def stored(run: Path) -> Data:
+    """A run's findings. One from before there were reports, or made without one, has none."""
+    with runs.undamaged(run):
+        file = run / runs.FINDINGS
+        return dict(json.loads(file.read_bytes())) if file.is_file() else {}
+
+
+def rewrite(run: Path, found: Data) -> Path:
+    runs.description(run)
+    kept = runs.records(run)
+    if runs.SUMMARY not in kept:
+        raise CrmaError(f"{run} has lost its {runs.SUMMARY}, which the report needs. Restore it.")
+    with runs.undamaged(run):
+        contents = records(json.loads(kept[runs.SUMMARY]), found)
+    for name, content in contents.items():
+        files.write(run / name, content, shared=True)
+    return run / runs.REPORT
+
+
+def with_scores(found: Data, scores: Scores) -> Data:
+    """The latest scores come first, and take the place of any on the same data."""
+    new = asdict(scores) | {"unreadable": len(scores.unreadable)}
+    others = [each for each in found.get("scores", ()) if each["data"] != scores.data]
+    return found | {"scores": [new, *others][:SCORES_KEPT]}
+
+
+def without_samples(found: Data) -> Data:
+    """The findings as they must stay, once a user has asked for no samples."""
+    return {key: value for key, value in found.items() if key != "samples"} | {"private": True}
+
+
+def _html(summary: Data, found: Data) -> str:
+    data = summary["data"]
+    noun = "image" if "images" in data["target"] else "row"
+    curves = found.get("curves") or {}
+    return _template().render(
+        summary=summary,
+        found=found,
+        noun=noun,
+        target=found.get("target") or _last_part(data["target"]["path"]),
+        size=data["target"][f"{noun}s"],
+        sources={name: d.get("images", d.get("rows")) for name, d in data["sources"].items()},
+        adapted=words.adapted(summary),
+        helped=words.helped(summary, found.get("changed")),
+        checks=list(words.checks(summary, found, noun)),
+        trends={
+            name: charts.over_time(curves.get(name, ()), curves.get("steps", 1))
+            for name in ("shares", "authority")
+        },
+        version=__version__,
+    )
+
+
+def _last_part(path: str) -> str:
+    """Enough of a path to know it by, and none of the folders above."""
+    *_, above, name = "", "", *PurePath(path).parts
+    return f"{above}/{name}" if name.casefold() in SPLITS and above else name or "the target"
+
+
+def _short_paths(text: str) -> str:
+    """Text whose absolute paths keep only their last two parts, and never name a home folder."""
+    text = printable(text).replace(f"{Path.home()}{os.sep}", f"~{os.sep}")
+    return _FOLDERS_ABOVE.sub("…", text)
+
+
+def _name(value: object) -> str:
+    text = printable(str(value))
+    half = LONGEST_NAME // 2
+    return text if len(text) <= LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
+
+
+def _percent(share: float | None, places: int = 0) -> str:
+    if share is None:
+        return ""
+    return f"<{10**-places:g}%" if 0 < 100 * share < 0.5 * 10**-places else f"{share:.{places}%}"
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("crma.reporting"),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    filters: Mapping[str, Any] = {
+        "name": _name,
+        "percent": _percent,
+        "width": lambda share: f"{100 * min(max(float(share), 0), 1):.1f}%",
+        "counted": count,
+        "mean": fmean,
+        "short_paths": _short_paths,
+    }
+    environment.filters.update(filters)
+    environment.globals.update(charts=charts, zip=zip)
+    return environment.get_template("page.html")

@@ -1,0 +1,107 @@
+"""The report's opening in plain words: whether adaptation helped, and what to check."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import Any
+
+from crma.errors import count, some
+from crma.methods import METHODS
+
+Data = dict[str, Any]
+
+CLEAR = 0.02  # a gain in rehearsal that is more than luck
+SHIFTED, LEANED_ON = 0.3, 0.05  # of a column that is worth a warning
+
+
+def gains(summary: Data) -> list[float]:
+    """In each rehearsal, the chosen model's score less the best unadapted candidate's."""
+    candidates = (summary.get("auto") or {}).get("candidates", {}).values()
+    unadapted = [c["rehearsed"] for c in candidates if c["rehearsed"] and not c["adapted"]]
+    chosen = [check["score"] for check in (summary.get("verdict") or {}).get("rehearsals", ())]
+    best: list[float] = max(unadapted, key=fmean, default=[])
+    return [a - b for a, b in zip(chosen, best, strict=True)] if len(best) == len(chosen) else []
+
+
+def adapted(summary: Data) -> bool:
+    if choice := summary.get("auto"):
+        return any(c["adapted"] and c["weight"] for c in choice["candidates"].values())
+    return summary["method"] not in METHODS or METHODS[summary["method"]].sees_target
+
+
+def helped(summary: Data, changed: float | None) -> tuple[str, str]:
+    """A headline, and its reasons. `changed` is the share of labels that adaptation changed."""
+    if not adapted(summary):
+        why = "Rehearsal favoured models" if gains(summary) else "It is a model"
+        return "The model was not adapted", f"{why} of the sources alone."
+    bound = (
+        ""
+        if changed is None
+        else (
+            f" On the target, {changed:.0%} of the labels differ from an unadapted model's, so no "
+            "more than that was gained or lost."
+        )
+    )
+    slight = changed is not None and changed < CLEAR
+    if not (each := gains(summary)):
+        title = (
+            "Adaptation made little difference"
+            if slight
+            else "Whether adaptation helped is unknown"
+        )
+        return title, "It was not compared with an unadapted model in rehearsal." + bound
+    gain, won = fmean(each), sum(one > 0 for one in each)
+    if slight or abs(gain) < CLEAR:
+        far = changed is not None and changed > 0.1
+        title = (
+            "Whether adaptation helped is unclear"
+            if far
+            else "Adaptation probably made little difference"
+        )
+    else:
+        title = "Adaptation probably helped" if gain > 0 else "Adaptation may have done harm"
+    return title, (
+        f"In rehearsal on the sources, this model scored {100 * abs(gain):.1f} points "
+        f"{'above' if gain >= 0 else 'below'} the best unadapted one, and won {won} of "
+        f"{count(len(each), 'rehearsal')}.{bound}"
+    )
+
+
+def checks(summary: Data, found: Data, noun: str) -> Iterator[str]:
+    if flagged := summary.get("unfamiliar"):
+        yield (
+            f"Look at what is marked unfamiliar in predictions.csv ({count(flagged, noun)}). "
+            "Errors gather there, and so would a class that no source has."
+        )
+    table = found.get("columns") or {"leaned_on": []}
+    risky = [
+        column["name"]
+        for column in table["leaned_on"]
+        if column["reliance"] > LEANED_ON and column["shift"] > max(SHIFTED, table["chance"])
+    ]
+    if risky:
+        yield (
+            f"The model leans on columns that are unlike the sources': {some(risky)}. Check that "
+            "they are measured and written in the same way."
+        )
+    total, usual = sum(summary["predicted"].values()), found.get("class_shares", {})
+    moved = {n: times / total - usual.get(n, 0) for n, times in summary["predicted"].items()}
+    if usual and sum(map(abs, moved.values())) / 2 > 0.15 + (len(moved) / total) ** 0.5 / 2:
+        name = max(moved, key=lambda name: abs(moved[name]))
+        yield (
+            f"{name} is {usual[name] + moved[name]:.0%} of the labels, and {usual[name]:.0%} of "
+            "the sources. Ask someone who knows the place whether that can be right."
+        )
+    if ignored := (summary.get("auto") or {}).get("ignored_sources"):
+        yield f"Check the labels of {some(ignored)}: they were no easier to learn than noise."
+    if "samples" in found:
+        yield from found["samples"]["notes"]
+    elif found.get("notes"):
+        yield (
+            f"The run printed {count(found['notes'], 'note')} on the data. Notes may name samples, "
+            "so they are left out here."
+        )
+    if not found.get("scores"):
+        yield (
+            "No label of the target has checked this. Before a decision that matters, label the "
+            "sample that `crma review` draws, and score it with `crma evaluate`."
+        )
