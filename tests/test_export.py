@@ -61,7 +61,7 @@ def photos(labs):
     first.resize((700, 500)).save("wide.jpg", exif=turned)
     first.putalpha(200)
     first.save("clear.png")
-    found = map(str, sorted(Path("lab_c").glob("*/*0.png")))
+    found = map(str, sorted(Path().glob("lab_[ac]/*/*0.png")))
     return pd.DataFrame({"image": [*found, "wide.jpg", "clear.png"]})
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from hypothesis import HealthCheck, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pictures import rows
 from PIL import Image
@@ -206,19 +206,16 @@ def saved(tmp_path_factory):
     return folder, {path.name: path.read_bytes() for path in folder.iterdir()}
 
 
-@settings(max_examples=150, suppress_health_check=list(HealthCheck))
 @given(st.data())
-def test_a_changed_description_opens_and_predicts_or_is_called_damaged(saved, data):
-    (folder, contents), new = saved, clinic(3, 5)
+def test_any_change_to_a_description_is_noticed(saved, data):
+    folder, contents = saved
     inner = description = json.loads(contents["model.json"])
+    (folder / "model.json").write_text(json.dumps(description, sort_keys=True))
+    assert crma.load(folder).classes == ["ill", "well"]
     *above, last = data.draw(st.sampled_from(places(description)))
     for key in above:
         inner = inner[key]
-    inner[last] = data.draw(st.sampled_from([None, -1, "x", [], {}]))
+    inner[last] = data.draw(st.sampled_from([v for v in (None, -1, "x", []) if v != inner[last]]))
     (folder / "model.json").write_text(json.dumps(description))
-    try:
-        p = crma.load(folder).predict_proba(new)
-    except crma.CrmaError:
-        return
-    np.testing.assert_array_equal(p.shape, (5, 2))
-    assert np.isfinite(p).all()
+    with pytest.raises(crma.CrmaError, match="is damaged"):
+        crma.load(folder)

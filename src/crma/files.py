@@ -1,13 +1,13 @@
 """Writing files so that a kill leaves the old content or the new, never a part."""
 
 import csv
-import io
 import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 from uuid import uuid4
 
@@ -85,9 +85,10 @@ def json_bytes(value: Any) -> bytes:
 
 
 def csv_bytes(rows: Iterable[Iterable[str]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    return encode(text.getvalue())
+    lines: list[str] = []
+    # The writer quotes a lone carriage return only if its own lines end with one.
+    csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
+    return encode("".join(f"{line[:-2]}\n" for line in lines))
 
 
 def encode(text: str) -> bytes:

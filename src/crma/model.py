@@ -147,6 +147,7 @@ class Model:
             "weights_sha256": hashlib.sha256(weights).hexdigest(),
             "plan": self.plan,
         }
+        description["sha256"] = runs.checksum(description)
         return {runs.WEIGHTS: weights, runs.MODEL: files.json_bytes(description), **self.records}
 
     def classify(

@@ -65,8 +65,8 @@ def gather(
     found = earlier | findings.gather(evidence, notes, samples)
     found["more"] = ""
     found["notes"] = max(found["notes"], earlier.get("notes", 0))
-    if samples:
-        found["samples"]["cams"] = cam.of(evidence)
+    if samples and (cams := cam.of(evidence)):
+        found["samples"]["cams"] = cams
     return found
 
 

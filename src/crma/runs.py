@@ -4,6 +4,7 @@ A run is known by its plan: its settings, and a hash of its data. Work in progre
 hidden subfolder, so a finished run is whole until the files that replace it are ready.
 """
 
+import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -51,7 +52,15 @@ def description(path: Path) -> dict[str, Any]:
         found = json.loads((path / MODEL).read_bytes())
         if found["format"] > FORMAT:
             raise CrmaError(f"{path} was saved by a newer crma than {__version__}. Upgrade crma.")
+        if (found["format"] >= 4 or "sha256" in found) and found["sha256"] != checksum(found):
+            raise ValueError(f"{MODEL} has been changed")
     return found
+
+
+def checksum(description: dict[str, Any]) -> str:
+    """Of what a description says, however it is laid out."""
+    said = {key: value for key, value in description.items() if key != "sha256"}
+    return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()
 
 
 def records(path: Path) -> dict[str, bytes]:

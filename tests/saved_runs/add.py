@@ -1,6 +1,7 @@
 """Save small runs in the current format, with their targets, for later releases to open."""
 
 import contextlib
+import json
 import shutil
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 import crma
-from crma.runs import FORMAT
+from crma.runs import FORMAT, checksum
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
@@ -36,8 +37,10 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     shutil.copy(saved / "texts.csv", ".")
     options = FAST | {"encoder": "./encoder", "method": "crma"}
     crma.adapt([reviews(0), reviews(1)], "texts.csv", out="text-run", **options)
-    for file in Path("text-run").glob("*.json"):
-        file.write_text(file.read_text().replace(scratch, ""))
+    for file in Path("text-run").glob("*.json"):  # so that it names no folder of this machine
+        content = json.loads(file.read_text().replace(scratch, ""))
+        content |= {"sha256": checksum(content)} if "sha256" in content else {}
+        file.write_text(json.dumps(content, indent=2))
     crma.report("text-run", costly=False)
     for name in ("run", "target", "table-run", "encoder", "text-run"):
         shutil.copytree(name, saved / name)

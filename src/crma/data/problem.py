@@ -84,13 +84,13 @@ class Problem:
     def copies(self, adapts: bool) -> dict[str, NDArray[np.bool_]]:
         """For each source that has copies of the target's samples, which of them."""
         target = self.target.digests[self.target.rows]
-        # Without adaptation, a caller may have no target but the sources themselves.
-        if not adapts and self.target.samples.in_memory:
-            return {}
         # Where different samples often have the same cells, a match in a source is chance too.
         if len(np.unique(target)) <= 0.9 * len(target) and self._repeats_by_chance():
             return {}
         found = {n: np.isin(target, s.digests) for n, s in self.sources.items() if n != self.own}
+        # Without adaptation, a caller may have no target but the sources themselves.
+        if not adapts and self.target.samples.in_memory and np.any([*found.values()], 0).all():
+            return {}
         return {name: own for name, own in found.items() if own.any()}
 
     def _repeats_by_chance(self) -> bool:

@@ -93,10 +93,10 @@ class Forest(Fitted):
         self._depth, self._classes = int(self.depth), int(self.classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        at = self.roots.expand(x.shape[0], -1)
+        at = self.roots.long().expand(x.shape[0], -1)
         for _ in range(self._depth):
             above = x.gather(1, self.columns[at].long()) > self.thresholds[at]
-            at = self.branches[2 * at + above]
+            at = self.branches[2 * at + above].long()
         votes = x.new_zeros(x.shape[0], self._classes)
         votes = votes.scatter_add(1, self.votes[at].long(), self.margins[at]) / len(self.roots)
         return votes + (1 - votes.sum(1, keepdim=True)) / self._classes

@@ -115,7 +115,6 @@ def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("crma.reporting"),
         autoescape=True,
-        trim_blocks=True,
         lstrip_blocks=True,
     )
     filters: Mapping[str, Any] = {
