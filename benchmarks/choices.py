@@ -31,6 +31,7 @@ from crma.progress import Reporter
 from crma.settings import Settings
 from crma.survey import Survey
 from crma.training import loop
+from crma.training.adam import Adam
 from crma.training.trainer import Trainer
 
 
@@ -75,9 +76,9 @@ def state_for_each_update(step, self, batch):
         for update in stage.updates(*arguments):
             if update.name != "source":
                 if update.name not in states:
-                    states[update.name] = torch.optim.Adam(self.method.parameters(), fused=True)
+                    states[update.name] = Adam(first.groups, weight_decay=0)
                 self.optimiser = states[update.name]
-                self.optimiser.param_groups[0]["lr"] = first.param_groups[1]["lr"] / 2
+                self.optimiser.rates = [rate / 2 for rate in first.rates]
             yield update
             self.optimiser = first
 

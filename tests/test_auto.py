@@ -235,8 +235,8 @@ def test_class_names_earn_their_weight(labs, monkeypatch, telling):
 
 def test_the_forest_answers_as_scikit_learn_does():
     (x, y), (new, _) = cloud(0, (50, 0, 50, 50), noise=3), cloud(1, noise=3)
-    fitted = ExtraTreesClassifier(20, random_state=0).fit(x, y)
-    ours = trees.as_tensors(fitted, 4)(torch.tensor(new).float())
+    fitted = ExtraTreesClassifier(trees.TREES, random_state=0).fit(x, y)
+    ours = trees.grow(x, y, 4, seed=0)(torch.tensor(new).float())
     np.testing.assert_allclose(ours[:, [0, 2, 3]], fitted.predict_proba(new), atol=1e-6)
 
 

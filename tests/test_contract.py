@@ -1,5 +1,6 @@
 """What every method must do. A new method joins these tests by joining `METHODS`."""
 
+import copy
 import random
 import shutil
 from dataclasses import fields
@@ -72,6 +73,18 @@ def test_nothing_in_a_step_waits_for_the_device(method):
         losses = trainer.step(next(batches))
     with pytest.raises(RuntimeError, match="meta"):
         next(iter(losses.values())).item()
+
+
+def test_the_steps_of_a_phase_can_stand_for_one_another(method, batch):
+    """What a CUDA graph takes for granted."""
+    model, fixed = built(method), batch()
+    firsts = {}
+    for progress in (0, 0.05, 0.5, 0.95):
+        if (phase := model.phase(progress)) is not None:
+            torch.manual_seed(0)
+            losses = [u.loss.item() for u in copy.deepcopy(model).updates(fixed, progress)]
+            assert losses == firsts.setdefault(phase, losses)
+    assert firsts or method not in ("crma", "crma-views", "source-views", "source-only")
 
 
 def test_a_run_repeats_for_its_seed_only(method, labs):

@@ -9,7 +9,6 @@ from PIL import ExifTags, Image
 
 from crma.data import folders
 from crma.data.decode import Framing, decode, decode_all
-from crma.errors import CrmaError
 from crma.inputs import Context, Pixels, raw
 from crma.progress import Reporter
 from crma.tables.kinds import Use
@@ -139,8 +138,3 @@ def test_a_crop_keeps_the_middle_and_a_squeeze_keeps_it_all():
 def test_images_in_memory(picture):
     for _ in range(2):  # the caller's image stays usable
         assert (decode(picture, Framing(SIZE)) == COLOUR).all()
-
-
-def test_too_many_images_for_the_memory_are_refused_before_decoding():
-    with pytest.raises(CrmaError, match=r"6291\.5 GB.*--image-size"):
-        Pixels((), 1024).must_fit_in_memory([range(2_000_000)])

@@ -34,12 +34,13 @@ def agrees(here, run_cli):
     def check(model, table, tolerance=2e-4):
         model.save("run")
         table.to_json("new.jsonl", orient="records", lines=True, date_format="iso")
+        Path("new.jsonl").write_text(Path("new.jsonl").read_text().replace("T00:00:00.000", ""))
         run_cli("predict run new.jsonl --out labels.csv --probabilities")
         run_cli("export run model.onnx")
         code = WITHOUT_TORCH + named("docs/shipping.md", "serve.py") + SERVE
         quiet = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
         done = subprocess.run([sys.executable, "-c", code], capture_output=True, env=quiet)
-        assert done.returncode == 0, done.stderr.decode()
+        assert done.returncode == 0 and b"onnxruntime" not in done.stderr, done.stderr.decode()
         labels, p, alone = json.loads(done.stdout)
         expected = rows("labels.csv")
         assert labels == [row["label"] for row in expected] and len(set(labels)) > 1
@@ -70,7 +71,8 @@ def test_a_table_under_a_blend(agrees):
     new = tables[2].copy()
     new.loc[:3, "Ward"] = [" EAST", "never seen", None, "gone"]
     new.loc[4:6, "Score"], new.loc[7, "Seen"] = [-99, 1e300, np.nan], pd.NaT
-    missing = {"score": -99, "ward": "gone"}
+    new.loc[8:30, "Seen"] = pd.Timestamp("1900-01-01")
+    missing = {"score": -99, "ward": "gone", "seen": "1900-01-01"}
     model = crma.adapt(tables[:2], tables[2], label="Result", missing=missing, **FAST)
     assert len(model.blueprint.members) > 1
     agrees(model, new)
@@ -101,7 +103,7 @@ def test_texts_of_any_length(agrees, here, options):
     tables = [reviews(seed) for seed in range(3)]
     if "precision" in options:
         tables = [t.assign(title=t["review"].str[-30:], stars=t.index % 5) for t in tables]
-    tables[2].loc[:1, "review"] = ["", "good w1 w2 " * 40]
+    tables[2].loc[:2, "review"] = ["", "N/A", "good w1 w2 " * 40]
     model = crma.adapt(tables[:2], tables[2], encoder="./encoder", **BRIEF | options)
     agrees(model, tables[2], 2e-3)
 

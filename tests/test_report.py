@@ -148,8 +148,9 @@ def test_samples_can_be_left_out_and_stay_out(labs, run_cli):
 
     Path("lab_c/bar/secret.png").write_bytes(b"damaged")
     line = f"adapt lab_a lab_b --target lab_c --out run {QUICK_FLAGS}"
-    run_cli(line, "--no-samples")
-    for again in ("evaluate run lab_c", "report run"):
+    run_cli(line, "--no-samples", "--no-report")
+    Path("typed.csv").write_text("id,label\ndot/dot00.png,dot\ndot/dot01.png,a secret\n")
+    for again in ("evaluate run typed.csv", "report run", f"{line} --no-samples --overwrite"):
         run_cli(again)
         assert not any(shown()) and "No sample is shown" in page()
     for removing in ("report run --no-samples --quick", f"{line} --no-samples"):
@@ -189,3 +190,11 @@ def test_a_damaged_report_costs_no_scores(labs, run_cli):
     Path("run/report.json").write_text('{"maps": {"classes": 1}}')
     result = run_cli("evaluate run lab_c --json")
     assert json.loads(result.stdout)["samples"] == 36 and "damaged" in result.stderr
+
+
+def test_a_score_on_a_source_is_no_check_of_the_target(labs, run_cli):
+    crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK)
+    run_cli("evaluate run lab_a")
+    assert "lab_a, which the model was trained on" in page() and "No label of the target" in page()
+    run_cli("evaluate run lab_c")
+    assert "No label of the target" not in page()

@@ -114,3 +114,14 @@ def test_one_file_with_every_probability_and_no_formula(labs, run_cli):
     assert (row["id"], row["label"]) == ("'=1+1.png", "'=SUM(A1)")
     p = [float(row[f"p_{name}"]) for name in ("=SUM(A1)", "dot", "pole")]
     assert sum(p) == pytest.approx(1, abs=2e-4) and p[0] == float(row["confidence"])
+
+
+def test_units_and_totals_are_judged_over_the_whole_file(model, here, in_tens):
+    in_tens()
+    table = clinic(3, 40)
+    table.loc[[5, 39], "Patient ID"] = "Total"
+    table.to_csv("t.csv", index=False)
+    assert len(model.predict("t.csv")) == 40
+    table.assign(Weight=["70 kg"] * 20 + ["150 lb"] * 20).to_csv("t.csv", index=False)
+    with pytest.raises(crma.CrmaError, match=r"kg in t\.csv, row 1 and lb in t\.csv, row 21"):
+        model.predict("t.csv")

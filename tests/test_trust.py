@@ -84,3 +84,11 @@ def test_samples_of_a_class_that_no_source_has_are_flagged():
 def test_a_target_just_like_its_sources_has_nothing_unfamiliar():
     y = np.arange(100) % 2
     assert not adapt([(y[:, None] * 1.0, y)] * 2, (y[:, None] * 1.0, y)).summary["unfamiliar"]
+
+
+def test_a_small_wide_target_is_not_unlike_itself():
+    x = np.random.default_rng(0).normal(size=(3, 100, 300))
+    model = crma.adapt(
+        [(d, d[:, 0] > 0) for d in x[:2]], x[2], method="pooled", steps=5, quiet=True
+    )
+    assert not model.predictions(x[2]).unlike_target

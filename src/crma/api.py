@@ -61,10 +61,12 @@ def adapt(
 
         return preview(found, settings, Reporter(quiet), extractor)
 
-    from crma import job
+    from crma import job, ranks
+    from crma.training import devices
 
-    reporter, shown = Reporter(quiet), {"report": report, "samples": samples}
-    return job.run(found, settings, folder, reporter, None, extractor, started, **shown)
+    with ranks.together(devices.pick(settings.device)):
+        reporter = Reporter(quiet, mute=ranks.rank() > 0)
+        return job.run(found, settings, folder, reporter, None, extractor, started, report, samples)
 
 
 def load(

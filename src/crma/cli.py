@@ -1,5 +1,7 @@
 """The command line. It has no logic of its own, and imports what a command needs when it runs."""
 
+import gc
+import os
 import re
 from collections.abc import Callable, Collection
 from dataclasses import asdict
@@ -36,6 +38,15 @@ OVERWRITE = click.option("--overwrite", is_flag=True, help="Replace what is alre
 
 class Commands(click.Group):
     """Turns whatever a user can mend into a message, with no traceback."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """As a program. Importing PyTorch makes a million objects that live until the end, and
+        the collector would otherwise walk them again and again, and once more on the way out."""
+        gc.set_threshold(200_000, 50, 100)
+        try:
+            return super().__call__(*args, **kwargs)
+        finally:
+            gc.freeze()
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
@@ -158,13 +169,14 @@ def adapt(
     """
     if not (out or dry_run):
         raise click.MissingParameter(param_hint="'--out'", param_type="option")
-    from crma import display, runs
+    from crma import display
 
     if dry_run or not out:
         display.preview(crma.adapt(sources, target, out=out, dry_run=True, **_given(options)))
     else:
         model = crma.adapt(sources, target, out=out, **_given(options))
-        display.run_summary(model.summary, out, model.records.get(runs.FINDINGS))
+        if os.environ.get("RANK", "0") == "0":  # under torchrun, the first speaks for all
+            display.run_summary(model.summary, out, model.records)
 
 
 @main.command()

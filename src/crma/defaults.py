@@ -13,7 +13,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from crma import nn
+from crma import nn, ranks
 from crma.blueprint import ADAPTER, OWN, Architecture
 from crma.data.decode import longer_sides
 from crma.data.samples import Samples
@@ -22,6 +22,7 @@ from crma.encoders.frozen import Frozen
 from crma.encoders.hub import Published
 from crma.errors import CrmaError, some
 from crma.inputs import Features, Inputs, Pixels, Tensors, Tokens
+from crma.methods import METHODS
 from crma.options import CrmaOptions, ViewOptions, flag
 from crma.settings import Settings
 from crma.survey import Survey
@@ -51,6 +52,10 @@ class Design:
     inputs: Inputs
     architecture: Architecture
     notes: list[str]
+
+    @property
+    def adapts(self) -> bool:
+        return self.settings.method not in METHODS or METHODS[self.settings.method].sees_target
 
 
 def _fetched(model: Published) -> Published:
@@ -119,6 +124,15 @@ def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
         rate = 3e-4 if isinstance(inputs, Tokens) else 1e-3
     else:
         steps, rate, size = min(max(samples // 4, 500), 1500), 1e-3, 16
+    together = ranks.count()
+    size = max(size + -size % together, 2 * together)
+    if (given := settings.batch_size) and (given % together or given < 2 * together):
+        raise CrmaError(
+            f"{together} ranks share each batch, so --batch-size must be a multiple of {together}, "
+            f"and at least {2 * together}."
+        )
+    if settings.graphs and together > 1:
+        raise CrmaError("--graphs is for one process. Leave it out under torchrun.")
     if settings.epochs:
         steps = (
             math.ceil(round(settings.epochs * max(sizes) / (settings.batch_size or size), 6)) or 1
@@ -172,7 +186,8 @@ class _Choice:
                 f"{some([use.name for use in self.uses])}. Leave the others out with --ignore, or "
                 "keep a pretrained encoder frozen."
             )
-        self._refuse("the encoder is trained, not frozen", "precision")
+        if settings.precision == "int8":
+            raise CrmaError("--precision int8 is for a frozen encoder, and this one is trained.")
         if built_in:
             return self._built_in(settings.encoder or "")
         return self._finetuned_images() if "image" in held else self._finetuned_text()
@@ -225,6 +240,8 @@ class _Choice:
 
     def _frozen(self, architecture: Architecture) -> Chosen:
         settings, held = self.settings, {use.kind for use in self.uses}
+        if settings.precision == "bf16":
+            raise CrmaError("--precision bf16 is for an encoder that is trained. Leave it out.")
         # int8 costs some encoders many points, so it is the default only where that is measured.
         named = {
             (name or "").partition("@")[0] for name in (settings.encoder, settings.text_encoder)

@@ -3,7 +3,7 @@
 import json
 import shlex
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -49,7 +49,7 @@ def table(rows: Sequence[Sequence[str]]) -> None:
     console.print(drawn)
 
 
-def run_summary(summary: dict[str, Any], out: Path, findings: bytes | None) -> None:
+def run_summary(summary: dict[str, Any], out: Path, records: Mapping[str, bytes]) -> None:
     data, authority = summary["data"], summary["sources"] and summary["authority"]  # not a blend's
     noun = "image" if "images" in data["target"] else "row"
     text(f"\nLabelled {count(_size(data['target']), noun)} in {duration(summary['seconds'])}.")
@@ -77,8 +77,9 @@ def run_summary(summary: dict[str, Any], out: Path, findings: bytes | None) -> N
     if authority:
         text("Authority is higher where a source's two classifiers agreed more on the target.")
     text(f"\nThe run is in {out}")
-    if findings:
-        shown = "no samples" if json.loads(findings).get("private") else "a few of your samples"
+    if runs.REPORT in records:
+        private = json.loads(records.get(runs.FINDINGS, b"{}")).get("private")
+        shown = "no samples" if private else "a few of your samples"
         text(f"  {runs.REPORT:<31}the verdict and its evidence, with {shown}")
     text(
         f"  {runs.PREDICTIONS:<31}a label and a confidence for each target {noun}\n"

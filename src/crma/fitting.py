@@ -9,7 +9,7 @@ import torch
 from crma.blueprint import Blueprint
 from crma.data.batches import Batches
 from crma.data.task import Task
-from crma.inputs import Pixels
+from crma.inputs import Features, Pixels
 from crma.methods import Method
 from crma.options import Options
 from crma.progress import Reporter
@@ -54,7 +54,10 @@ class Fitting:
             device=self.device,
         )
         cosine = settings.schedule != "constant"
-        return Trainer(method, settings.steps, settings.learning_rate, cosine), batches
+        frozen = isinstance(self.blueprint.inputs, Features)  # then the precision is the encoder's
+        precision = None if frozen else settings.precision
+        rate, graphs = settings.learning_rate, settings.graphs
+        return Trainer(method, settings.steps, rate, cosine, precision, graphs), batches
 
     def train(
         self, task: Task, reporter: Reporter | None = None, saved: Path | None = None

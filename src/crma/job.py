@@ -9,30 +9,31 @@ from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-import numpy as np
 import safetensors.torch
 import torch
 
-from crma import auto, defaults, files, loading, overview, review, runs
+from crma import auto, defaults, files, loading, overview, ranks, review, runs
 from crma.blueprint import Blueprint
 from crma.data.domains import Domain
 from crma.data.problem import Problem
 from crma.data.samples import Samples
-from crma.defaults import Design
 from crma.errors import CrmaError, some
 from crma.fitting import Fitting
 from crma.inputs import Context, Inputs, Pixels
 from crma.methods import METHODS
 from crma.model import Model
-from crma.predictions import Predictions
 from crma.progress import Reporter
 from crma.reporting import findings, page
 from crma.reporting.evidence import Evidence
 from crma.settings import Settings
+from crma.summary import summarise
 from crma.survey import Survey
 from crma.training import checkpoint, devices
-from crma.trust.verdict import Verdict, judge
-from crma.version import __version__
+from crma.trust.verdict import judge
+
+UNLIKE = (
+    "The ranks have other data or options than one another. Give all the same command and files."
+)
 
 
 class Reader:
@@ -59,11 +60,9 @@ class Reader:
         size = inputs.size if isinstance(inputs, Pixels) else None
         keys = [(*_identity(samples), size) for samples in domains]
         new = {key: s for key, s in zip(keys, domains, strict=True) if key not in self._held}
-        if isinstance(inputs, Pixels):
-            inputs.must_fit_in_memory(list(new.values()))
-        self._held |= {key: inputs.read(samples, context) for key, samples in new.items()}
+        self._held |= zip(new, inputs.read_all([*new.values()], context), strict=True)
         held = (self._held[key] for key in keys)
-        return [Domain(s, d.values, d.unreadable) for s, d in zip(domains, held, strict=True)]
+        return [replace(d, samples=s, known=d.digests) for s, d in zip(domains, held, strict=True)]
 
 
 def _identity(samples: Samples) -> tuple[str, int]:
@@ -83,18 +82,44 @@ def run(
     report: bool = True,
     samples: bool = True,
 ) -> Model:
-    """Train the model, or finish or load it if `folder` has this very run."""
-    started = started or time.monotonic()
+    """Train the model, or finish or load it if `folder` has this very run.
+
+    Where there are several ranks, all call this, and all get the first one's model.
+    """
+    arguments = (reporter, read or Reader(), extractor, started or time.monotonic())
+    trained = _run(found, settings, None if ranks.rank() else folder, *arguments, report, samples)
+    if ranks.count() > 1:
+        own = trained.files() if trained else {}
+        contents = {name: ranks.share(own.get(name, b"")) for name in ranks.agreed([*own])}
+        trained = trained or loading.from_files(contents, settings.device, extractor)
+    assert trained
+    return trained
+
+
+def _run(
+    found: Survey,
+    settings: Settings,
+    folder: runs.RunFolder | None,
+    reporter: Reporter,
+    read: Reader,
+    extractor: torch.nn.Module | None,
+    started: float,
+    report: bool,
+    samples: bool,
+) -> Model | None:
+    """None on every rank but the first."""
     device, notes = devices.pick(settings.device), reporter.listen()
     if folder:
         folder.state({})  # before any download
     design = defaults.design(found, settings, device, own=extractor is not None)
     settings = design.settings
-    # A run may move to another device, so the device is no part of what identifies it.
-    plan = {key: value for key, value in settings.flat().items() if key != "device"}
+    # A run may move to another device, so how it uses one is no part of what identifies it.
+    plan = {k: value for k, value in settings.flat().items() if k not in ("device", "graphs")}
     method = METHODS.get(settings.method)  # None for `auto`
     if method and (code := _own_code(method)):
         plan["code"] = code
+    sizes = [len(each) for each in (*design.sources.values(), found.target)]
+    ranks.must_be_alike([sizes, plan | {"code": None}], UNLIKE)
     if isinstance(extractor, torch.nn.Module):
         plan["extractor"] = _fingerprint(extractor)
     if folder:
@@ -104,20 +129,22 @@ def run(
 
     context = Context(reporter, device)
     with devices.enough_memory():
-        read = read or Reader()
         inputs = read.fit(design.inputs, list(design.sources.values()), context)
         domains = [*design.sources.values(), found.target]
         *sources, target = read(domains, inputs, context)
     own = review.SOURCE if found.labelled_rows else None
     problem = Problem(dict(zip(design.sources, sources, strict=True)), target, own)
     plan["data"] = problem.digest()
+    ranks.must_be_alike(plan["data"], UNLIKE)
 
     with folder.claim(plan) if folder else nullcontext() as state:
-        if folder and state == "finished":
-            if not samples and "samples" in (shown := page.stored(folder.path)):
+        if ranks.agreed(state) == "finished":
+            if not folder:
+                return None
+            if not samples and not (shown := page.stored(folder.path)).get("private"):
                 page.rewrite(folder.path, page.without_samples(shown))
             return _finished(folder.path, settings.device, extractor, reporter)
-        reporter.note(*problem.notes(_adapts(settings)))
+        reporter.note(*problem.notes(design.adapts))
         identities = inputs.identities(design.sources[own], context) if own else []
         blueprint = Blueprint(
             settings.method,
@@ -132,10 +159,13 @@ def run(
         )
         fitting = Fitting(blueprint, settings, device, extractor)
         saved = folder.checkpoint if folder else None
-        if method:
-            outcome = auto.Outcome(*fitting.train(problem.task, reporter, saved))
-        else:
-            outcome = auto.train(fitting, problem.task, reporter, saved)
+        outcome = (
+            auto.Outcome(*fitting.train(problem.task, reporter, saved))
+            if method
+            else auto.train(fitting, problem.task, reporter, saved)
+        )
+        if ranks.rank() or not outcome:
+            return None
         verdict, watch = judge(
             outcome.classifier,
             problem.task,
@@ -148,20 +178,18 @@ def run(
             replace(blueprint, members=outcome.members), outcome.classifier, plan, watch
         )
         predictions = trained.classify(target.samples, reporter, target.chunks())
-        summary = _summary(problem, design, outcome, verdict, predictions, device)
+        summary = summarise(problem, design, outcome, verdict, predictions, device)
         trained.records[runs.PREDICTIONS] = predictions.csv()
         if report:
             evidence = Evidence(trained, summary, problem, predictions, outcome.unadapted)
             trained.records |= page.records(summary, findings.gather(evidence, notes, samples))
+        elif not samples:  # for `crma report` to find
+            trained.records[runs.FINDINGS] = files.json_bytes(page.without_samples({}))
         summary["seconds"] = round(outcome.earlier + time.monotonic() - started, 1)
         trained.records[runs.SUMMARY] = files.json_bytes(summary)
         if folder:
             folder.finish(trained.files())
     return trained
-
-
-def _adapts(settings: Settings) -> bool:
-    return settings.method not in METHODS or METHODS[settings.method].sees_target
 
 
 def _label_type(found: Survey) -> str:
@@ -193,49 +221,3 @@ def _finished(path: Path, device: str, extractor: Any, reporter: Reporter) -> Mo
         )
     reporter.say(f"{path} already holds this run, so it is left as it is.")
     return loaded
-
-
-def _summary(
-    problem: Problem,
-    design: Design,
-    outcome: auto.Outcome,
-    verdict: Verdict,
-    predictions: Predictions,
-    device: torch.device,
-) -> dict[str, Any]:
-    copies = problem.copies(_adapts(design.settings))
-    copied = int(np.any([*copies.values()], axis=0).sum())
-
-    def described(domain: Domain) -> dict[str, Any]:
-        samples = domain.samples
-        return {
-            "path": samples.origin,
-            f"{samples.noun}s": len(domain.rows),
-            "unreadable": {samples.ids[row]: why for row, why in domain.unreadable.items()},
-            "notes": samples.notes,
-        }
-
-    return {
-        "method": design.settings.method,
-        "sources": problem.by_source(outcome.classifier.shares(), outcome.ignored),
-        "authority": problem.by_source(outcome.classifier.authority(), outcome.ignored),
-        "estimated_accuracy": verdict.interval(),
-        "seconds": None,
-        "verdict": verdict.summary(predictions, problem.target.samples.noun, copied),
-        "auto": outcome.summary(),
-        "predicted": predictions.counts(),
-        "unfamiliar": predictions.flagged,
-        "data": {
-            "sources": {name: described(domain) for name, domain in problem.sources.items()},
-            "target": described(problem.target)
-            | {"fingerprint": review.fingerprint(problem.target.samples)},
-        },
-        "columns": {use.name: use.kind for use in design.uses if use.kind != "unused"},
-        "unused_columns": {use.name: use.why for use in design.uses if use.kind == "unused"},
-        "settings": design.settings.flat() | {"device": str(device)},
-        "environment": {
-            "crma": __version__,
-            "torch": str(torch.__version__),
-            "threads": torch.get_num_threads(),
-        },
-    }

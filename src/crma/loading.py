@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import safetensors.torch
@@ -40,6 +41,14 @@ def load(
             watch.load_state_dict(own)
         records = runs.records(path)
     return Model(blueprint, method.to(devices.pick(device)).eval(), plan, watch, records)
+
+
+def from_files(contents: dict[str, bytes], device: str, extractor: Any) -> Model:
+    """The inverse of `Model.files`."""
+    with TemporaryDirectory() as folder:
+        for name, content in contents.items():
+            Path(folder, name).write_bytes(content)
+        return load(Path(folder), device, extractor)
 
 
 def _method_options(method: str, plan: runs.Plan) -> Options:

@@ -72,7 +72,7 @@ def entropy(log_p: Tensor) -> Tensor:
 
 def squared_distances(a: Tensor, b: Tensor) -> Tensor:
     """From each row of `a` to each of `b`. Under bf16, the near ones would be rounding noise."""
-    with torch.autocast("cuda", enabled=False) if a.is_cuda else nullcontext():
+    with nullcontext() if a.is_meta else torch.autocast(a.device.type, enabled=False):
         a, b = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (a, b))
         return (a.square().sum(1)[:, None] + b.square().sum(1) - 2 * a @ b.T).clamp_min(0)
 

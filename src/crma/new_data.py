@@ -1,8 +1,11 @@
 """Reading data for a trained model, in the way that its training data was read."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
+
+import polars as pl
 
 from crma import survey
 from crma.blueprint import Blueprint
@@ -11,7 +14,8 @@ from crma.errors import CrmaError
 from crma.inputs import Features
 from crma.progress import Reporter
 from crma.settings import Layout
-from crma.tables import layout
+from crma.tables import cells, kinds, layout
+from crma.tables.kinds import Use
 
 NUMBERS_IN_A_BLOCK, ROWS_IN_A_BLOCK = 4_000_000, (1000, 25_000)
 
@@ -55,8 +59,14 @@ class NewData:
     def _read(self, ids: bool, size: int) -> Iterator[Samples]:
         read_as, uses, met = self.layout, self.blueprint.inputs.uses, dict[str, None]()
         features = [use.key for use in uses] + [read_as.id or ""]
+        units = defaultdict[Use, dict[str, str]](dict)
         dated = any(use.kind == "date" for use in uses)
         for samples in survey.blocks(self.data, replace(read_as, id=None), features, size, dated):
+            for use in uses if samples.partial else ():
+                column = samples.columns.get(use.key) if use.kind == "number" else None
+                if isinstance(column, pl.Series) and (unit := cells.unit(column)):
+                    units[use].setdefault(unit, samples.place(0))
+                    kinds.must_have_one_unit(use, units[use])
             if samples.names and read_as.id and ids:
                 if "id" in self.given or column_key(read_as.id) in samples.columns:
                     samples = layout.identified(samples, read_as)

@@ -67,7 +67,6 @@ def preview(
     if isinstance(inputs, Features):
         inputs = _time_features(inputs, domains, absent, context, seconds, untimed)
     elif isinstance(inputs, Pixels):
-        inputs.must_fit_in_memory(domains)
         few = domains[0].spread(512)
         pixels = inputs
         seconds["reading"] = (

@@ -32,9 +32,9 @@ def duration(seconds: float) -> str:
 class Reporter:
     """A quiet reporter shows no progress, but still gives notes: they concern the user's data."""
 
-    def __init__(self, quiet: bool = False) -> None:
-        self.quiet = quiet
-        self.console = Console(stderr=True, markup=False, highlight=False, emoji=False)
+    def __init__(self, quiet: bool = False, mute: bool = False) -> None:
+        self.quiet = quiet or mute
+        self.console = Console(stderr=True, quiet=mute, markup=False, highlight=False, emoji=False)
         self._noted: set[str] = set()
         self._heard: dict[str, None] = {}
         self._last_line = time.monotonic()

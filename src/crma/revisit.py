@@ -41,7 +41,7 @@ def problem(model: Model, sources: Any, target: Any, reporter: Reporter) -> Prob
     context, uses = model.context(reporter), made.inputs.uses
     with devices.enough_memory():
         whole = (defaults.with_all(source, uses, []) for source in found.sources.values())
-        read = [made.inputs.read(samples, context) for samples in (*whole, found.target)]
+        read = made.inputs.read_all([*whole, found.target], context)
     own = review.SOURCE if found.labelled_rows else None
     again = Problem(dict(zip(known["sources"], read, strict=False)), read[-1], own)
     if (again.classes, again.counts.tolist()) != (made.classes, made.source_counts):

@@ -80,8 +80,9 @@ class Settings(Layout):
     pretrained: bool = option(True, "Start a timm model from its published weights.")
     precision: str | None = option(
         None,
-        "Of a frozen encoder. [default: int8 for the default ones on a CPU, else fp32]",
-        choices=("int8", "fp32"),
+        "int8 or fp32 for a frozen encoder; bf16 or fp32 for a network that is trained. "
+        "[default: by device]",
+        choices=("int8", "bf16", "fp32"),
     )
     image_size: int | None = option(
         None,
@@ -107,6 +108,7 @@ class Settings(Layout):
     device: str = option(
         "auto", "auto (CUDA if there is one, else the CPU), cpu, cuda, cuda:N, or mps (untested)."
     )
+    graphs: bool = option(False, "Replay training steps as CUDA graphs (untested).")
     method_options: Options = field(default_factory=AutoOptions)
 
     @classmethod

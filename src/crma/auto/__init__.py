@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from crma import ranks
 from crma.auto import networks, vectors
 from crma.auto.outcome import Outcome
 from crma.auto.vectors import unadapted
@@ -13,8 +14,14 @@ from crma.progress import Reporter
 __all__ = ["Outcome", "train", "unadapted", "work"]
 
 
-def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) -> Outcome:
-    return (vectors.train if _blends(fitting) else networks.train)(fitting, task, reporter, saved)
+def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) -> Outcome | None:
+    """A blend is fitted by the first rank alone, and the others get None."""
+    if not _blends(fitting):
+        return networks.train(fitting, task, reporter, saved)
+    if ranks.rank():
+        return None
+    with ranks.alone():
+        return vectors.train(fitting, task, reporter, saved)
 
 
 def work(fitting: Fitting, sizes: list[int]) -> tuple[Fitting, float, float]:

@@ -74,7 +74,7 @@ class Candidates:
         model, classes = self.recipes.linear, self.task.classes
         there, here = (
             np.bincount(probabilities(model, x.numpy()).argmax(1), minlength=classes) / len(x)
-            for x in (self.recipes.target, self.recipes.x)
+            for x in (self.recipes.target, self.recipes.x[:: len(self.recipes.x) // 50_000 + 1])
         )
         return (there + 0.05 / classes) / (here + 0.05 / classes)
 

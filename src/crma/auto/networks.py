@@ -8,9 +8,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
-from crma import files
+from crma import files, ranks
 from crma.auto import blending, guards, rehearsals
 from crma.auto.outcome import Candidate, Outcome, asked_for
 from crma.blueprint import Member
@@ -45,6 +44,8 @@ def rehearsal_steps(fitting: Fitting) -> int:
     assert fitting.settings.steps
     if fitting.settings.steps < LEAST_STEPS or fitting.settings.finetune:
         return 0
+    from torch.utils.flop_counter import FlopCounterMode  # slow to import
+
     blueprint = fitting.blueprint
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         network = blueprint.architecture.build(blueprint.inputs, False, fitting.extractor).module
@@ -102,10 +103,12 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     method, earlier = final.train(task, reporter, saved)
     assert isinstance(method, CrmaViews)
     if adapted:
-        target = task.target.sample(2000, np.random.default_rng(0))
+        target = task.target.sample(
+            min(2000, 100 * fitting.blueprint.inputs.in_a_pass), np.random.default_rng(0)
+        )
         labels = probabilities(method, target, fitting.blueprint.inputs.in_a_pass).argmax(1)
         after, before = np.bincount(labels, minlength=task.classes), method.first_shares.cpu()
-        if guards.collapsed(after, before.numpy(), task.counts().sum(0)):
+        if ranks.agreed(guards.collapsed(after, before.numpy(), task.counts().sum(0))):
             reporter.say(
                 "Adaptation gathered the target into too few classes. Training without it."
             )
@@ -137,8 +140,8 @@ Findings = tuple[str, dict[str, list[float]], list[Check]]
 def _rehearsed(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) -> Findings:
     """The choice, the scores and the checks. They are kept beside the checkpoint."""
     kept = saved and saved.with_suffix(".json")
-    if kept and kept.exists():
-        chosen, scores, checks = json.loads(kept.read_bytes())
+    if content := ranks.share(kept.read_bytes() if kept and kept.exists() else b""):
+        chosen, scores, checks = json.loads(content)
         return chosen, scores, [Check(**check) for check in checks]
     chosen, scores, checks = _rehearse(fitting, task, reporter)
     if kept:
@@ -168,7 +171,7 @@ def _rehearse(fitting: Fitting, task: Task, reporter: Reporter) -> Findings:
                 signal = steadiness.signal(method, hidden, p, at_once, balanced)
                 own.append(rehearsal.check(p, signal, balanced))
                 advance(1 + adapted)
-            return blending.mean([check.score for check in own], planned)
+            return ranks.agreed(blending.mean([check.score for check in own], planned))
 
         safe = score(tried[-1], False)
         level = next(v for v in tried if score(v, False) >= safe - CLEAR_LOSS)

@@ -6,13 +6,11 @@ from functools import cached_property
 import numpy as np
 import torch
 from scipy.sparse import coo_array
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
-from crma.auto import trees
+from crma.auto import logistic, trees
 from crma.auto.ridge import Ridge, misfit
 from crma.data.task import Task
-from crma.nn.heads import IMPOSSIBLE
 from crma.nn.shallow import Forest, Kernel, Linear, on_sphere
 
 TARGET_ROWS, TREE_ROWS = 5000, 30_000  # the most that adaptation and the trees look at
@@ -26,7 +24,9 @@ class Recipes:
     def __init__(self, task: Task, seed: int) -> None:
         self.task, self.seed, rng = task, seed, np.random.default_rng(seed)
         self.sizes = [len(source) for source in task.sources]
-        self.x = torch.from_numpy(np.concatenate([s.pool.taken() for s in task.sources]))
+        self.x = torch.empty(sum(self.sizes), task.target.values.shape[1])
+        for source, place in zip(task.sources, self.x.split(self.sizes), strict=True):
+            np.take(source.pool.values, source.pool.rows, axis=0, out=place.numpy(), mode="clip")
         self.labels = torch.from_numpy(np.concatenate([s.truth for s in task.sources]))
         self.target = torch.from_numpy(task.target.sample(TARGET_ROWS, rng))
         # A source counts as the root of its size, and the target's own labels as the largest does.
@@ -48,16 +48,7 @@ class Recipes:
 
     @cached_property
     def linear(self) -> Linear:
-        with warnings.catch_warnings(action="ignore"):  # of the last digits, or of many classes
-            fitted = LogisticRegression(tol=1e-3).fit(
-                on_sphere(self.x).numpy(), self.labels.numpy(), self.weights.numpy()
-            )
-        weight = np.zeros((self.x.shape[1] + 1, self.task.classes))
-        bias, known = np.full(self.task.classes, IMPOSSIBLE), fitted.classes_
-        bias[known] = 0
-        own = known[-len(fitted.coef_) :]  # of two classes, only the second has weights
-        weight[:, own], bias[own] = fitted.coef_.T, fitted.intercept_
-        return Linear(weight=weight, bias=bias)
+        return logistic.fit(self.x, self.labels, self.weights, self.task.classes, self.seed)
 
     @cached_property
     def trees(self) -> Forest:
@@ -99,8 +90,13 @@ class Recipes:
     @cached_property
     def centred(self) -> Kernel:
         """For sites that each add an offset and a gain. It does harm where class shares differ."""
-        parts = [(x - x.mean(0)) / _spread(x) for x in self.x.split(self.sizes)]
-        model = self._empty.plus(torch.cat(parts), self.labels, self.weights).solved()
+        ridge, parts = (
+            self._empty,
+            (t.split(self.sizes) for t in (self.x, self.labels, self.weights)),
+        )
+        for x, labels, weights in zip(*parts, strict=True):
+            ridge = ridge.plus(x, labels, weights, x.mean(0), _spread(x))
+        model = ridge.solved()
         model.centre, model.scale = self.target.mean(0), _spread(self.target)
         return model
 

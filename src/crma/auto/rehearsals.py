@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from crma import ranks
 from crma.auto.outcome import SPLIT
 from crma.data.batches import Pool
 from crma.data.task import Indices, Source, Task
@@ -54,7 +55,7 @@ def plan(
     splits make up the number. `tilt` [K] is how much commoner each class seems to be in the
     target than in the sources: hidden rows are drawn to differ in the same way.
     """
-    far = [distances.to_sources(replace(task, sources=[source])) for source in task.sources]
+    far = ranks.agreed([distances.to_sources(replace(task, sources=[s])) for s in task.sources])
     order = sorted(
         range(len(task.sources)),
         key=lambda at: (not task.sources[at].of_target, len(task.sources[at]) < AMPLE, far[at]),

@@ -1,8 +1,10 @@
 """Kernel ridge regression onto the classes, to which rows can be added at little cost."""
 
 from dataclasses import dataclass
-from typing import Self
+from itertools import pairwise
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,7 +13,7 @@ from crma.nn.shallow import Kernel
 WAVES = 768
 PENALTY = 1.0
 SHARPNESS = 8  # from the regression's scores, which are near 0 or 1, to logits
-ROWS_AT_ONCE = 8192
+ROWS_AT_ONCE, BANDS = 2048, 4
 
 
 @dataclass(frozen=True)
@@ -19,7 +21,7 @@ class Ridge:
     """The weighted sums that the solution needs. A last feature of 1 stands for the bias."""
 
     kernel: Kernel  # with no weights yet
-    gram: Tensor
+    gram: Tensor  # its lower triangle
     sums: Tensor  # [K, F + 1]: of each class's features
 
     @classmethod
@@ -34,18 +36,24 @@ class Ridge:
         size = kernel.lift(torch.zeros(1, width)).shape[1] + 1
         return cls(kernel, torch.zeros(size, size).double(), torch.zeros(classes, size).double())
 
-    def plus(self, x: Tensor, labels: Tensor, weights: Tensor) -> Self:
+    def plus(
+        self, x: Tensor, labels: Tensor, weights: Tensor, centre: Any = 0, scale: Any = 1
+    ) -> Self:
         gram, sums = self.gram.clone(), self.sums.clone()
         parts = (each.split(ROWS_AT_ONCE) for each in (x, labels, weights))
         for rows, classes, weight in zip(*parts, strict=True):
-            lifted = torch.nn.functional.pad(self.kernel.lift(rows), (0, 1), value=1)
+            lifted = torch.nn.functional.pad(
+                self.kernel.lift((rows - centre) / scale), (0, 1), value=1
+            )
             weighted = lifted * weight[:, None]
-            gram += lifted.T @ weighted
+            # The product is symmetric, so only its lower blocks are worked out.
+            for start, end in pairwise(np.linspace(0, len(gram), BANDS + 1, dtype=int)):
+                gram[start:end, :end] += lifted[:, start:end].T @ weighted[:, :end]
             sums.index_add_(0, classes, weighted.double())
         return type(self)(self.kernel, gram, sums)
 
     def solved(self) -> Kernel:
-        gram, total = self.gram.clone(), self.gram[-1, -1]
+        gram, total = self.gram.tril() + self.gram.tril(-1).T, self.gram[-1, -1]
         # The floor outweighs the rounding in the sums of millions of rows.
         gram.diagonal()[:-1] += max(PENALTY, 1e-5 * float(total))
         solution = SHARPNESS * torch.cholesky_solve(self.sums.T, torch.linalg.cholesky(gram))

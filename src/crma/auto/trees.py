@@ -1,11 +1,12 @@
 """scikit-learn's extremely randomised trees, as tensors that need no pickle."""
 
-from typing import Any
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from sklearn.ensemble import ExtraTreesClassifier
+from sklearn.tree import ExtraTreeClassifier
 
 from crma.nn.shallow import Forest
 
@@ -13,33 +14,48 @@ TREES, DEEPEST, MOST_LEAVES = 100, 40, 4000
 
 
 def grow(x: NDArray[Any], labels: NDArray[np.int64], classes: int, seed: int) -> Forest:
-    fitted = ExtraTreesClassifier(
-        TREES,
-        max_depth=DEEPEST,
-        min_samples_split=max(2, len(x) // MOST_LEAVES),
-        n_jobs=torch.get_num_threads(),
-        random_state=seed,
-    )
-    return as_tensors(fitted.fit(x, labels), classes)
+    """A tree holds every class's share at every node, so each is cut down once it is grown."""
+    least = max(2, len(x) // MOST_LEAVES)
+    # The seeds that `ExtraTreesClassifier` would give them.
+    seeds = np.random.RandomState(seed).randint(np.iinfo(np.int32).max, size=TREES)
+    x = np.asfortranarray(x, np.float32)
+
+    def one(own: int) -> Tree:
+        tree = ExtraTreeClassifier(max_depth=DEEPEST, min_samples_split=least, random_state=own)
+        return _cut_down(tree.fit(x, labels, check_input=False))
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return _joined([*pool.map(one, seeds)], classes)
 
 
-def as_tensors(fitted: ExtraTreesClassifier, classes: int) -> Forest:
-    trees = [each.tree_ for each in fitted.estimators_]
-    roots = np.cumsum([0, *(tree.node_count for tree in trees)], dtype=np.int32)[:-1]
-    branches, votes, shares = [], [], []
-    for root, tree in zip(roots, trees, strict=True):
-        children = np.stack([tree.children_left, tree.children_right], axis=1)
-        itself = np.arange(tree.node_count)[:, None]
-        branches.append(root + np.where(children < 0, itself, children).ravel())
-        votes.append(fitted.classes_[tree.value[:, 0].argmax(1)])
-        shares.append(tree.value[:, 0].max(1))
+class Tree(NamedTuple):
+    columns: NDArray[Any]
+    thresholds: NDArray[Any]
+    branches: NDArray[Any]
+    votes: NDArray[Any]
+    shares: NDArray[Any]
+    depth: int
+
+
+def _cut_down(fitted: ExtraTreeClassifier) -> Tree:
+    tree = fitted.tree_
+    children = np.stack([tree.children_left, tree.children_right], axis=1)
+    branches = np.where(children < 0, np.arange(tree.node_count)[:, None], children).ravel()
+    votes, shares = fitted.classes_[tree.value[:, 0].argmax(1)], tree.value[:, 0].max(1)
+    return Tree(tree.feature.copy(), tree.threshold.copy(), branches, votes, shares, tree.max_depth)
+
+
+def _joined(trees: list[Tree], classes: int) -> Forest:
+    roots = np.cumsum([0, *(len(tree.votes) for tree in trees)], dtype=np.int32)[:-1]
+    columns, thresholds, _, votes, shares, depths = zip(*trees, strict=True)
+    branches = [root + tree.branches for root, tree in zip(roots, trees, strict=True)]
     return Forest(
         roots=roots,
-        columns=np.concatenate([tree.feature for tree in trees]).clip(0).astype(np.int32),
-        thresholds=np.concatenate([tree.threshold for tree in trees]),
+        columns=np.concatenate(columns).clip(0).astype(np.int32),
+        thresholds=np.concatenate(thresholds),
         branches=np.concatenate(branches).astype(np.int32),
         votes=np.concatenate(votes).astype(np.int16),
         margins=(classes * np.concatenate(shares) - 1) / (classes - 1),
-        depth=max(tree.max_depth for tree in trees),
+        depth=max(depths),
         classes=classes,
     )

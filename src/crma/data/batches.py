@@ -1,8 +1,9 @@
-"""Batches drawn from samples that stay on the device."""
+"""Batches drawn from samples that stay on the device, or from files if they are too many."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import count
+from itertools import chain, count, pairwise
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from crma import ranks
 from crma.data import augment
 
 # Steps whose random draws are made, and sent to the device, together.
@@ -29,7 +31,7 @@ class Batch:
 class Pool:
     """A domain's samples, and the rows to train on, in an order that names do not affect."""
 
-    values: NDArray[Any]
+    values: NDArray[Any]  # or `Streamed` images, which act like one
     rows: NDArray[np.int64]
 
     def taken(self) -> NDArray[Any]:
@@ -49,6 +51,7 @@ class Batches:
     """Equal draws from each source. A step's batch depends only on the seed and the step's number.
 
     So a resumed run needs no state from here, and all devices and methods see the same sources.
+    Where there are several ranks, each gets its part of every domain's draw.
     """
 
     def __init__(
@@ -67,17 +70,22 @@ class Batches:
         self.labels = labels
         self.size, self.seed, self.augmented, self.device = size, seed, augmented, device
         self.sizes = [size] * len(sources) + [target_size or size] * (target is not None)
-        self.values = [torch.from_numpy(pool.values).to(device) for pool in self.pools]
+        self.rank, self.ranks = ranks.rank(), ranks.count()
+        self.streamed = not all(isinstance(pool.values, np.ndarray) for pool in self.pools)
+        self.values: list[Any] = [
+            pool.values if self.streamed else torch.from_numpy(pool.values).to(device)
+            for pool in self.pools
+        ]
 
     def starting_at(self, step: int) -> Iterator[Batch]:
         """The batch of `step`, then of each later step."""
         first_block, skip = divmod(step, BLOCK)
         for block in count(first_block):
             rows, labels, changes = self._plan(block)
-            for at in range(skip, BLOCK):
-                each = zip(self.values, rows[at].split(self.sizes), strict=True)
-                drawn = [values.index_select(0, own) for values, own in each]
-                inputs, split = as_inputs(torch.cat(drawn)), len(self.labels) * self.size
+            sizes = [size // self.ranks for size in self.sizes]
+            drawn = self._drawn(dict(enumerate(own.split(sizes))) for own in rows[skip:])
+            for at, inputs in enumerate(drawn, skip):
+                split = len(self.labels) * sizes[0]
                 sources, target = inputs[:split], inputs[split:]
                 if self.augmented:
                     sources = augment.apply(sources, changes[at].flatten(0, 1))
@@ -91,24 +99,45 @@ class Batches:
         size = self.size * len(self.pools) // len(domains)
         largest = max(len(self.pools[d].rows) for d in domains)
         batches = -(-min(largest, most // len(domains)) // size) or 1
-        rows = {d: self._send(self._rows(d, 0, batches * size)).view(-1, size) for d in domains}
-        for at in range(batches):
-            yield as_inputs(torch.cat([self.values[d][rows[d][at]] for d in domains]))
+        rows = {d: self._places(self._rows(d, 0, batches * size)).view(-1, size) for d in domains}
+        return self._drawn({d: rows[d][at] for d in domains} for at in range(batches))
+
+    def _drawn(self, steps: Iterable[dict[int, Tensor]]) -> Iterator[Tensor]:
+        """Each step's rows of each domain. Files are decoded a step ahead of their use."""
+        if not self.streamed:
+            for step in steps:
+                yield as_inputs(
+                    torch.cat([self.values[d].index_select(0, r) for d, r in step.items()])
+                )
+            return
+        with ThreadPoolExecutor(1) as reader:
+            coming = (reader.submit(self._read, step) for step in steps)
+            for ready, _ in pairwise(chain(coming, [None])):
+                assert ready
+                yield as_inputs(self._send(ready.result()))
+
+    def _read(self, step: dict[int, Tensor]) -> NDArray[Any]:
+        return np.concatenate([self.values[d][rows.numpy()] for d, rows in step.items()])
+
+    def _places(self, rows: NDArray[np.int64]) -> Tensor:
+        return torch.from_numpy(rows) if self.streamed else self._send(rows)
 
     def _plan(self, block: int) -> tuple[Tensor, Tensor, Tensor]:
         """A block's rows [T, all domains' B], labels [T, M, B] and augmentations [T, M, B, n]."""
-        shape = (BLOCK, self.size)
+        shape, own = (BLOCK, self.size), np.s_[:, self.rank :: self.ranks]
         rows = [
-            self._rows(d, block * BLOCK * size, BLOCK * size).reshape(BLOCK, size)
+            self._rows(d, block * BLOCK * size, BLOCK * size).reshape(BLOCK, size)[own]
             for d, size in enumerate(self.sizes)
         ]
         labels = [known[drawn] for known, drawn in zip(self.labels, rows, strict=False)]
         changes = [
-            augment.draw(self._rng(1, d, block), shape) if self.augmented else np.empty((0,), "f")
+            augment.draw(self._rng(1, d, block), shape)[own]
+            if self.augmented
+            else np.empty((0,), "f")
             for d in range(len(labels))
         ]
         return (
-            self._send(np.concatenate(rows, axis=1)),
+            self._places(np.concatenate(rows, axis=1)),
             self._send(np.stack(labels, axis=1)),
             self._send(np.stack(changes, axis=1)),
         )

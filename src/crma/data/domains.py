@@ -1,6 +1,7 @@
 """A domain that has been read: all of its samples, as a network takes them."""
 
 import hashlib
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,18 +15,19 @@ from crma.data.samples import Samples
 from crma.errors import CrmaError, count, some
 from crma.progress import Reporter
 
+NUMBERS_AT_ONCE = 8_000_000
+
 
 @dataclass(frozen=True, eq=False)
 class Domain:
     samples: Samples
     values: NDArray[Any]  # a row for each sample
     unreadable: dict[int, str]  # row to reason
+    known: NDArray[np.uint64] | None = None  # the digests, if they have been taken
 
     @cached_property
     def digests(self) -> NDArray[np.uint64]:
-        """A hash of each row."""
-        rows = np.ascontiguousarray(self.values).reshape(len(self.values), -1)
-        return np.frombuffer(b"".join(hashlib.sha256(row.data).digest()[:8] for row in rows), "<u8")
+        return digests(self.values) if self.known is None else self.known
 
     @cached_property
     def rows(self) -> NDArray[np.int64]:
@@ -33,8 +35,20 @@ class Domain:
         order = np.argsort(self.digests, kind="stable")
         return order[~np.isin(order, list(self.unreadable))]
 
-    def chunks(self) -> list[Chunk]:
-        return [Chunk(self.values, self.unreadable)]
+    def chunks(self) -> Iterator[Chunk]:
+        size = NUMBERS_AT_ONCE // math.prod(self.values.shape[1:]) + 1
+        for at in range(0, len(self.values), size):
+            yield Chunk(self.values[at : at + size], within(self.unreadable, at, size))
+
+
+def within(unreadable: dict[int, str], start: int, size: int) -> dict[int, str]:
+    return {row - start: why for row, why in unreadable.items() if start <= row < start + size}
+
+
+def digests(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """A hash of each row."""
+    rows = np.ascontiguousarray(values).reshape(len(values), -1)
+    return np.frombuffer(b"".join(hashlib.sha256(row.data).digest()[:8] for row in rows), "<u8")
 
 
 def placed(
@@ -45,6 +59,10 @@ def placed(
     for chunk in chunks:
         unreadable |= {start + row: reason for row, reason in chunk.unreadable.items()}
         yield slice(start, start := start + len(chunk.values)), chunk.values
+    tell_of_unreadable(samples, unreadable, reporter)
+
+
+def tell_of_unreadable(samples: Samples, unreadable: dict[int, str], reporter: Reporter) -> None:
     must_have_readable(samples, unreadable)
     if named := _named(samples, unreadable):
         reporter.note(f"{samples}: could not read {count(len(named), 'image')}: {some(named, 10)}.")

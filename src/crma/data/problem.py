@@ -84,19 +84,22 @@ class Problem:
     def copies(self, adapts: bool) -> dict[str, NDArray[np.bool_]]:
         """For each source that has copies of the target's samples, which of them."""
         target = self.target.digests[self.target.rows]
-        # Where different samples often have the same cells, a match in a source is chance too.
-        if len(np.unique(target)) <= 0.9 * len(target) and self._repeats_by_chance():
-            return {}
         found = {n: np.isin(target, s.digests) for n, s in self.sources.items() if n != self.own}
+        if self._repeats_by_chance():
+            # The target's own equal pairs say how many matches independent rows would give.
+            times = np.unique(target, return_counts=True)[1]
+            odds = (times * (times - 1)).sum() / len(target)
+            chance = {n: 5 + 3 * odds * len(self.sources[n].rows) / len(target) for n in found}
+            found = {name: own for name, own in found.items() if own.sum() > chance[name]}
         # Without adaptation, a caller may have no target but the sources themselves.
         if not adapts and self.target.samples.in_memory and np.any([*found.values()], 0).all():
             return {}
         return {name: own for name, own in found.items() if own.any()}
 
     def _repeats_by_chance(self) -> bool:
-        """Whether a row has fewer than three numbers that take many values."""
+        """Whether rows are short, with fewer than three numbers that take many values."""
         values = self.target.values
-        if values.ndim > 2:
+        if values.ndim > 2 or values.dtype.kind != "f" or values.shape[1] > 300:
             return False
         few = values[self.target.rows[:: len(self.target.rows) // 1000 + 1]]
         kinds = 1 + np.count_nonzero(np.diff(np.sort(few, axis=0), axis=0), axis=0)

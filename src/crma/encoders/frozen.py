@@ -1,6 +1,7 @@
 """A frozen encoder: each image or text goes through it once, and its embedding is cached."""
 
 import hashlib
+import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
@@ -14,6 +15,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from crma import ranks
 from crma.data import decode
 from crma.data.decode import Chunk, Framing
 from crma.encoders import backbones, cache, graphs, int8, tokens
@@ -64,7 +66,30 @@ class Frozen:
     def embed(
         self, items: Sequence[Any], device: torch.device, reporter: Reporter, origin: str
     ) -> Chunk:
-        """Embeddings [N, D], with NaN for an unreadable image. Only what is new is encoded."""
+        """Embeddings [N, D], with NaN for an unreadable image. Ranks each take a share."""
+        shares, own = ranks.count(), items[ranks.rank() :: ranks.count()]
+        chunk = self._embed(own, device, reporter, origin) if len(own) else Chunk(np.empty(0), {})
+        if shares == 1:
+            return chunk
+        reasons = ranks.gathered(json.dumps([*chunk.unreadable.items()]).encode())
+        unreadable = {
+            at + row * shares: why
+            for at, each in enumerate(reasons)
+            for row, why in json.loads(each)
+        }
+        every, content = np.empty((len(items), 0), np.float32), chunk.values.tobytes()
+        for at in range(shares):
+            if (part := np.frombuffer(ranks.share(content, at), np.float32)).size:
+                part = part.reshape(len(every[at::shares]), -1)
+                if not every.size:
+                    every = np.full((len(items), part.shape[1]), np.nan, np.float32)
+                every[at::shares] = part
+        return Chunk(every, dict(sorted(unreadable.items())))
+
+    def _embed(
+        self, items: Sequence[Any], device: torch.device, reporter: Reporter, origin: str
+    ) -> Chunk:
+        """Only what is not in the cache is encoded."""
         store, keys = self.store, self.keys(items)
         known = store.get(keys)
         new = {key: item for key, item in zip(keys, items, strict=True) if key and key not in known}

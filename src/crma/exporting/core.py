@@ -2,6 +2,8 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
@@ -11,11 +13,13 @@ from torch import Tensor, nn
 
 from crma.blueprint import Blueprint
 from crma.data.batches import as_inputs
+from crma.data.samples import Samples, Spelling
 from crma.encoders import graphs
 from crma.errors import CrmaError
 from crma.exporting.feeds import Feed, stand_ins
 from crma.inputs import Features
 from crma.inputs.features import calendar, one_hot
+from crma.tables import cells, dates
 from crma.trust.watch import Watch
 
 BATCH = "N"
@@ -29,15 +33,7 @@ class Core(nn.Module):
         super().__init__()
         self.inputs, self.feeds = blueprint.inputs, feeds
         self.classifier, self.watch = copy.deepcopy(classifier).cpu(), watch
-        numbers = [use for use in self.inputs.uses if use.kind == "number"]
-        given = [pl.Series(stand_ins(blueprint, use), dtype=pl.String) for use in numbers]
-        parsed = [
-            s.str.replace(",", ".").cast(pl.Float64, strict=False).drop_nulls() for s in given
-        ]
-        # [values, columns]. NaN equals nothing, and fills the gaps.
-        self.missing = np.full((max(map(len, parsed), default=0), len(numbers)), np.nan)
-        for column, values in enumerate(parsed):
-            self.missing[: len(values), column] = values
+        self.missing = {feed.name: _missing(blueprint, feed) for feed in feeds}
 
     def forward(self, *given: Tensor) -> Tensor:
         if isinstance(self.inputs, Features):
@@ -52,16 +48,31 @@ class Core(nn.Module):
         for feed, values in zip(self.feeds, given, strict=True):
             kind = feed.uses[0].kind
             order += [at for use in feed.uses for at in range(places[use].start, places[use].stop)]
+            for stand_in in self.missing[feed.name]:
+                values = torch.where(values == values.new_tensor(stand_in), torch.nan, values)
             if kind == "category":
                 each = zip(values.unbind(1), feed.uses, strict=True)
                 parts += [one_hot(codes, len(inputs.levels[use.key])) for codes, use in each]
             elif kind == "date":
                 parts += map(calendar, values.unbind(1))
             else:
-                for stand_in in self.missing.tolist() if kind == "number" else ():
-                    values = torch.where(values == values.new_tensor(stand_in), torch.nan, values)
                 parts.append(values.double())
         return torch.cat(parts, dim=1).index_select(1, torch.tensor(np.argsort(order).tolist()))
+
+
+def _missing(blueprint: Blueprint, feed: Feed) -> list[tuple[float, ...]]:
+    """The numbers or days that stand for empty, [values, columns]. NaN fills the gaps."""
+    if not (read := {"number": cells.numbers, "date": dates.days}.get(feed.uses[0].kind)):
+        return []
+    spelling, columns = Spelling(dates=blueprint.layout.dates), []
+    for use in feed.uses:
+        columns.append(own := list[float]())
+        for value in stand_ins(blueprint, use):
+            with suppress(CrmaError):  # a word, which never reaches the graph
+                own += read(
+                    Samples("", [""], {"": pl.Series([value])}, spelling=spelling), ""
+                ).tolist()
+    return list(zip_longest(*columns, fillvalue=np.nan))
 
 
 def exported(

@@ -31,7 +31,7 @@ HOW = {
     "date": "float64 [N, columns]: days since 1970-01-01 by the clock as written; NaN where empty.",
     "text": "int64 [N, columns, L]: the tokeniser's ids for each whole text, with no special "
     "tokens, filled up with -1. Strip the text, put it in the form NFC, and if `lower`, in lower "
-    "case. A cell such as NA or ? is an empty text.",
+    "case. A cell that in lower case is among `empty` is an empty text.",
     "image": "uint8 [N, size, size, 3]: RGB, turned upright, laid on white, and resized with "
     "`interpolation`. If `crop` is set, only a central square of that share of the shorter side.",
     "vector": "float64 [N, D]: the columns' numbers side by side, with NaN where empty.",
@@ -68,6 +68,7 @@ def _feed(
     uses: list[Use], example: Tensor, about: dict[str, Any], step: steps.Step | None = None
 ) -> Feed:
     known = {"how": HOW[uses[0].kind], "columns": [use.name for use in uses]}
+    known |= {"empty": cells.EMPTY} if uses[0].kind == "text" else {}
     return Feed(NAMES[uses[0].kind], uses, example, known | about, step)
 
 
@@ -88,8 +89,6 @@ def _of_features(kind: str, inputs: Features, blueprint: Blueprint) -> Feed:
         return _feed(uses, torch.zeros(2, len(uses), dtype=torch.int64), about, steps.codes(codes))
     width = sum(widths) if kind == "vector" else len(uses)
     about = {"widths": widths} if kind == "vector" else {}
-    if kind == "date":
-        about = {"empty": [stand_ins(blueprint, use) for use in uses]}
     return _feed(uses, torch.randn(2, width, dtype=torch.float64), about)
 
 

@@ -14,14 +14,13 @@ from crma.encoders.frozen import WINDOW, EncoderGraph
 from crma.encoders.tokens import PAD, Tokeniser
 
 ML = "ai.onnx.ml"
-NUMBERS = f"""
+NUMBERS = """
     zero = Constant <value_int = 0> ()
     start = Constant <value_ints = [0]> ()
     one = Constant <value_ints = [1]> ()
-    pad = Constant <value_int = {PAD}> ()
-    tiny = Constant <value_float = 1e-12> ()
 """
 UNIT = """
+    tiny = Constant <value_float = 1e-12> ()
     lengths = ReduceL2 (vectors, one)
     floored = Max (lengths, tiny)
     units = Div (vectors, floored)
@@ -78,6 +77,7 @@ def _each_ids(to: str, kind: str, tokeniser: Tokeniser, length: int, body: str) 
         count = Shape (ids)
     """
     return f"""
+        pad = Constant <value_int = {PAD}> ()
         marks = Constant <value_ints = {[*marks, 0]}> ()
         split = Constant <value_ints = [{len(tokeniser.before)}]> ()
         last = Constant <value_ints = [{len(marks)}]> ()
@@ -218,13 +218,15 @@ def _splice(graph: Any, encoder: Any) -> None:
                 each.ClearField("node")
                 each.node.extend(nodes)
                 each.initializer.extend(encoder.initializer)
+                # Without the shapes, ONNX Runtime fuses other operations than it does in crma, and
+                # in int8, the difference in rounding grows from layer to layer.
+                each.value_info.extend([*encoder.input, *encoder.value_info])
                 return
 
 
 def _rename(graph: Any, new: Callable[..., str]) -> None:
     for each in graphs.nested(graph):
-        del each.value_info[:]
-        for value in (*each.input, *each.output, *each.initializer):
+        for value in (*each.input, *each.output, *each.initializer, *each.value_info):
             value.name = new(value.name)
         for node in each.node:
             node.name = ""

@@ -51,6 +51,10 @@ class Inputs:
     def read(self, samples: Samples, context: Context) -> Domain:
         return domains.gather(samples, self.chunks(samples, context), context.reporter)
 
+    def read_all(self, every: Sequence[Samples], context: Context) -> list[Domain]:
+        """The domains of one run."""
+        return [self.read(samples, context) for samples in every]
+
     def identities(self, samples: Samples, context: Context) -> list[str]:
         """A hash of each sample, whatever its name or its file.
 

@@ -69,8 +69,7 @@ class Features(Inputs):
             values = self.scaled(torch.from_numpy(_matrix(blocks, slice(at, at + size)))).numpy()
             if at == 0 and samples.names:
                 context.reporter.note(*self._doubts(samples, blocks, values))
-            failed = {row - at: why for row, why in unreadable.items() if at <= row < at + size}
-            yield Chunk(values, failed)
+            yield Chunk(values, domains.within(unreadable, at, size))
 
     def scaled(self, raw: Tensor) -> Tensor:
         """Rows of all the uses' numbers side by side, in float64, as a model takes them."""

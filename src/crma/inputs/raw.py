@@ -1,23 +1,30 @@
 """Inputs for a network that is trained whole: pixels, tokens, or a user's own tensors."""
 
+import json
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 import joblib
 import numpy as np
-import psutil
 import torch
 from torch import Tensor
 
-from crma.data.decode import Chunk, Framing, decode_all
+from crma import ranks
+from crma.data import domains
+from crma.data.decode import Chunk, Framing, Picture, decode_all
+from crma.data.domains import Domain
 from crma.data.samples import Samples
+from crma.data.streamed import Streamed
 from crma.encoders import backbones, tokens
 from crma.encoders.hub import Published
-from crma.errors import CrmaError, count
+from crma.errors import CrmaError
 from crma.inputs.base import Context, Inputs
 
 CHUNK = 256
+MOST_HELD = 1.6e9  # bytes of decoded images
 # Small images are decoded mostly under Python's lock, so only processes speed them up. Below
 # this many files, starting processes costs more than it saves.
 FILES_FOR_PROCESSES = 5000
@@ -32,15 +39,43 @@ class Pixels(Inputs):
         return torch.zeros(2, self.size, self.size, 3, dtype=torch.uint8)
 
     def chunks(self, samples: Samples, context: Context) -> Iterator[Chunk]:
-        pictures, framing = self.items(samples, self.uses[0]), Framing(self.size)
-        workers = min(joblib.cpu_count(), 16)
+        return self._decoded(self.items(samples, self.uses[0]), str(samples), context)
+
+    def read_all(self, every: Sequence[Samples], context: Context) -> list[Domain]:
+        if sum(map(len, every)) * self.example()[0].numel() <= MOST_HELD:
+            return super().read_all(every, context)
+        context.reporter.say(
+            "The images are too many to hold, so they are read as they are needed."
+        )
+        return [self._streamed(samples, context) for samples in every]
+
+    def _streamed(self, samples: Samples, context: Context) -> Domain:
+        """One pass finds the unreadable images and hashes the others. Ranks share it."""
+        pictures, unreadable = self.items(samples, self.uses[0]), dict[int, str]()
+        rows = np.array_split(np.arange(len(samples)), ranks.count())[ranks.rank()].tolist()
+        hashes, done = [], 0
+        for chunk in self._decoded([pictures[row] for row in rows], str(samples), context):
+            unreadable |= {rows[done + at]: why for at, why in chunk.unreadable.items()}
+            hashes.append(domains.digests(chunk.values).tobytes())
+            done += len(chunk.values)
+        found = np.frombuffer(b"".join(ranks.gathered(b"".join(hashes))), "<u8")
+        reasons = ranks.gathered(json.dumps([*unreadable.items()]).encode())
+        unreadable = {row: why for each in reasons for row, why in json.loads(each)}
+        domains.tell_of_unreadable(samples, unreadable, context.reporter)
+        values: Any = Streamed(pictures, self.size, unreadable, _workers())
+        return Domain(samples, values, unreadable, found)
+
+    def _decoded(
+        self, pictures: Sequence[Picture], origin: str, context: Context
+    ) -> Iterator[Chunk]:
+        framing, workers = Framing(self.size), _workers()
         files = sum(isinstance(picture, str) for picture in pictures)
         prefer = "processes" if files >= FILES_FOR_PROCESSES else "threads"
         # Waves keep the workers from running far ahead of a slow consumer and filling the memory.
         wave = CHUNK * workers * (16 if self.size <= 64 else 1)
         with (
             joblib.Parallel(workers, prefer=prefer, max_nbytes=None) as pool,
-            context.reporter.task(f"Reading {samples}", len(pictures)) as advance,
+            context.reporter.task(f"Reading {origin}", len(pictures)) as advance,
         ):
             for first in range(0, len(pictures), wave):
                 starts = range(first, min(first + wave, len(pictures)), CHUNK)
@@ -49,14 +84,10 @@ class Pixels(Inputs):
                     yield chunk
                     advance(len(chunk.values))
 
-    def must_fit_in_memory(self, domains: Sequence[Samples]) -> None:
-        images, size = sum(map(len, domains)), self.size
-        needed, free = images * size * size * 3, psutil.virtual_memory().available
-        if needed > 0.8 * free:
-            raise CrmaError(
-                f"{count(images, 'image')} of {size} by {size} pixels need {needed / 1e9:.1f} GB "
-                f"of memory, and {free / 1e9:.1f} GB is free. Lower --image-size, or use fewer."
-            )
+
+def _workers() -> int:
+    """For decoding. Ranks on one machine share its cores."""
+    return min(max(joblib.cpu_count() // int(os.environ.get("LOCAL_WORLD_SIZE", 1)), 1), 16)
 
 
 @dataclass(frozen=True)

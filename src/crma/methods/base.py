@@ -1,7 +1,7 @@
 """What a method is: its mathematics, as a sequence of updates, and nothing else."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
@@ -65,6 +65,8 @@ class Method(Classifier):
 
     def __init_subclass__(cls, name: str | None = None, options: type[Options] = Options) -> None:
         super().__init_subclass__()
+        if "updates" in vars(cls) and "phase" not in vars(cls):  # a parent's is about its own
+            cls.phase = Method.phase  # type: ignore[method-assign]
         if name is None:
             return
         if name == "auto" or METHODS.get(name, cls).__module__ != cls.__module__:
@@ -101,6 +103,13 @@ class Method(Classifier):
     def opinions(self, inputs: Tensor) -> Tensor:
         """Every head's log-probabilities, [M, heads, B, K]."""
         return self.network.heads(self.network.features(inputs))
+
+    def phase(self, progress: float) -> Hashable:
+        """A value that is the same wherever `updates` computes the same, whatever the progress.
+
+        Steps of one phase can be replayed as a CUDA graph. None says that each may differ.
+        """
+        return None
 
     def stages(self) -> list[Stage]:
         return [Stage(1, self.updates)]

@@ -1,11 +1,11 @@
 """CRMA: Algorithm 1 of Luo, Zhang, Lu and Yi (2021). docs/method.md lists the departures."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import torch
 from torch import Tensor
 
-from crma import losses
+from crma import losses, ranks
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 from crma.nn.network import Network
@@ -24,6 +24,9 @@ class Crma(Method, name="crma", options=CrmaOptions):
         self.register_buffer("seen", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean_discrepancy", torch.zeros(network.heads.sources))
         self.register_buffer("mean_share", torch.zeros(network.heads.sources))
+
+    def phase(self, progress: float) -> Hashable:
+        return progress < (self.options.warmup or 0)
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         options, features = self.options, self.network.features
@@ -69,7 +72,7 @@ class Crma(Method, name="crma", options=CrmaOptions):
         discrepancies = losses.pair_discrepancy(log_p.exp())
         self.seen += discrepancies.shape[1]
         new = discrepancies.shape[1] / self.seen.to(log_p.dtype)
-        self.mean_discrepancy.lerp_(discrepancies.mean(1), new)
+        self.mean_discrepancy.lerp_(ranks.mean(discrepancies.mean(1)), new)
         weights = losses.authorities(discrepancies, self.mean_discrepancy, self.options.lambda_)
         self.mean_share.lerp_((weights / weights.sum(0)).mean(1), new)
         return weights

@@ -1,6 +1,6 @@
 """MCD: Maximum Classifier Discrepancy (Saito et al., 2018)."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import torch
 from torch import Tensor
@@ -14,6 +14,9 @@ from crma.options import McdOptions
 class Mcd(Method, name="mcd", options=McdOptions):
     single_source = True
     heads_each = 2
+
+    def phase(self, progress: float) -> Hashable:
+        return 0
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         network = self.network

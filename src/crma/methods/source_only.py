@@ -1,6 +1,6 @@
 """No adaptation: a network trained on the sources alone."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 from crma import losses
 from crma.data.batches import Batch
@@ -12,6 +12,9 @@ class SourceOnly(Method, name="source-only"):
 
     sees_target = False
     heads_each = 2
+
+    def phase(self, progress: float) -> Hashable:
+        return 0
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         network = self.network

@@ -3,7 +3,7 @@
 A step is one update. docs/auto.md gives the reasons for each part.
 """
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 
 import torch
 from torch import Tensor
@@ -56,6 +56,9 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
 
     def shares(self) -> list[float]:
         return losses.as_shares(self.say())
+
+    def phase(self, progress: float) -> Hashable:
+        return progress >= 0.8 * self.warmup, progress >= self.warmup
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         network, adapts = self.network, self.sees_target and progress >= self.warmup

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path, PurePath
@@ -29,6 +29,8 @@ _FOLDERS_ABOVE = re.compile(r"(?<!\S)(\w:|~)?([\\/][^\s\\/]+)+(?=([\\/][^\s\\/]+
 
 def records(summary: Data, found: Data) -> dict[str, bytes]:
     """The report's two files."""
+    if found.get("private") and "scores" in found:
+        found = found | {"scores": [_of_known(s, summary["predicted"]) for s in found["scores"]]}
     stored = files.encode(json.dumps(found, ensure_ascii=False, allow_nan=False))
     return {runs.FINDINGS: stored, runs.REPORT: files.encode(_html(summary, json.loads(stored)))}
 
@@ -62,6 +64,12 @@ def with_scores(found: Data, scores: Scores) -> Data:
 def without_samples(found: Data) -> Data:
     """The findings as they must stay, once a user has asked for no samples."""
     return {key: value for key, value in found.items() if key != "samples"} | {"private": True}
+
+
+def _of_known(scores: Data, classes: Collection[str]) -> Data:
+    """Without the rows of labels that are no class. A person may have typed anything there."""
+    tables = ("classes", "confusion")
+    return scores | {t: {n: row for n, row in scores[t].items() if n in classes} for t in tables}
 
 
 def _html(summary: Data, found: Data) -> str:
@@ -126,5 +134,5 @@ def _template() -> jinja2.Template:
         "short_paths": _short_paths,
     }
     environment.filters.update(filters)
-    environment.globals.update(charts=charts, zip=zip)
+    environment.globals.update(charts=charts, is_source=words.is_source, zip=zip)
     return environment.get_template("page.html")

@@ -33,14 +33,13 @@ def helped(summary: Data, changed: float | None) -> tuple[str, str]:
     if not adapted(summary):
         why = "Rehearsal favoured models" if gains(summary) else "It is a model"
         return "The model was not adapted", f"{why} of the sources alone."
-    bound = (
-        ""
-        if changed is None
-        else (
-            f" On the target, {changed:.0%} of the labels differ from an unadapted model's, so no "
-            "more than that was gained or lost."
+    bound = ""
+    if changed is not None:
+        share = f"about {changed:.0%}" if changed >= 0.01 else "under 1%"
+        bound = (
+            f" On the target, {share} of the labels differ from an unadapted model's, so no more "
+            "than that was gained or lost."
         )
-    )
     slight = changed is not None and changed < CLEAR
     if not (each := gains(summary)):
         title = (
@@ -100,8 +99,19 @@ def checks(summary: Data, found: Data, noun: str) -> Iterator[str]:
             f"The run printed {count(found['notes'], 'note')} on the data. Notes may name samples, "
             "so they are left out here."
         )
-    if not found.get("scores"):
+    if all(is_source(scores["data"], summary) for scores in found.get("scores", ())):
         yield (
             "No label of the target has checked this. Before a decision that matters, label the "
             "sample that `crma review` draws, and score it with `crma evaluate`."
         )
+    else:
+        yield "A score speaks for the target only if its samples are a fair draw from there."
+
+
+def is_source(scored: str, summary: Data) -> bool:
+    """Whether what `crma evaluate` scored goes by the name of one of the run's sources."""
+    target = summary["data"]["target"]["path"]
+    return any(
+        scored == source["path"] != target or scored.endswith(f" {name} of {source['path']}")
+        for name, source in summary["data"]["sources"].items()
+    )

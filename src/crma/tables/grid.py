@@ -41,10 +41,14 @@ def tables(origin: str, names: Row, rows: Iterable[Row], size: int) -> Iterator[
     data, first = _data_rows(origin, names, rows), True
     held = pl.DataFrame(schema={str(at): pl.String for at in range(len(names))})
     last: Row = ()
+    earlier: set[tuple[int, str]] = set()  # words like Total in other blocks, with their columns
 
     def table(frame: pl.DataFrame, is_last: bool) -> Samples:
         frame, notes = frame.rechunk().select(pl.all().str.strip_chars().replace("", None)), []
-        if is_last and _is_total(last, frame):
+        like_totals = pl.all().str.contains(f"(?i)^({_TOTAL.pattern})$")
+        for column in () if is_last else frame.select(pl.all().filter(like_totals).implode()):
+            earlier.update((int(column.name), word) for word in column[0])
+        if is_last and _is_total(last, frame, earlier):
             frame = frame.head(-1)
             notes.append(f"{origin}: the last row is a total, so it is left out.")
         if first and _starts_with_units(frame):
@@ -76,10 +80,10 @@ def _data_rows(origin: str, names: Row, rows: Iterable[Row]) -> Iterator[Row]:
         yield row
 
 
-def _is_total(last: Row, frame: pl.DataFrame) -> bool:
+def _is_total(last: Row, frame: pl.DataFrame, earlier: Collection[tuple[int, str]]) -> bool:
     """Whether the last row starts with a word like Total, and no other row does."""
     at, word = next(((at, c.strip()) for at, c in enumerate(last) if c.strip()), (0, ""))
-    if not _TOTAL.fullmatch(word) or frame.width < 2:
+    if not _TOTAL.fullmatch(word) or frame.width < 2 or (at, word) in earlier:
         return False
     return (frame.to_series(at) == word).sum() == 1
 

@@ -95,10 +95,15 @@ def doubts(uses: Sequence[Use], sources: Sequence[Samples], target: Samples) -> 
         if not all(isinstance(column, pl.Series) for column in columns.values()):
             continue  # reading says so
         units = {unit: where for where, c in columns.items() if (unit := cells.unit(c))}
-        if len(units) > 1:
-            found = " and ".join(f"{unit} in {where}" for unit, where in units.items())
-            raise CrmaError(f"The column {use.name} is in {found}. Convert it to one unit.")
+        must_have_one_unit(use, units)
     return notes
+
+
+def must_have_one_unit(use: Use, units: Mapping[str, str]) -> None:
+    """`units` says where each was found."""
+    if len(units) > 1:
+        found = " and ".join(f"{unit} in {where}" for unit, where in units.items())
+        raise CrmaError(f"The column {use.name} is in {found}. Convert it to one unit.")
 
 
 def pictures(samples: Samples, key: str) -> list[Picture]:

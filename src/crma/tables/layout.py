@@ -162,7 +162,8 @@ def domains(table: Samples, name: str) -> dict[str, Samples]:
     for row, text in enumerate(written):
         rows[spelling[text]].append(row)
     if nowhere := [row for mark in NO_LABEL for row in rows.pop(mark, ())]:
-        table.notes.append(f"{table.origin}: left out {count(len(nowhere), 'row')} with no {name}.")
+        amount = "the rows" if table.partial else count(len(nowhere), "row")
+        table.notes.append(f"{table.origin}: left out {amount} with no {name}.")
     limits.at_most(
         limits.DOMAINS,
         len(rows),

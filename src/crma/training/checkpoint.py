@@ -36,13 +36,15 @@ def save(path: Path, trainer: Trainer, seconds: float) -> None:
             raise CrmaError(f"Could not write {path} ({error}). Is the disk full?") from error
 
 
-def restore(path: Path, trainer: Trainer) -> float:
+def restore(content: bytes, path: Path | None, trainer: Trainer) -> float:
     """Put `trainer` where the checkpoint left off, and return the seconds spent until then."""
     try:
-        tensors = load(path.read_bytes())
+        tensors = load(content)
         trainer.method.load_state_dict(_under("method/", tensors))
     except (SafetensorError, RuntimeError) as error:
-        raise CrmaError(f"{path} is damaged. Delete it to start the run again.") from error
+        raise CrmaError(
+            f"{path or 'The checkpoint'} is damaged. Delete it to start the run again."
+        ) from error
     for name, weight in trainer.method.named_parameters():
         if state := _under(f"adam/{name}/", tensors):
             trainer.optimiser.state[weight] = {

@@ -15,32 +15,39 @@ def pick(name: str = "auto") -> torch.device:
     """The named device. `auto` never picks Apple's MPS, which is untested."""
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ:  # under torchrun, a GPU for each process
+        name = f"cuda:{os.environ['LOCAL_RANK']}"
     if not re.fullmatch(r"cpu|mps|cuda(:(0|[1-9]\d?))?", name):
         raise CrmaError(f"--device must be auto, cpu, cuda, cuda:N or mps, not {name!r}.")
     device = torch.device(name)
     if (device.type == "cuda" and (device.index or 0) >= torch.cuda.device_count()) or (
         device.type == "mps" and not torch.backends.mps.is_available()
     ):
-        raise CrmaError(f"PyTorch finds no device {name} here. Use --device cpu.")
+        raise CrmaError(
+            f"PyTorch finds no device {name} here. Use --device cpu, or one process for each GPU."
+        )
     return device
 
 
+def seed(device: torch.device, number: int) -> None:
+    torch.default_generator.manual_seed(number)
+    if device.type in ("cuda", "mps"):
+        torch.get_device_module(device).manual_seed(number)
+
+
 @contextmanager
-def repeatable(device: torch.device, seed: int) -> Iterator[None]:
+def repeatable(device: torch.device, number: int) -> Iterator[None]:
     """Seed the CPU and `device`, and give the caller's random state back afterwards."""
     if device.type != "cuda":
         with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(seed)
-            if device.type == "mps":
-                torch.mps.manual_seed(seed)
+            seed(device, number)
             yield
         return
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", ":4096:8")  # cuBLAS repeats only with this
     before = torch.get_deterministic_debug_mode()
     plain_attention = sdpa_kernel(SDPBackend.MATH)  # the fused kernels' gradients do not repeat
     with torch.cuda.device(device), torch.random.fork_rng(devices=[device]), plain_attention:
-        torch.default_generator.manual_seed(seed)
-        torch.cuda.manual_seed(seed)
+        seed(device, number)
         torch.set_deterministic_debug_mode(before or "warn")
         try:
             yield

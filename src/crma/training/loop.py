@@ -3,13 +3,16 @@
 import time
 from pathlib import Path
 
+import numpy as np
+import safetensors.torch
 import torch
 from torch.optim.swa_utils import update_bn
 
+from crma import ranks
 from crma.data.batches import Batches
 from crma.errors import CrmaError
 from crma.progress import Reporter
-from crma.training import checkpoint
+from crma.training import checkpoint, devices
 from crma.training.trainer import Trainer
 
 STATISTICS_SAMPLES = 2048  # that batch norm's final statistics are taken from, at most
@@ -26,9 +29,12 @@ def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | 
     Returns the seconds that earlier attempts spent on the steps that this one was spared.
     """
     method, earlier = trainer.method.train(), 0.0
-    if saved and saved.exists():
-        earlier = checkpoint.restore(saved, trainer)
+    if content := ranks.share(saved.read_bytes() if saved and saved.exists() else b""):
+        earlier = checkpoint.restore(content, saved, trainer)
         reporter.say(f"Resuming at step {trainer.done:,} of {trainer.steps:,}.")
+    elif ranks.count() > 1:
+        state = safetensors.torch.save(checkpoint.portable(method.state_dict()))
+        method.load_state_dict(safetensors.torch.load(ranks.share(state)))
     # glibc gives freed tensors back to the system, and pays page faults for them at each step,
     # until it has once freed a block larger than they are. It learns sizes of up to 32 MiB.
     torch.empty(31 << 20, dtype=torch.uint8)
@@ -37,6 +43,9 @@ def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | 
     stream = batches.starting_at(trainer.done)
     with reporter.task("Training", trainer.steps, trainer.done) as advance:
         while trainer.done < trainer.steps:
+            if ranks.count() > 1:  # each rank has draws of its own, which need no saving
+                key = np.random.SeedSequence([batches.seed, ranks.rank(), trainer.done])
+                devices.seed(trainer.device, int(key.generate_state(1)[0]))
             losses = trainer.step(next(stream))
             trainer.history.add(trainer.done, losses, method)
             advance(1)

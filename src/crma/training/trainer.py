@@ -3,14 +3,18 @@
 import math
 from bisect import bisect_right
 from contextlib import nullcontext
+from functools import partial
 from itertools import accumulate
 
 import torch
 from torch import Tensor
 
+from crma import ranks
 from crma.data.batches import Batch
-from crma.methods.base import Method
+from crma.methods.base import Method, Stage
+from crma.training.adam import Adam
 from crma.training.history import History
+from crma.training.replay import Replay
 
 PRETRAINED_RATE = 0.1  # of the heads' learning rate, as in the paper
 
@@ -19,32 +23,35 @@ class Trainer:
     """Applies a method's updates with Adam, whose one state for each weight serves them all."""
 
     def __init__(
-        self, method: Method, steps: int, learning_rate: float, cosine: bool = True
+        self,
+        method: Method,
+        steps: int,
+        learning_rate: float,
+        cosine: bool = True,
+        precision: str | None = None,
+        graphs: bool = False,
     ) -> None:
         self.method, self.steps, self.cosine = method, steps, cosine
         self.done, self.history = 0, History(steps)
         self.device = next(method.parameters()).device
-        self.bf16 = self.device.type == "cuda" and torch.cuda.is_bf16_supported(
-            including_emulation=False
-        )
+        cuda = self.device.type == "cuda"
+        native = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.bf16 = precision == "bf16" or (native and precision != "fp32")
+        self.replay = Replay() if graphs and cuda else None
         network = method.network
-        extractors = (*network.extractor.parameters(), *method.copies.parameters())
-        slow = set(extractors) if network.pretrained else set()
+        extractors = {*network.extractor.parameters(), *method.copies.parameters()}
         self.stages = method.stages()
         shares = [0, *accumulate(stage.share for stage in self.stages)]
         # Rounded down, so that the last stage has a step however few there are.
         self.starts = [min(int(steps * s / shares[-1] + 1e-6), steps - 1) for s in shares[:-1]]
-        others = set(method.parameters()) - {*network.parameters(), *extractors}
         self.rates = (learning_rate * PRETRAINED_RATE, learning_rate, learning_rate)
-        self.optimiser = torch.optim.AdamW(
-            [
-                {"params": [p for p in method.parameters() if p in slow]},
-                {"params": [p for p in method.parameters() if p not in slow and p not in others]},
-                {"params": [p for p in method.parameters() if p in others]},
-            ],
-            weight_decay=method.weight_decay,
-            fused=self.device.type in ("cpu", "cuda"),
-        )
+        groups = dict.fromkeys(method.parameters(), 2) | dict.fromkeys(network.parameters(), 1)
+        groups |= dict.fromkeys(extractors, 0 if network.pretrained else 1)
+        self.optimiser = Adam(groups, method.weight_decay)
+        if self.replay:  # a plain number would be fixed in the graph
+            self.optimiser.rates = [
+                torch.zeros((), device=self.device) for _ in self.optimiser.rates
+            ]
 
     def decay(self, progress: float) -> float:
         """The learning rate's factor: after any ramp, half a cosine from 1 to 0, or constant."""
@@ -63,27 +70,35 @@ class Trainer:
         at = bisect_right(self.starts, self.done) - 1
         stage, start, end = self.stages[at], self.starts[at], [*self.starts, self.steps][at + 1]
         progress = (self.done - start) / (end - start)
-        factors = (stage.rate, stage.rate, 1)
-        for group, rate, factor in zip(
-            self.optimiser.param_groups, self.rates, factors, strict=True
-        ):
-            group["lr"] = rate * factor * self.decay(progress)
+        factors, rates = (stage.rate, stage.rate, 1), self.optimiser.rates
+        for group, old in enumerate(rates):
+            new = self.rates[group] * factors[group] * self.decay(progress)
+            rates[group] = old.fill_(new) if isinstance(old, Tensor) else new
+        apply, phase = partial(self._apply, stage, progress), self.method.phase(progress)
+        replay = None if phase is None else self.replay
+        losses = replay((at, phase), apply, batch) if replay else apply(batch)
+        self.done += 1
+        return losses
+
+    def _apply(self, stage: Stage, progress: float, batch: Batch) -> dict[str, Tensor]:
         losses = {}
-        updates = stage.updates(batch, progress)
+        updates, kind = stage.updates(batch, progress), self.device.type
         while True:
             # Cached copies of the weights go stale, and ones made under no_grad lose gradients.
-            cast = (
-                torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if self.bf16 else None
-            )
+            cast = torch.autocast(kind, torch.bfloat16, cache_enabled=False) if self.bf16 else None
             with cast or nullcontext():
                 update = next(updates, None)
             if update is None:
                 break
-            weights = [p for m in update.modules for p in m.parameters() if p.requires_grad]
+            named = (p for m in update.modules for p in m.parameters() if p.requires_grad)
+            weights = list(dict.fromkeys(named))
             update.loss.backward(inputs=weights)
-            self.optimiser.step()
-            # Adam skips a weight whose gradient is None, but moves one whose gradient is zero.
-            self.optimiser.zero_grad(set_to_none=True)
             losses[update.name] = update.loss.detach()
-        self.done += 1
+            if ranks.count() > 1:
+                losses[update.name] = loss = update.loss.detach().clone()
+                ranks.average([loss, *(w.grad for w in weights if w.grad is not None)])
+            self.optimiser.step(weights)
+        if ranks.count() > 1:  # counts are the same on every rank already
+            running = self.method.buffers()
+            ranks.average([b for b in running if b.is_floating_point() or b.dtype == torch.bool])
         return losses

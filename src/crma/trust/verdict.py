@@ -1,5 +1,6 @@
 """A run's verdict: the estimate, what to compare it with, and what to check."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from statistics import fmean
@@ -17,6 +18,7 @@ from crma.trust.estimate import Check, Estimate, estimate
 from crma.trust.watch import Watch
 
 LOOKED_AT, DISTURBED = 10_000, 1000  # target samples
+MOST_NUMBERS = 100_000_000  # in them
 TELLING_COPIES = 0.01  # of the target
 LEARNT_BY_HEART = 200  # a network is steady on fewer samples, whether it is right or not
 
@@ -86,7 +88,8 @@ def judge(
     at_once: int,
 ) -> tuple[Verdict, Watch]:
     """Without a `signal` on the target, the classifier's steadiness is taken."""
-    values = task.target.sample(LOOKED_AT, np.random.default_rng(0))
+    most = min(LOOKED_AT, max(MOST_NUMBERS // math.prod(task.target.values.shape[1:]), DISTURBED))
+    values = task.target.sample(most, np.random.default_rng(0))
     p = probabilities(classifier, values, at_once)
     if signal is None:
         signal = steadiness.signal(classifier, values[:DISTURBED], p[:DISTURBED], at_once, balanced)

@@ -33,8 +33,11 @@ class Cloud(Fitted):
     reach: Tensor  # the distance that nearly all samples are within
 
     @classmethod
-    def of(cls, x: Tensor, labels: Tensor, classes: int, axes: int) -> Self:
-        """One half of the rows gives the shape and the other its size, as new samples would."""
+    def of(cls, x: Tensor, labels: Tensor, classes: int, axes: int, whole: bool = False) -> Self:
+        """One half of the rows gives the shape and the other its size, as new samples would.
+
+        Few rows lie further along their own axes than new ones do. A `whole` cloud holds them too.
+        """
         own, other = slice(None, None, 2), slice(1, None, 2)
         sizes = labels[own].bincount(minlength=classes)[:, None]
         sums = x.new_zeros(classes, x.shape[1]).index_add_(0, labels[own], x[own])
@@ -43,8 +46,11 @@ class Cloud(Fitted):
         main = torch.linalg.svd(off[:: len(off) // AXIS_ROWS + 1].double(), full_matrices=False).Vh
         cloud = cls(means=means, axes=main[: min(axes, len(off) // 5)].T, scales=1.0)
         spread = cloud.places(x[other], labels[other]).square().mean(0).sqrt()
+        if whole:
+            spread = spread.maximum(cloud.places(x[own], labels[own]).square().mean(0).sqrt())
         cloud.scales = spread + 0.05 * spread.max() + 1e-6
-        cloud.reach = cloud.places(x[other], labels[other]).norm(dim=1).quantile(0.99)
+        rows = slice(None) if whole else other
+        cloud.reach = cloud.places(x[rows], labels[rows]).norm(dim=1).quantile(0.99)
         return cloud
 
     def places(self, x: Tensor, labels: Tensor) -> Tensor:
@@ -84,7 +90,7 @@ class Watch(Fitted):
         spread = 1.48 * (signs - watch.usual).abs().median(0).values
         watch.spread = spread.maximum(torch.tensor(LEAST_SPREADS[: len(spread)]))
         if len(x) >= LEAST_TO_DESCRIBE:
-            watch.target = Cloud.of(x, labels, task.classes, TARGET_AXES)
+            watch.target = Cloud.of(x, labels, task.classes, TARGET_AXES, whole=True)
             watch.seen = torch.tensor(len(x) // 2)
         return watch
 

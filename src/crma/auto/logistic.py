@@ -1,0 +1,53 @@
+"""Logistic regression on rows of length 1, with scikit-learn's default penalty."""
+
+import math
+import warnings
+
+import numpy as np
+import torch
+from sklearn.linear_model import LogisticRegression
+from torch import Tensor, nn
+
+from crma.nn.heads import IMPOSSIBLE
+from crma.nn.shallow import Linear, on_sphere
+from crma.training.adam import Adam
+
+# Rows times width times classes. L-BFGS makes dozens of passes, and holds two copies of the rows.
+MOST_FOR_EXACT = 1e9
+BATCH, PASSES, LEAST_STEPS, RATE = 1024, 3, 250, 0.5
+
+
+def fit(x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int) -> Linear:
+    if x.numel() * classes > MOST_FOR_EXACT:
+        return by_batches(x, labels, weights, classes, seed)
+    with warnings.catch_warnings(action="ignore"):  # of the last digits, or of many classes
+        fitted = LogisticRegression(tol=1e-3).fit(
+            on_sphere(x).numpy(), labels.numpy(), weights.numpy()
+        )
+    weight = np.zeros((x.shape[1] + 1, classes))
+    bias, known = np.full(classes, IMPOSSIBLE), fitted.classes_
+    bias[known] = 0
+    own = known[-len(fitted.coef_) :]  # of two classes, only the second has weights
+    weight[:, own], bias[own] = fitted.coef_.T, fitted.intercept_
+    return Linear(weight=weight, bias=bias)
+
+
+@torch.no_grad()
+def by_batches(x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int) -> Linear:
+    """The same objective, lowered by Adam in a few passes."""
+    weight = nn.Parameter(x.new_zeros(x.shape[1] + 1, classes))
+    bias = nn.Parameter(torch.where(labels.bincount(minlength=classes) > 0, 0, IMPOSSIBLE).to(x))
+    adam, rng = Adam({weight: 0, bias: 1}, weight_decay=0), torch.Generator().manual_seed(seed)
+    steps, total = max(PASSES * len(x) // BATCH, LEAST_STEPS), weights.sum()
+    passes = range(-(-steps * BATCH // len(x)))
+    order = torch.cat([torch.randperm(len(x), generator=rng) for _ in passes])
+    for step, rows in zip(range(steps), order.split(BATCH), strict=False):
+        unit = on_sphere(x[rows])
+        slopes = torch.addmm(bias, unit, weight).softmax(1)
+        slopes[torch.arange(len(rows)), labels[rows]] -= 1
+        slopes *= weights[rows, None] * (len(x) / len(rows) / total)
+        weight.grad, bias.grad = unit.T @ slopes + weight / total, slopes.sum(0)
+        rate = RATE * (1 + math.cos(math.pi * step / steps)) / 2
+        adam.rates = [rate, rate / x.shape[1] ** 0.5]  # as a row's entries are that much below 1
+        adam.step([weight, bias])
+    return Linear(weight=weight.detach(), bias=bias.detach())

@@ -1,0 +1,128 @@
+"""The processes that share one run under `torchrun`. Outside `together`, there is only this one.
+
+The first rank leads: it alone speaks, writes the run, and makes every choice. What passes between
+ranks is tensors and JSON, never a pickle.
+"""
+
+import atexit
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from datetime import timedelta
+from typing import Any
+
+import torch
+from torch import Tensor, distributed
+
+from crma.errors import CrmaError
+
+PATIENCE = timedelta(days=1)  # the others wait while the first fits a blend, or writes the run
+
+_count, _rank = 1, 0
+
+
+def count() -> int:
+    return _count
+
+
+def rank() -> int:
+    return _rank
+
+
+@contextmanager
+def together(device: torch.device) -> Iterator[None]:
+    """Work with the other processes that `torchrun` started, if it started any."""
+    if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "MASTER_ADDR" not in os.environ:
+        yield
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    if not distributed.is_initialized():  # and it stays so, for the program's next run
+        backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+        distributed.init_process_group(backend, timeout=PATIENCE)
+        atexit.register(_leave)
+    with _as(distributed.get_world_size(), distributed.get_rank()):
+        yield
+
+
+def _leave() -> None:
+    if distributed.is_initialized():
+        distributed.destroy_process_group()
+
+
+def alone() -> AbstractContextManager[None]:
+    """For work that the other ranks take no part in."""
+    return _as(1, 0)
+
+
+@contextmanager
+def _as(count: int, rank: int) -> Iterator[None]:
+    global _count, _rank
+    before, (_count, _rank) = (_count, _rank), (count, rank)
+    try:
+        yield
+    finally:
+        _count, _rank = before
+
+
+@contextmanager
+def _connected() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        raise CrmaError(
+            f"Rank {_rank} lost touch with another rank, whose own error says why. The same "
+            "command resumes the run."
+        ) from error
+
+
+def share(content: bytes, sender: int = 0) -> bytes:
+    """The `sender`'s content, on every rank."""
+    if _count == 1:
+        return content
+    with _connected():
+        distributed.broadcast(size := torch.tensor(len(content)), sender)
+        buffer = bytearray(content) if _rank == sender else bytearray(int(size))
+        if buffer:
+            distributed.broadcast(torch.frombuffer(buffer, dtype=torch.uint8), sender)
+    return bytes(buffer)
+
+
+def agreed(value: Any) -> Any:
+    """The first rank's value. Machines round differently, and must not choose differently."""
+    return value if _count == 1 else json.loads(share(json.dumps(value).encode()))
+
+
+def gathered(content: bytes) -> list[bytes]:
+    """Every rank's content, in order."""
+    return [share(content, sender) for sender in range(_count)]
+
+
+def must_be_alike(value: Any, problem: str) -> None:
+    if len(set(gathered(json.dumps(value, sort_keys=True).encode()))) > 1:
+        raise CrmaError(problem)
+
+
+@torch.no_grad()
+def average(tensors: Sequence[Tensor]) -> None:
+    """Make each tensor its mean over the ranks, in one exchange. A flag is set if any rank's is."""
+    if _count == 1 or not tensors:
+        return
+    flat = torch.cat(
+        [
+            tensor.flatten().to(torch.promote_types(tensor.dtype, torch.float32))
+            for tensor in tensors
+        ]
+    )
+    with _connected():
+        distributed.all_reduce(flat)
+    means = (flat / _count).split([tensor.numel() for tensor in tensors])
+    for tensor, mean in zip(tensors, means, strict=True):
+        tensor.copy_(mean.view(tensor.shape))
+
+
+def mean(tensor: Tensor) -> Tensor:
+    """A statistic of this rank's part of a batch, as that of the whole. It has no gradient."""
+    average([whole := tensor.detach().clone()])
+    return whole

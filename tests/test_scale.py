@@ -1,0 +1,66 @@
+"""What stands in for the plain way once data is large gives what the plain way gives."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from pictures import QUICK, weights
+from shifts import cloud
+
+import crma
+from crma import runs
+from crma.auto import logistic
+from crma.data.streamed import Streamed
+from crma.inputs import raw
+from crma.training.adam import Adam
+
+LABS = (["lab_a", "lab_b"], "lab_c")
+
+
+@pytest.mark.parametrize("method", ["auto", "crma"])
+def test_streamed_images_give_the_run_that_held_ones_give(labs, monkeypatch, method):
+    for lab in ("lab_a", "lab_c"):
+        Path(lab, "dot/dot03.png").write_bytes(b"damaged")
+    held = crma.adapt(*LABS, method=method, **QUICK)
+    monkeypatch.setattr(raw, "MOST_HELD", 0)
+    monkeypatch.setattr(raw.Pixels, "read", None)
+    streamed = crma.adapt(*LABS, method=method, out="run", **QUICK)
+    assert weights(streamed) == weights(held) and streamed.plan == held.plan
+    for name in (runs.PREDICTIONS, runs.FINDINGS):
+        assert streamed.records[name] == held.records[name]
+    assert "Where the model looks" in crma.report("run", quiet=True).read_text()
+
+
+def test_an_image_that_goes_missing_stops_the_run(labs):
+    paths = [*map(str, sorted(Path("lab_a/bar").iterdir()))]
+    images = Streamed(paths, 16, {}, workers=2)
+    Path(paths[5]).unlink()
+    assert images[np.array([4, 6])].shape == (2, 16, 16, 3)
+    with pytest.raises(crma.CrmaError, match=r"bar05\.png could be read when the run began"):
+        images[3:7]
+
+
+def test_a_regression_by_batches_is_the_exact_one():
+    x, y = map(torch.tensor, cloud(0, (900, 300, 0, 50), noise=2))
+    given = (x.float(), y, torch.rand(len(y)) + 0.5, 4, 0)
+    exact, batched = (fit(*given)(x.float()) for fit in (logistic.fit, logistic.by_batches))
+    assert (exact - batched).abs().mean() < 0.005 and batched[:, 2].max() == 0
+
+
+def test_adam_is_pytorchs():
+    ours, theirs = (torch.nn.Parameter(torch.linspace(-1, 1, 5)) for _ in range(2))
+    adam, reference = Adam({ours: 0}, 0.1), torch.optim.AdamW([theirs], 0.01, weight_decay=0.1)
+    adam.rates = [0.01]
+    for _ in range(5):
+        ours.grad = theirs.grad = torch.randn(5)
+        reference.step()
+        adam.step([ours])
+    torch.testing.assert_close(ours, theirs)
+    assert ours.grad is None
+
+
+def test_bf16_trains_on_a_cpu(labs):
+    options = QUICK | {"method": "crma", "steps": 25, "report": False}
+    half, full = (crma.adapt(*LABS, precision=p, **options) for p in ("bf16", "fp32"))
+    assert weights(half) != weights(full) and half.evaluate("lab_c").accuracy > 0.9
