@@ -55,7 +55,7 @@ def plain(path):
 def regression(sources, target):
     x, y = map(np.concatenate, zip(*map(plain, sources), strict=True))
     scaler = StandardScaler(copy=False)
-    model = LogisticRegression(tol=1e-3).fit(scaler.fit_transform(x), y)
+    model = LogisticRegression().fit(scaler.fit_transform(x), y)
     x, y = plain(target)
     return model.score(scaler.transform(x), y)
 

@@ -100,7 +100,7 @@ def test_the_manual_has_every_command_and_option():
 
 @pytest.mark.parametrize("page", PAGES)
 def test_every_link_leads_somewhere(page):
-    for link in re.findall(r"\]\((?!https:)([^)]+)\)", (ROOT / page).read_text()):
+    for link in re.findall(r'(?:\]\(|src=")(?!https:)([^)"]+)', (ROOT / page).read_text()):
         file, _, anchor = link.partition("#")
         path = (ROOT / page).parent / file if file else ROOT / page
         assert path.exists(), link

@@ -53,6 +53,12 @@ class Candidates:
         self.fitting, self.task, self.zero_shot = fitting, task, zero_shot
         self.recipes, self.earlier = Recipes(task, fitting.settings.seed), 0.0
 
+    @property
+    def costly(self) -> bool:
+        """Whether the data is so large that a rehearsal takes long, and tells much."""
+        samples, width = self.recipes.x.shape
+        return rehearsal_rows(samples)[0] >= 10_000 and width * self.task.classes > 20_000
+
     def fit(
         self, name: str, reporter: Reporter | None = None, saved: Path | None = None
     ) -> nn.Module:

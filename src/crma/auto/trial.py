@@ -15,6 +15,7 @@ from crma.training.inference import probabilities
 from crma.trust.estimate import Check, expected
 
 Answers = NDArray[np.float32]  # probabilities, [N, K]
+HOPELESS = 0.1  # behind the best in a costly first rehearsal, to be left out of the others
 
 
 class Trial:
@@ -27,20 +28,30 @@ class Trial:
         quick = hasty(whole.fitting, len(whole.recipes.x))
         raw: dict[str, list[Tensor]] = {name: [] for name in tried}
         self.shares = []
+        self.dropped: dict[str, float] = {}  # with their scores in the first rehearsal
         with reporter.task("Rehearsing", len(planned) * len(tried), counts=False) as advance:
             for rehearsal in planned:
                 candidates = Candidates(quick, rehearsal.task, whole.zero_shot)
                 self.shares.append(candidates.recipes.shares())
-                for name in tried:
+                for name in raw:
                     p = probabilities(candidates.fit(name), rehearsal.hidden.pool.taken())
                     raw[name].append(torch.from_numpy(p))
                     advance(1)
+                if whole.costly and rehearsal is planned[0]:
+                    first = {n: rehearsal.score(raw[n][0].numpy(), self.balanced) for n in raw}
+                    least = max(first.values()) - HOPELESS
+                    self.dropped = {n: s for n, s in first.items() if s < least and n != "kernel"}
+                    raw = {name: own for name, own in raw.items() if name not in self.dropped}
+                    advance(len(self.dropped) * (len(planned) - 1))
+        tried = list(raw)
         self.powers = {
             n: blending.power(raw[n], planned, self.balanced) if planned else 1.0 for n in tried
         }
         self.answers = {n: [sharpened(p, self.powers[n]).numpy() for p in raw[n]] for n in tried}
 
     def scores(self, name: str) -> list[float]:
+        if name in self.dropped:
+            return [self.dropped[name]]
         each = zip(self.planned, self.answers[name], strict=True)
         return [rehearsal.score(p, self.balanced) for rehearsal, p in each]
 

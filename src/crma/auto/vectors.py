@@ -59,7 +59,8 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     # An offset moves a plain model's answers just as other class shares would.
     centring = whole.recipes.case_for_centring() if "centred" in found else 0
     tilt = None if settings.metric == "balanced" or centring > 1 else whole.tilt()
-    planned = rehearsals.plan(task, rng, TIMES, rehearsal_rows(sources.sum()), tilt)
+    times = (TIMES[0], TIMES[0]) if whole.costly else TIMES
+    planned = rehearsals.plan(task, rng, times, rehearsal_rows(sources.sum()), tilt)
     trial = Trial(whole, planned, list(found), reporter)
     for name, candidate in found.items():
         candidate.rehearsed = trial.scores(name)
@@ -68,7 +69,7 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     models: dict[str, nn.Module] = {}
     before = whole.counts(whole.recipes.kernel).numpy()
     while True:
-        weights = trial.weights([n for n in found if not found[n].collapsed], {"centred": centring})
+        weights = trial.weights([n for n in trial.answers if not found[n].collapsed], {"centred": centring})
         if not (new := [name for name in weights if name not in models]):
             break
         for name in new:

@@ -15,6 +15,7 @@ from crma import limits
 
 # A file's content picks its decoder among these; its suffix may be wrong.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+PILLOWS_DEFAULT = 2**30 // 12  # pixels. A program that has set another limit keeps it.
 
 
 # A path, an image in memory, a way to get one, or an empty cell.
@@ -106,7 +107,7 @@ def _open(picture: Picture) -> Image.Image:
     if not os.path.isfile(picture):  # opening a pipe would wait for ever
         raise OSError("missing, a broken link, or not a regular file")
     # Pillow refuses an image at twice its setting, and some phones' photos are past its default.
-    if 0 < (Image.MAX_IMAGE_PIXELS or 0) < limits.PIXELS // 2:
+    if Image.MAX_IMAGE_PIXELS == PILLOWS_DEFAULT:
         Image.MAX_IMAGE_PIXELS = limits.PIXELS // 2
     return Image.open(picture, formats=FORMATS)
 
@@ -140,7 +141,8 @@ def _to_8_bits(values: NDArray[np.generic]) -> NDArray[np.uint8]:
 
 def _reason(error: Exception) -> str:
     if isinstance(error, Image.DecompressionBombError):
-        return f"over the limit of {limits.PIXELS:,} pixels: shrink it, or cut it into tiles"
+        most = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        return f"over the limit of {most:,} pixels: shrink it, or cut it into tiles"
     if isinstance(error, UnidentifiedImageError):
         return "damaged, or not in a supported format"
     return getattr(error, "strerror", None) or str(error) or type(error).__name__

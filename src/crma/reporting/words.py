@@ -16,10 +16,11 @@ SHIFTED, LEANED_ON = 0.3, 0.05  # of a column that is worth a warning
 def gains(summary: Data) -> list[float]:
     """In each rehearsal, the chosen model's score less the best unadapted candidate's."""
     candidates = (summary.get("auto") or {}).get("candidates", {}).values()
-    unadapted = [c["rehearsed"] for c in candidates if c["rehearsed"] and not c["adapted"]]
     chosen = [check["score"] for check in (summary.get("verdict") or {}).get("rehearsals", ())]
-    best: list[float] = max(unadapted, key=fmean, default=[])
-    return [a - b for a, b in zip(chosen, best, strict=True)] if len(best) == len(chosen) else []
+    scores = (c["rehearsed"] for c in candidates if not c["adapted"])
+    unadapted = [each for each in scores if len(each) == len(chosen) > 0]
+    best = max(unadapted, key=fmean) if unadapted else []
+    return [a - b for a, b in zip(chosen, best, strict=False)]
 
 
 def adapted(summary: Data) -> bool:

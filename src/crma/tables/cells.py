@@ -45,6 +45,10 @@ def folded(column: pl.Series, empty: tuple[str, ...] = EMPTY) -> pl.Series:
 
 def categories(column: pl.Series) -> pl.Series:
     """Cells as keys of categories. `2`, `02` and `2.0` are one; so are `yes`, `true` and `1`."""
+    if len(column) > 10_000:  # each spelling need only be worked out once
+        text = column.cast(pl.String)
+        if len(spellings := text.unique()) <= 10_000:
+            return text.replace_strict(spellings, categories(spellings), return_dtype=pl.String)
     keys = folded(column).replace(TRUTHS).str.replace(r"^(-?)0*(\d+)([.,]0{1,2})?$", "$1$2")
     return keys.str.replace(r"^(-?\d+),(\d+)$", "$1.$2").fill_null("")
 
