@@ -13,6 +13,7 @@ import argparse
 import itertools
 import statistics
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -79,17 +80,23 @@ def main():
     parser.add_argument("--batch-size", type=int)
     parser.add_argument("--steps", type=int, default=20, help="in each round")
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--most", type=int, default=10**9, help="images of each domain, to hold")
     given = parser.parse_args()
 
     device, reporter = devices.pick(), Reporter(quiet=True)
-    settings = Settings.of({"encoder": given.encoder, "batch_size": given.batch_size, "warmup": 0})
+    settings = Settings.of(
+        {"encoder": given.encoder, "batch_size": given.batch_size, "warmup": 0, "steps": 10**5}
+        | {"pretrained": not given.encoder}  # random weights take as long, and no download
+    )
     found = survey(
         sorted(given.data.glob("*/train")), given.data / given.target / "train", settings
     )
     design = defaults.design(found, settings, device)
     settings, inputs, context = design.settings, design.inputs, Context(reporter, device)
-    sources = {name: inputs.read(samples, context) for name, samples in found.sources.items()}
-    problem = Problem(sources, inputs.read(found.target, context))
+    sources = {
+        name: inputs.read(s.spread(given.most), context) for name, s in found.sources.items()
+    }
+    problem = Problem(sources, inputs.read(found.target.spread(given.most), context))
     counts = problem.counts.tolist()
     blueprint = Blueprint("crma", design.architecture, inputs, problem.classes, counts)
     trainer, batches = Fitting(blueprint, settings, device).set_up(problem.task)
@@ -105,6 +112,12 @@ def main():
         "batches in memory": [itertools.cycle(itertools.islice(each, 10)) for each in loaders(0)],
     }
     sides = {"crma": lambda: trainer.step(next(batches))}
+    if device.type == "cuda":
+        graphed, more = Fitting(blueprint, replace(settings, graphs=True), device).set_up(
+            problem.task
+        )
+        stream = more.starting_at(0)
+        sides["crma --graphs"] = lambda: graphed.step(next(stream))
     for name, feed in feeds.items():
         step = transcribed_step(method.network, len(problem.classes), feed, device)
         sides[f"transcription, {name}"] = step

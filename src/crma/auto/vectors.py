@@ -69,7 +69,9 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     models: dict[str, nn.Module] = {}
     before = whole.counts(whole.recipes.kernel).numpy()
     while True:
-        weights = trial.weights([n for n in trial.answers if not found[n].collapsed], {"centred": centring})
+        weights = trial.weights(
+            [n for n in trial.answers if not found[n].collapsed], {"centred": centring}
+        )
         if not (new := [name for name in weights if name not in models]):
             break
         for name in new:
