@@ -3,7 +3,8 @@
     python benchmarks/paths.py WORK [--kinds table,embeddings,text,images,photos] [--sizes 0,1,2]
 
 A command's time has its start-up. Python's is that of a second call in a process, with the
-libraries imported. The command's `adapt` meets an empty cache of embeddings, and the rest a full one.
+libraries imported. The command's `adapt` meets an empty cache of embeddings, and all else a full
+one.
 """
 
 import argparse

@@ -39,7 +39,7 @@ def test_graphs_and_fp32_agree_with_the_cpu(method, batch):
     batches, found = [batch() for _ in range(12)], []
     for device, graphs in (("cpu", False), ("cuda", False), ("cuda", True)):
         model = copy.deepcopy(first).to(device)
-        trainer = Trainer(model, len(batches), 1e-4, precision="fp32", graphs=graphs)
+        trainer = Trainer(model, len(batches), 1e-4, graphs=graphs)
         with devices.repeatable(torch.device(device), 0):
             for each in batches:
                 trainer.step(Batch(*(part.to(device) for part in vars(each).values())))
@@ -53,7 +53,7 @@ def test_a_step_never_synchronises(method):
         pytest.skip("It has no steps of its own.")
     known, options = torch.ones(2, 3, dtype=torch.bool), METHOD_OPTIONS[method]()
     model = METHODS[method].build(nn.BUILT_IN["compact"](16), known, options)
-    trainer = Trainer(model.cuda(), 20, 1e-3)
+    trainer = Trainer(model.cuda(), 20, 1e-3, bf16=True)
     cuda = torch.device("cuda")
     batches = blank_batches(cuda)
     torch.cuda.set_sync_debug_mode("error")

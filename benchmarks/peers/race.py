@@ -10,6 +10,7 @@ with an empty cache. Scoring is on nobody's clock.
 import argparse
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -56,20 +57,23 @@ def ours(data, target, options, most):
                 (work / name / each).parent.mkdir(parents=True, exist_ok=True)
                 (work / name / each).symlink_to((root / each).resolve())
         command = ["adapt", *domains.values(), "--target", domains[target], "--out", work / "run"]
-        env, start = os.environ | {"CRMA_CACHE": str(work / "cache")}, time.time()
-        subprocess.run([sys.executable, "-m", "crma", *command, *options], env=env, check=True)
+        shutil.rmtree(os.environ["CRMA_CACHE"], ignore_errors=True)
+        start = time.time()
+        subprocess.run([sys.executable, "-m", "crma", *command, *options], check=True)
         seconds = time.time() - start
         return {"curve": [[seconds, crma.load(work / "run").evaluate(data / target).accuracy]]}
 
 
 def write_embeddings(data, folder):
-    folder.mkdir(exist_ok=True)
-    encoder = defaults.frozen("image", None, "int8")
+    encoder, found = defaults.frozen("image", None, "int8"), {}
     for domain in data.iterdir():
         listing = folders.images(domain)
         x = encoder.embed(listing.paths(), pick(), Reporter(), domain.name).values
         y = np.unique(listing.labels(), return_inverse=True)[1]
-        np.savez(folder / f"{domain.name}.npz", x=x * x.shape[1] ** 0.5, y=y)
+        found[domain.name] = {"x": x * x.shape[1] ** 0.5, "y": y}
+    folder.mkdir()
+    for name, arrays in found.items():
+        np.savez(folder / f"{name}.npz", **arrays)
 
 
 def on_embeddings(folder, target):
@@ -111,6 +115,7 @@ def main():
     parser.add_argument("--skip", nargs="*", default=[], help="entries, such as sketch-default")
     given = parser.parse_args()
     given.out.mkdir(exist_ok=True)
+    os.environ["CRMA_CACHE"] = str(given.out / "cache")
     curves = {"mnist_m": {}, "sketch": {}}
 
     def entry(target, name, work, *arguments):
@@ -133,7 +138,8 @@ def main():
             entry(target, name, peer, name, kind, data, target, given.seconds)
         for name, how in OURS[target].items():
             entry(target, name, ours, data, target, *how)
-    write_embeddings(given.pacs, vectors := given.out / "embeddings")
+    if not (vectors := given.out / "embeddings").exists():
+        write_embeddings(given.pacs, vectors)
     entry("sketch", "MCD on embeddings", peer, "pytorch-adapt", "embeddings", vectors, "sketch", 60)
     entry("sketch", "crma on embeddings", on_embeddings, vectors, "sketch")
 

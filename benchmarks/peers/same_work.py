@@ -3,8 +3,9 @@
     PEERS_PYTHON benchmarks/peers/same_work.py DIGITS [--seconds 20]
 
 Both sides train the peer's own digit network, with their data in memory and no augmentation. crma
-keeps its own heads, which are a small part of the work. The last column is crma's arithmetic as a
-share of what a large product of matrices reaches in the same run.
+keeps its own heads, which are a small part of the work. The last figure is crma's arithmetic as a
+share of what a large product of matrices reaches in the same run and precision. The peers keep to
+fp32, as their examples do.
 """
 
 import argparse
@@ -27,6 +28,7 @@ from crma.data.task import Source, Task
 from crma.fitting import Fitting
 from crma.inputs import Pixels
 from crma.settings import Settings
+from crma.training.devices import has_bf16
 
 
 def skadas():
@@ -35,7 +37,7 @@ def skadas():
     return trunk
 
 
-# The method, the network, the images' side, the batch of each domain, and whether sources are pooled
+# The method, the network, the images' side, each domain's batch, and whether sources are pooled
 WORK = {
     "pykale": ("m3sda", SmallCNNFeature, 32, 20, False),
     "skada": ("dann", skadas, 28, 128, True),
@@ -47,13 +49,13 @@ def pool(x):
     return Pool(x.permute(0, 2, 3, 1).contiguous().numpy(), np.arange(len(x)))
 
 
-def ours(sources, target, seconds, method, network, side, batch, pooled):
+def ours(sources, target, seconds, precision, method, network, side, batch, pooled):
     """Samples and operations a second."""
     sources = [map(torch.cat, zip(*sources, strict=True))] if pooled else sources
     task = Task([Source("", pool(x), y.numpy(), y.numpy()) for x, y in sources], pool(target), 10)
     options = {"steps": 10**6, "batch_size": batch, "learning_rate": 1e-4, "augment": False}
     blueprint = Blueprint(method, Architecture(OWN), Pixels((), side), [*"0123456789"], [])
-    settings = Settings.of(options | {"method": method})
+    settings = Settings.of(options | {"method": method, "precision": precision})
     trainer, batches = Fitting(blueprint, settings, torch.device("cpu"), network()).set_up(task)
     stream = batches.starting_at(0)
     with FlopCounterMode(display=False) as counter:
@@ -73,8 +75,8 @@ def theirs(sources, target, seconds, peer):
     return clock.result()["samples_a_second"]
 
 
-def peak():
-    square, times = torch.randn(2048, 2048), []
+def peak(dtype):
+    square, times = torch.randn(2048, 2048, dtype=dtype), []
     for _ in range(5):
         start = time.perf_counter()
         square @ square
@@ -90,13 +92,16 @@ def main():
     warnings.simplefilter("ignore")
     torch.empty(31 << 20, dtype=torch.uint8)  # for both sides, what crma's loop does for malloc
     data = {side: contestant.read(given.digits, "mnist_m", side)[:2] for side in (28, 32)}
-    print(f"A product of matrices: {(most := peak()) / 1e9:.0f} GFLOPS")
+    peaks = {"fp32": peak(torch.float32)}
+    if has_bf16(torch.device("cpu")):
+        peaks["bf16"] = peak(torch.bfloat16)
+    print("A product of matrices, GFLOPS:", {name: round(p / 1e9) for name, p in peaks.items()})
     for peer, work in WORK.items():
         slow = theirs(*data[work[2]], given.seconds, peer)
-        fast, operations = ours(*data[work[2]], given.seconds, *work)
-        print(
-            f"{peer}, {work[0]}: {slow:.0f}; crma {fast:.0f}, {fast / slow:.2f}x; {operations / most:.0%}"
-        )
+        print(f"{peer}, {work[0]}: {slow:.0f} a second")
+        for precision, most in peaks.items():
+            fast, operations = ours(*data[work[2]], given.seconds, precision, *work)
+            print(f"  crma in {precision}: {fast:.0f}, {fast / slow:.2f}x; {operations / most:.0%}")
 
 
 if __name__ == "__main__":

@@ -40,9 +40,11 @@ class Commands(click.Group):
     """Turns whatever a user can mend into a message, with no traceback."""
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """As a program. Importing PyTorch makes a million objects that live until the end, and
-        the collector would otherwise walk them again and again, and once more on the way out."""
+        """As a program, which may set what a library should not."""
+        # Importing PyTorch makes a million objects that live until the end. The collector would
+        # walk them again and again, and once more on the way out.
         gc.set_threshold(200_000, 50, 100)
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors fault in far fewer pages
         try:
             return super().__call__(*args, **kwargs)
         finally:

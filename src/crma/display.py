@@ -80,7 +80,7 @@ def run_summary(summary: dict[str, Any], out: Path, records: Mapping[str, bytes]
     if runs.REPORT in records:
         private = json.loads(records.get(runs.FINDINGS, b"{}")).get("private")
         shown = "no samples" if private else "a few of your samples"
-        text(f"  {runs.REPORT:<31}the verdict and its evidence, with {shown}")
+        text(f"  {f'{runs.REPORT}, {runs.FINDINGS}':<31}the verdict and its evidence, with {shown}")
     text(
         f"  {runs.PREDICTIONS:<31}a label and a confidence for each target {noun}\n"
         f"  {runs.SUMMARY:<31}these figures, and the settings that repeat the run\n"

@@ -54,10 +54,16 @@ class Fitting:
             device=self.device,
         )
         cosine = settings.schedule != "constant"
-        frozen = isinstance(self.blueprint.inputs, Features)  # then the precision is the encoder's
-        precision = None if frozen else settings.precision
         rate, graphs = settings.learning_rate, settings.graphs
-        return Trainer(method, settings.steps, rate, cosine, precision, graphs), batches
+        return Trainer(method, settings.steps, rate, cosine, self.in_bf16(), graphs), batches
+
+    def in_bf16(self) -> bool:
+        vectors = isinstance(self.blueprint.inputs, Features)  # then `precision` is the encoder's
+        if self.settings.precision and not vectors:
+            return self.settings.precision == "bf16"
+        # On a CPU, a small network gains nothing, and a user's own may not expect it.
+        worth_it = self.device.type == "cuda" or (not vectors and self.extractor is None)
+        return worth_it and devices.has_bf16(self.device)
 
     def train(
         self, task: Task, reporter: Reporter | None = None, saved: Path | None = None

@@ -47,6 +47,7 @@ def _warped(images: Tensor, strength: float) -> Tensor:
     with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
         affine = torch.stack(rows, dim=1).view(-1, 2, 3)
         grid = functional.affine_grid(affine, list(images.shape), align_corners=False)
+    images = images.contiguous()  # sampling takes twice as long with the channels last
     return functional.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
 
 
@@ -60,6 +61,7 @@ def _relit(images: Tensor, colour: bool) -> Tensor:
         mean = 0.4 * _noise(images, 3, 1, 1)
     else:
         mean = mean + 0.2 * _noise(images, 1, 1, 1)
-    depth = 0.8 * _noise(images, 1, 1, 1) * detail.std((1, 2, 3), keepdim=True)
+    spread = detail.square().mean((1, 2, 3), keepdim=True).sqrt()  # its mean is 0
+    depth = 0.8 * _noise(images, 1, 1, 1) * spread
     patches = depth * _noise(images, 3 if colour else 1, PATCHES, PATCHES)
     return detail + mean + functional.interpolate(patches, images.shape[2:], mode="bilinear")

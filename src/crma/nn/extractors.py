@@ -54,10 +54,8 @@ class Stem(nn.Module):
         variance = planes.square().mean((2, 3), keepdim=True)
         # Colour that is weak beside the lightness is mostly noise, and should stay weak.
         planes = planes * (variance + variance[:, :1] + self.FLAT).rsqrt()
-        responses = self.shape(planes.flatten(0, 1)[:, None]).abs()
-        # Summed with the channels last, which is how they lie in memory and should stay.
-        summed = responses.permute(0, 2, 3, 1).unflatten(0, (-1, 3)).sum(1).permute(0, 3, 1, 2)
-        return torch.cat([self.shape_norm(summed).relu(), self.plain(images)], dim=1)
+        first, second, third = (self.shape(plane[:, None]).abs() for plane in planes.unbind(1))
+        return torch.cat([self.shape_norm(first + second + third).relu(), self.plain(images)], 1)
 
 
 def compact(size: int) -> Extractor:

@@ -29,6 +29,13 @@ def pick(name: str = "auto") -> torch.device:
     return device
 
 
+def has_bf16(device: torch.device) -> bool:
+    """Whether the device multiplies in bf16 itself. Emulated, that is slower than fp32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 def seed(device: torch.device, number: int) -> None:
     torch.default_generator.manual_seed(number)
     if device.type in ("cuda", "mps"):

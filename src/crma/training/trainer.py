@@ -28,16 +28,14 @@ class Trainer:
         steps: int,
         learning_rate: float,
         cosine: bool = True,
-        precision: str | None = None,
+        bf16: bool = False,
         graphs: bool = False,
     ) -> None:
         self.method, self.steps, self.cosine = method, steps, cosine
         self.done, self.history = 0, History(steps)
         self.device = next(method.parameters()).device
-        cuda = self.device.type == "cuda"
-        native = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.bf16 = precision == "bf16" or (native and precision != "fp32")
-        self.replay = Replay() if graphs and cuda else None
+        self.bf16 = bf16
+        self.replay = Replay() if graphs and self.device.type == "cuda" else None
         network = method.network
         extractors = {*network.extractor.parameters(), *method.copies.parameters()}
         self.stages = method.stages()
