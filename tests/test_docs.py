@@ -23,14 +23,15 @@ from crma import cli, defaults
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
 # These need the public data sets, so their commands are only parsed.
-PARSED = ("docs/benchmarks.md", "docs/research.md", "docs/baselines.md", "docs/method.md")
+PARSED = [f"docs/{name}.md" for name in ("benchmarks", "speed", "research", "baselines", "method")]
 # These go on from the README's first run.
 AFTER_A_RUN = ("docs/report.md", "docs/shipping.md", "docs/trust.md")
 
 
 def commands(code):
     lines = (shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines())
-    return [words[1:] for words in lines if words[:1] == ["crma"]]
+    ours = (words for words in lines if words[:1] in (["crma"], ["torchrun"]))  # as one process
+    return [words[words.index("crma") + 1 :] for words in ours]
 
 
 @pytest.fixture

@@ -22,7 +22,7 @@ from crma.encoders import graphs
 
 WITHOUT_TORCH = "import sys; sys.modules['torch'] = sys.modules['crma'] = None\n"
 SERVE = """
-table = pd.read_json("new.jsonl", lines=True, dtype=False, convert_dates=False, precise_float=True)
+table = pd.read_json("new.jsonl", lines=True, dtype=False, precise_float=True)
 (labels, p), alone = predict(table), predict(table[-1:])[1]
 print(json.dumps([labels.tolist(), p.tolist(), alone.tolist()]))
 """

@@ -212,4 +212,4 @@ def test_a_merged_cell_holds_for_all_its_rows(here):
 
 
 def test_a_row_that_only_starts_like_a_rule_is_data(here):
-    assert len(column(f"x\n{'*' * 200} spoiler\n-----\nfine\n")) == 2
+    assert len(column(f"x\n{'*' * 200} spoiler\n-----\nfine\n```\n")) == 2

@@ -36,11 +36,8 @@ OURS = {
         "default": ([], None),
     },
     "sketch": {
-        "ResNet-18, 200 images a domain": (
-            ["--encoder", "resnet18.tv_in1k", "--image-size", "112"],
-            200,
-        ),
         "35 images a domain": ([], 35),
+        "64 pixels": (["--image-size", "64"], None),
         "default": ([], None),
     },
 }

@@ -17,11 +17,11 @@ ML = "ai.onnx.ml"
 NUMBERS = """
     zero = Constant <value_int = 0> ()
     start = Constant <value_ints = [0]> ()
-    one = Constant <value_ints = [1]> ()
 """
 UNIT = """
+    second = Constant <value_ints = [1]> ()
     tiny = Constant <value_float = 1e-12> ()
-    lengths = ReduceL2 (vectors, one)
+    lengths = ReduceL2 (vectors, second)
     floored = Max (lengths, tiny)
     units = Div (vectors, floored)
 """
@@ -68,7 +68,7 @@ def each_image(encoder: EncoderGraph, width: int) -> Step:
     )
 
 
-def _each_ids(to: str, kind: str, tokeniser: Tokeniser, length: int, body: str) -> str:
+def _each_ids(to: str, kind: str, tokeniser: Tokeniser, body: str) -> str:
     """The same over all texts, where `body` gets each one's `ids` and their `count`."""
     marks = [*tokeniser.before, *tokeniser.after]
     unpadded = """
@@ -83,7 +83,6 @@ def _each_ids(to: str, kind: str, tokeniser: Tokeniser, length: int, body: str) 
         last = Constant <value_ints = [{len(marks)}]> ()
         before = Slice (marks, start, split)
         after = Slice (marks, split, last)
-        room = Constant <value_ints = [{tokeniser.room(length)}]> ()
         margin = Constant <value_ints = [0, 0, 0, 0, 0, 1]> ()
         widened = Pad (given, margin, pad)
         rows = Flatten <axis = 2> (widened)
@@ -94,6 +93,8 @@ def _each_ids(to: str, kind: str, tokeniser: Tokeniser, length: int, body: str) 
 def each_text(encoder: EncoderGraph, tokeniser: Tokeniser, columns: int, width: int) -> Step:
     """`Tokeniser.windows`, and the direction of the windows' mean."""
     body = f"""
+        one = Constant <value_ints = [1]> ()
+        room = Constant <value_ints = [{tokeniser.room(WINDOW)}]> ()
         short = Sub (room, one)
         rounded = Add (count, short)
         needed = Div (rounded, room)
@@ -120,7 +121,7 @@ def each_text(encoder: EncoderGraph, tokeniser: Tokeniser, columns: int, width: 
     """  # noqa: E501
     return _parsed(
         f"""texts (int64[N, {columns}, L] given) => (float[N, {columns * width}] made) {{
-            {NUMBERS} {_each_ids("vectors", f"float[{width}]", tokeniser, WINDOW, body)} {UNIT}
+            {NUMBERS} {_each_ids("vectors", f"float[{width}]", tokeniser, body)} {UNIT}
             shape = Constant <value_ints = [-1, {columns * width}]> ()
             made = Reshape (units, shape)
         }}""",
@@ -145,7 +146,7 @@ def ends(tokeniser: Tokeniser, length: int) -> Step:
     """
     return _parsed(
         f"""texts (int64[N, 1, L] given) => (int32[N, {length}] made) {{
-            {NUMBERS} {_each_ids("tokens", f"int64[{length}]", tokeniser, length, body)}
+            {NUMBERS} {_each_ids("tokens", f"int64[{length}]", tokeniser, body)}
             made = Cast <to = 6> (tokens)
         }}"""
     )

@@ -16,7 +16,7 @@ Row = Sequence[str]
 
 TOP = 100  # rows that the header is looked for in
 CELLS_AT_ONCE = 1_000_000
-_RULE = re.compile(r"\s*+(?:[-=_*]{3,}+\s*+)*+")
+_RULE = re.compile(r"\s*+(?:[-=_*`]{3,}+\s*+)*+")
 _FIGURE = re.compile(r"\W*\d")
 _TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.IGNORECASE)
 
