@@ -37,7 +37,6 @@ OURS = {
     },
     "sketch": {
         "35 images a domain": ([], 35),
-        "64 pixels": (["--image-size", "64"], None),
         "default": ([], None),
     },
 }
