@@ -76,10 +76,11 @@ def theirs(sources, target, seconds, peer):
 
 
 def peak(dtype):
+    """The better of PyTorch's and NumPy's, whose libraries suit different processors."""
     square, times = torch.randn(2048, 2048, dtype=dtype), []
-    for _ in range(5):
+    for each in 5 * [square, square.numpy() if dtype == torch.float32 else square]:
         start = time.perf_counter()
-        square @ square
+        each @ each
         times.append(time.perf_counter() - start)
     return 2 * 2048**3 / min(times)
 

@@ -93,12 +93,16 @@ class Forest(Fitted):
         self._depth, self._classes = int(self.depth), int(self.classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        at = self.roots.long().expand(x.shape[0], -1)
+        def look_up(table: Tensor, places: Tensor) -> Tensor:  # far sooner than table[places]
+            return table.index_select(0, places.flatten()).view(-1, len(self.roots))
+
+        at = self.roots.expand(x.shape[0], -1)
         for _ in range(self._depth):
-            above = x.gather(1, self.columns[at].long()) > self.thresholds[at]
-            at = self.branches[2 * at + above].long()
+            above = x.gather(1, look_up(self.columns, at).long()) > look_up(self.thresholds, at)
+            at = look_up(self.branches, 2 * at + above.int())
         votes = x.new_zeros(x.shape[0], self._classes)
-        votes = votes.scatter_add(1, self.votes[at].long(), self.margins[at]) / len(self.roots)
+        votes = votes.scatter_add(1, look_up(self.votes, at).long(), look_up(self.margins, at))
+        votes = votes / len(self.roots)
         return votes + (1 - votes.sum(1, keepdim=True)) / self._classes
 
 

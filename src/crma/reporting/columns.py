@@ -16,7 +16,7 @@ from crma.tables.kinds import Use
 from crma.training import inference
 
 SHOWN, TRIED = 10, 24  # columns
-SHUFFLED_ROWS, SHIFT_NUMBERS = 200, 500_000
+SHUFFLED_ROWS, SHIFT_NUMBERS = 128, 500_000
 
 
 class Column(NamedTuple):
