@@ -4,7 +4,8 @@
 
 DATA is a folder of domains with `train` folders. Both sides get the same network, starting
 weights and batch size, and take turns, so that they meet the same machine. The transcription's
-augmentation is torchvision's nearest, which has no uneven light.
+augmentation is torchvision's nearest, which has no uneven light. It runs in fp32, and crma in bf16
+where the device has it, with the repeatable kernels of a real run.
 The transcription is timed with its loaders in the main process, with a worker each, and with its
 batches already in memory, which shows how much of the gain is the step's own.
 """
@@ -13,7 +14,9 @@ import argparse
 import itertools
 import statistics
 import time
+from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -72,6 +75,10 @@ def transcribed_step(network, classes, loaders, device):
     return step
 
 
+def our_step(trainer, batches):
+    trainer.step(next(batches))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
@@ -99,8 +106,15 @@ def main():
     problem = Problem(sources, inputs.read(found.target.spread(given.most), context))
     counts = problem.counts.tolist()
     blueprint = Blueprint("crma", design.architecture, inputs, problem.classes, counts)
-    trainer, batches = Fitting(blueprint, settings, device).set_up(problem.task)
-    method, batches = trainer.method, batches.starting_at(0)
+    changes = {"crma": {}, "crma --precision fp32": {"precision": "fp32"}}
+    if device.type == "cuda":
+        changes["crma --graphs"] = {"graphs": True}
+    sides = {}
+    for name, change in changes.items():
+        fitting = Fitting(blueprint, replace(settings, **change), device)
+        trainer, batches = fitting.set_up(problem.task)
+        sides[name] = partial(our_step, trainer, batches.starting_at(0))
+    method = trainer.method
 
     def loaders(workers):
         sources = [loader(each.origin, settings, workers, True) for each in found.sources.values()]
@@ -111,13 +125,6 @@ def main():
         "DataLoader with workers": loaders(1),
         "batches in memory": [itertools.cycle(itertools.islice(each, 10)) for each in loaders(0)],
     }
-    sides = {"crma": lambda: trainer.step(next(batches))}
-    if device.type == "cuda":
-        graphed, more = Fitting(blueprint, replace(settings, graphs=True), device).set_up(
-            problem.task
-        )
-        stream = more.starting_at(0)
-        sides["crma --graphs"] = lambda: graphed.step(next(stream))
     for name, feed in feeds.items():
         step = transcribed_step(method.network, len(problem.classes), feed, device)
         sides[f"transcription, {name}"] = step
@@ -126,8 +133,9 @@ def main():
     for _ in range(given.rounds + 1):
         for name, step in sides.items():
             start = time.perf_counter()
-            for _ in range(given.steps):
-                step()
+            with devices.repeatable(device, 0) if name in changes else nullcontext():
+                for _ in range(given.steps):
+                    step()
             if device.type == "cuda":
                 torch.cuda.synchronize()
             times[name].append((time.perf_counter() - start) / given.steps)

@@ -1,6 +1,7 @@
 """Tests that need a GPU. They are skipped elsewhere."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -31,21 +32,43 @@ def test_a_run_repeats_and_its_model_agrees_with_the_cpu(method, labs):
     np.testing.assert_allclose(model.predict_proba("lab_c"), on_cpu, atol=1e-2)
 
 
-def test_graphs_and_fp32_agree_with_the_cpu(method, batch):
+def trained(first, batches, device, bf16=False, graphs=False):
+    """Every loss of every step, and the change in the weights."""
+    model, losses = copy.deepcopy(first).to(device), []
+    trainer = Trainer(model, len(batches), 1e-4, bf16=bf16, graphs=graphs)
+    with devices.repeatable(torch.device(device), 0):
+        for each in batches:
+            own = trainer.step(Batch(*(part.to(device) for part in vars(each).values())))
+            losses += map(float, own.values())
+    after, before = (
+        torch.cat([w.detach().cpu().flatten() for w in m.parameters()]) for m in (model, first)
+    )
+    return torch.tensor(losses), after - before
+
+
+def with_two_phases(method, **changes):
     if method == "auto":
         pytest.skip("It has no steps of its own.")
-    known, options = torch.ones(2, 3, dtype=torch.bool), METHOD_OPTIONS[method]()
-    first = METHODS[method].build(nn.BUILT_IN["compact"](16), known, options)
-    batches, found = [batch() for _ in range(12)], []
-    for device, graphs in (("cpu", False), ("cuda", False), ("cuda", True)):
-        model = copy.deepcopy(first).to(device)
-        trainer = Trainer(model, len(batches), 1e-4, graphs=graphs)
-        with devices.repeatable(torch.device(device), 0):
-            for each in batches:
-                trainer.step(Batch(*(part.to(device) for part in vars(each).values())))
-        found.append(model.eval()(batches[0].target.to(device)).detach().cpu())
-    torch.testing.assert_close(found[2], found[1], atol=1e-2, rtol=0)
-    torch.testing.assert_close(found[1], found[0], atol=5e-2, rtol=0)  # random views differ
+    options = METHOD_OPTIONS[method]()
+    changes = {k: v for k, v in (changes | {"warmup": 0.5}).items() if hasattr(options, k)}
+    known = torch.ones(2, 3, dtype=torch.bool)
+    return METHODS[method].build(nn.BUILT_IN["compact"](16), known, replace(options, **changes))
+
+
+@pytest.mark.parametrize("bf16", [False, True])
+def test_graphs_change_nothing(method, bf16, batch):
+    first, batches = with_two_phases(method), [batch() for _ in range(24)]
+    plain, replayed = (trained(first, batches, "cuda", bf16, graphs) for graphs in (False, True))
+    torch.testing.assert_close(replayed[0], plain[0], atol=2e-2 if bf16 else 2e-3, rtol=0)
+    assert (replayed[1] - plain[1]).norm() < 0.1 * plain[1].norm()
+
+
+def test_fp32_agrees_with_the_cpu(method, batch):
+    first, batches = with_two_phases(method, views="none"), [batch() for _ in range(6)]
+    with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
+        cpu, cuda = (trained(first, batches, device) for device in ("cpu", "cuda"))
+    torch.testing.assert_close(cuda[0], cpu[0], atol=1e-2, rtol=1e-2)
+    assert (cuda[1] - cpu[1]).norm() < 0.2 * cpu[1].norm()
 
 
 def test_a_step_never_synchronises(method):

@@ -64,3 +64,24 @@ def test_bf16_trains_on_a_cpu(labs):
     options = QUICK | {"method": "crma", "steps": 25, "report": False}
     half, full = (crma.adapt(*LABS, precision=p, **options) for p in ("bf16", "fp32"))
     assert weights(half) != weights(full) and half.evaluate("lab_c").accuracy > 0.9
+    assert [m.summary["environment"]["trained_in"] for m in (half, full)] == ["bf16", "fp32"]
+
+
+@pytest.mark.parametrize("capable", [False, True])
+def test_bf16_is_the_default_where_the_cpu_has_it_but_not_for_an_own_module(
+    capable, labs, monkeypatch
+):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: capable)
+    options = {"method": "source-only", "steps": 2, "device": "cpu", "report": False, "quiet": True}
+    ours, own = (
+        crma.adapt(*LABS, extractor=e, **options) for e in (None, torch.nn.Conv2d(3, 2, 8))
+    )
+    assert ours.summary["environment"]["trained_in"] == ("bf16" if capable else "fp32")
+    assert own.summary["environment"]["trained_in"] == "fp32"
+
+
+@pytest.mark.parametrize("line", ["demo", "adapt a b --target c --dry-run"])
+def test_what_ranks_cannot_share_is_refused(line, here, run_cli, monkeypatch):
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "Run it without torchrun" in run_cli(line, status=1).output

@@ -146,7 +146,8 @@ def main():
                 near = next(s for s, accuracy in curve if accuracy >= final - NEAR)
                 mine = [own[n][0] for n in OURS[target] if n in own]
                 first = min((s for s, accuracy in mine if accuracy >= final), default=np.inf)
-                line = f", near it at {near:.0f} s; crma at {first:.0f} s: {seconds / first:.1f}x"
+                line = f", near it at {near:.0f} s; crma at {first:.0f} s"
+                line += f": {seconds / first:.1f}x and {near / first:.1f}x"
             print(f"{target}, {name}: {final:.1%} at {seconds:.0f} s{line}")
     if all(PEERS.keys() <= own.keys() for own in curves.values()):
         plot(curves, given.out / "race.png")

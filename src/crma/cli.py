@@ -103,6 +103,11 @@ def _given(options: dict[str, Any]) -> dict[str, Any]:
     return given | own
 
 
+def _must_be_alone(what: str) -> None:
+    if "TORCHELASTIC_RUN_ID" in os.environ and os.environ.get("WORLD_SIZE", "1") != "1":
+        raise CrmaError(f"{what} is not shared between ranks. Run it without torchrun.")
+
+
 def _must_not_be(data: Path, out: Path) -> None:
     if out.exists() and data.exists() and out.samefile(data):
         raise CrmaError(f"{out} is the data, which the labels would replace. Choose another --out.")
@@ -135,6 +140,8 @@ def main(plugin_files: tuple[Path, ...]) -> None:
 
     Start with `crma demo`.
     """
+    if (command := click.get_current_context().invoked_subcommand) != "adapt":
+        _must_be_alone(f"`crma {command}`")
     for file in plugin_files:
         plugins.load(file)
 
@@ -174,6 +181,7 @@ def adapt(
     from crma import display
 
     if dry_run or not out:
+        _must_be_alone("--dry-run")
         display.preview(crma.adapt(sources, target, out=out, dry_run=True, **_given(options)))
     else:
         model = crma.adapt(sources, target, out=out, **_given(options))

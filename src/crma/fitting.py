@@ -58,12 +58,12 @@ class Fitting:
         return Trainer(method, settings.steps, rate, cosine, self.in_bf16(), graphs), batches
 
     def in_bf16(self) -> bool:
-        vectors = isinstance(self.blueprint.inputs, Features)  # then `precision` is the encoder's
-        if self.settings.precision and not vectors:
+        if isinstance(self.blueprint.inputs, Features):  # too small to gain
+            return False
+        if self.settings.precision:
             return self.settings.precision == "bf16"
-        # On a CPU, a small network gains nothing, and a user's own may not expect it.
-        worth_it = self.device.type == "cuda" or (not vectors and self.extractor is None)
-        return worth_it and devices.has_bf16(self.device)
+        expected = self.device.type == "cuda" or self.extractor is None  # by a user's own module
+        return expected and devices.has_bf16(self.device)
 
     def train(
         self, task: Task, reporter: Reporter | None = None, saved: Path | None = None

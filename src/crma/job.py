@@ -178,7 +178,7 @@ def _run(
             replace(blueprint, members=outcome.members), outcome.classifier, plan, watch
         )
         predictions = trained.classify(target.samples, reporter, target.chunks())
-        summary = summarise(problem, design, outcome, verdict, predictions, device)
+        summary = summarise(problem, design, outcome, verdict, predictions, fitting)
         trained.records[runs.PREDICTIONS] = predictions.csv()
         if report:
             evidence = Evidence(trained, summary, problem, predictions, outcome.unadapted)

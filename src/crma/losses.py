@@ -18,8 +18,10 @@ def source_loss(log_p: Tensor, labels: Tensor) -> Tensor:
 
     Heads that the sources share have all sources' samples, one source after another.
     """
-    picked = log_p.gather(3, labels.reshape(len(log_p), 1, -1, 1).expand(*log_p.shape[:3], 1))
-    return -picked.mean(2).sum()
+    # Not `gather`, whose repeatable gradient on a GPU is a sort, and a copy from the host.
+    given = labels.reshape(len(log_p), 1, -1, 1)
+    true = given == torch.arange(log_p.shape[3], device=log_p.device)
+    return -torch.where(true, log_p, 0).sum(3).mean(2).sum()
 
 
 def discrepancy(p: Tensor, q: Tensor) -> Tensor:

@@ -71,10 +71,7 @@ def _connected() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
-        raise CrmaError(
-            f"Rank {_rank} lost touch with another rank, whose own error says why. The same "
-            "command resumes the run."
-        ) from error
+        raise CrmaError(f"Rank {_rank} stops, as another rank did. Its error says why.") from error
 
 
 def share(content: bytes, sender: int = 0) -> bytes:

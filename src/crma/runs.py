@@ -143,16 +143,18 @@ class RunFolder:
             return "finished"
         if self.overwrite:
             return "new"
+        advice = "Choose"
         if finished is not None:
             holds = f"a finished run {_difference(finished, plan)}"
         elif pending is not None and self.checkpoint.exists():
             holds = f"an unfinished run {_difference(pending, plan)}"
+            advice = "Give what it had to resume it, choose"
         elif not files.is_vacant(self.path):
             holds = "files that are not a run of crma"
         else:
             return "new"
         raise CrmaError(
-            f"{self.path} holds {holds}. Choose another folder, or add --overwrite to write there."
+            f"{self.path} holds {holds}. {advice} another folder, or add --overwrite to write there."
         )
 
     def must_be_open_to(self, plan: Plan) -> None:

@@ -9,6 +9,7 @@ from crma import auto, ranks, review
 from crma.data.domains import Domain
 from crma.data.problem import Problem
 from crma.defaults import Design
+from crma.fitting import Fitting
 from crma.predictions import Predictions
 from crma.trust.verdict import Verdict
 from crma.version import __version__
@@ -20,7 +21,7 @@ def summarise(
     outcome: auto.Outcome,
     verdict: Verdict,
     predictions: Predictions,
-    device: torch.device,
+    fitting: Fitting,
 ) -> dict[str, Any]:
     copies = problem.copies(design.adapts)
     copied = int(np.any([*copies.values()], axis=0).sum())
@@ -51,11 +52,12 @@ def summarise(
         },
         "columns": {use.name: use.kind for use in design.uses if use.kind != "unused"},
         "unused_columns": {use.name: use.why for use in design.uses if use.kind == "unused"},
-        "settings": design.settings.flat() | {"device": str(device)},
+        "settings": design.settings.flat() | {"device": str(fitting.device)},
         "environment": {
             "crma": __version__,
             "torch": str(torch.__version__),
             "threads": torch.get_num_threads(),
             "ranks": ranks.count(),
+            "trained_in": "bf16" if fitting.in_bf16() else "fp32",
         },
     }
