@@ -154,7 +154,8 @@ class RunFolder:
         else:
             return "new"
         raise CrmaError(
-            f"{self.path} holds {holds}. {advice} another folder, or add --overwrite to write there."
+            f"{self.path} holds {holds}. {advice} another folder, or add --overwrite to write "
+            "there."
         )
 
     def must_be_open_to(self, plan: Plan) -> None:
