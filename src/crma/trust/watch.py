@@ -5,7 +5,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.optimize import brentq
 from scipy.special import bdtrc
 from torch import Tensor, nn
 
@@ -140,6 +139,7 @@ def _raised(p: Tensor, power: Tensor | float) -> Tensor:
 
 def _power(p: Tensor, accuracy: float) -> float:
     """The one that brings the mean confidence to `accuracy`, or as near as is reasonable."""
+    from scipy.optimize import brentq  # slow to import, and `crma predict` does without
 
     def excess(log_power: float) -> float:
         return float(_raised(p, np.exp(log_power)).amax(1).mean()) - accuracy
