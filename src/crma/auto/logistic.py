@@ -1,4 +1,4 @@
-"""Logistic regression on rows of length 1, with scikit-learn's default penalty."""
+"""Logistic regression on rows of length 1."""
 
 import math
 import warnings
@@ -18,6 +18,8 @@ BATCH, PASSES, LEAST_STEPS, RATE = 1024, 3, 250, 0.5
 
 
 def fit(x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int) -> Linear:
+    """The penalty is scikit-learn's default up to ten classes. More need sharper borders."""
+    weights = weights * max(classes / 10, 1)
     if x.numel() * classes > MOST_FOR_EXACT:
         return by_batches(x, labels, weights, classes, seed)
     with warnings.catch_warnings(action="ignore"):  # of the last digits, or of many classes

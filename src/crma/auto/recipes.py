@@ -14,7 +14,7 @@ from crma.data.task import Task
 from crma.nn.shallow import Forest, Kernel, Linear, on_sphere
 
 TARGET_ROWS, TREE_ROWS = 5000, 30_000  # the most that adaptation and the trees look at
-ROUNDS = 3  # of self-training
+ROUNDS, ROWS_A_CLASS, MOST_TAUGHT = 3, 100, 40_000  # of self-training
 NEIGHBOURS, PULL = 10, 0.7  # of smoothing: the neighbours' share in a row's probabilities
 
 
@@ -65,13 +65,15 @@ class Recipes:
     @cached_property
     def self_trained(self) -> Kernel:
         """For gradual shifts. Each round adds more of the surest target rows of every class."""
-        model, lifted = self.kernel, self.kernel.lift(self.target)
+        most = min(max(ROWS_A_CLASS * self.task.classes, TARGET_ROWS), MOST_TAUGHT)
+        target = torch.from_numpy(self.task.target.sample(most, np.random.default_rng(self.seed)))
+        model, lifted = self.kernel, torch.cat([*map(self.kernel.lift, target.split(TARGET_ROWS))])
         for done in range(ROUNDS):
             confidence, labels = model.classify(lifted).max(1)
             order, share = confidence.argsort(descending=True, stable=True), (done + 1) / 3.5
             by_class = (order[labels[order] == label] for label in labels.unique())
             sure = torch.cat([rows[: int(np.ceil(share * len(rows)))] for rows in by_class])
-            model = self._taught(self.target[sure], labels[sure])
+            model = self._taught(target[sure], labels[sure])
         return model
 
     @cached_property
