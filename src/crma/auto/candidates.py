@@ -26,6 +26,7 @@ UNADAPTED = {
 }
 ADAPTED = {
     "self-trained": "a kernel regression that learns its surest target labels",
+    "self-trained-linear": "a logistic regression that learns its surest target labels",
     "smoothed": "a kernel regression that learns the labels of the target's neighbourhoods",
     "centred": "a kernel regression with each domain centred and scaled",
     "crma": "a network adapted by CRMA",

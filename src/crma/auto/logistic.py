@@ -17,11 +17,16 @@ MOST_FOR_EXACT = 1e9
 BATCH, PASSES, LEAST_STEPS, RATE = 1024, 3, 250, 0.5
 
 
-def fit(x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int) -> Linear:
-    """The penalty is scikit-learn's default up to ten classes. More need sharper borders."""
+def fit(
+    x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int, more: Tensor | None = None
+) -> Linear:
+    """The penalty is scikit-learn's default up to ten classes. More need sharper borders.
+
+    `more` rows follow those of `x`, which may be too large to copy.
+    """
     weights = weights * max(classes / 10, 1)
-    if x.numel() * classes > MOST_FOR_EXACT:
-        return by_batches(x, labels, weights, classes, seed)
+    if more is not None or x.numel() * classes > MOST_FOR_EXACT:
+        return by_batches(x, labels, weights, classes, seed, more)
     with warnings.catch_warnings(action="ignore"):  # of the last digits, or of many classes
         fitted = LogisticRegression(tol=1e-3).fit(
             on_sphere(x).numpy(), labels.numpy(), weights.numpy()
@@ -35,19 +40,26 @@ def fit(x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int) -> 
 
 
 @torch.no_grad()
-def by_batches(x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int) -> Linear:
+def by_batches(
+    x: Tensor, labels: Tensor, weights: Tensor, classes: int, seed: int, more: Tensor | None = None
+) -> Linear:
     """The same objective, lowered by Adam in a few passes."""
     weight = nn.Parameter(x.new_zeros(x.shape[1] + 1, classes))
     bias = nn.Parameter(torch.where(labels.bincount(minlength=classes) > 0, 0, IMPOSSIBLE).to(x))
     adam, rng = Adam({weight: 0, bias: 1}, weight_decay=0), torch.Generator().manual_seed(seed)
-    steps, total = max(PASSES * len(x) // BATCH, LEAST_STEPS), weights.sum()
-    passes = range(-(-steps * BATCH // len(x)))
-    order = torch.cat([torch.randperm(len(x), generator=rng) for _ in passes])
-    for step, rows in zip(range(steps), order.split(BATCH), strict=False):
-        unit = on_sphere(x[rows])
+    size, more = len(labels), x[:0] if more is None else more
+    steps, total = max(PASSES * size // BATCH, LEAST_STEPS), weights.sum()
+    passes = range(-(-steps * BATCH // size))
+    order = torch.cat([torch.randperm(size, generator=rng) for _ in passes])
+    for step, drawn in zip(range(steps), order.split(BATCH), strict=False):
+        first, later = drawn[drawn < len(x)], drawn[drawn >= len(x)]
+        rows, unit = (
+            torch.cat([first, later]),
+            on_sphere(torch.cat([x[first], more[later - len(x)]])),
+        )
         slopes = torch.addmm(bias, unit, weight).softmax(1)
         slopes[torch.arange(len(rows)), labels[rows]] -= 1
-        slopes *= weights[rows, None] * (len(x) / len(rows) / total)
+        slopes *= weights[rows, None] * (size / len(rows) / total)
         weight.grad, bias.grad = unit.T @ slopes + weight / total, slopes.sum(0)
         rate = RATE * (1 + math.cos(math.pi * step / steps)) / 2
         adam.rates = [rate, rate / x.shape[1] ** 0.5]  # as a row's entries are that much below 1

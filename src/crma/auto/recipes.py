@@ -65,16 +65,25 @@ class Recipes:
     @cached_property
     def self_trained(self) -> Kernel:
         """For gradual shifts. Each round adds more of the surest target rows of every class."""
-        most = min(max(ROWS_A_CLASS * self.task.classes, TARGET_ROWS), MOST_TAUGHT)
-        target = torch.from_numpy(self.task.target.sample(most, np.random.default_rng(self.seed)))
+        target = self._many()
         model, lifted = self.kernel, torch.cat([*map(self.kernel.lift, target.split(TARGET_ROWS))])
         for done in range(ROUNDS):
-            confidence, labels = model.classify(lifted).max(1)
-            order, share = confidence.argsort(descending=True, stable=True), (done + 1) / 3.5
-            by_class = (order[labels[order] == label] for label in labels.unique())
-            sure = torch.cat([rows[: int(np.ceil(share * len(rows)))] for rows in by_class])
-            model = self._taught(target[sure], labels[sure])
+            sure, labels = _surest(model.classify(lifted), (done + 1) / 3.5)
+            model = self._taught(target[sure], labels)
         return model
+
+    @cached_property
+    def self_trained_linear(self) -> Linear:
+        """For many classes with many rows each, where least squares falls behind."""
+        target = self._many()
+        sure, labels = _surest(self.linear(target), ROUNDS / 3.5)
+        weights = torch.cat([self.weights, self._weights(labels, len(labels) ** 0.5)])
+        labels = torch.cat([self.labels, labels])
+        return logistic.fit(self.x, labels, weights, self.task.classes, self.seed, target[sure])
+
+    def _many(self) -> Tensor:
+        most = min(max(ROWS_A_CLASS * self.task.classes, TARGET_ROWS), MOST_TAUGHT)
+        return torch.from_numpy(self.task.target.sample(most, np.random.default_rng(self.seed)))
 
     @cached_property
     def smoothed(self) -> Kernel:
@@ -118,6 +127,15 @@ class Recipes:
 
     def _taught(self, rows: Tensor, labels: Tensor) -> Kernel:
         return self._sources.plus(rows, labels, self._weights(labels, len(rows) ** 0.5)).solved()
+
+
+def _surest(p: Tensor, share: float) -> tuple[Tensor, Tensor]:
+    """That share of each label's rows, and their labels."""
+    confidence, labels = p.max(1)
+    order = confidence.argsort(descending=True, stable=True)
+    by_class = (order[labels[order] == label] for label in labels.unique())
+    sure = torch.cat([rows[: int(np.ceil(share * len(rows)))] for rows in by_class])
+    return sure, labels[sure]
 
 
 def _spread(x: Tensor) -> Tensor:

@@ -51,6 +51,8 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     adapts = len(task.target.rows) >= LEAST_TO_ADAPT
     if whole.zero_shot is None:
         del found["names"]
+    if not whole.costly:
+        del found["self-trained-linear"]
     found = {name: each for name, each in found.items() if adapts or not each.adapted}
     if only := asked_for(settings, list(found)):
         found = {only: found[only]}
