@@ -6,11 +6,13 @@ import numpy as np
 import pytest
 import torch
 from pictures import QUICK, weights
-from shifts import cloud
+from shifts import accuracy, adapt, cloud
 
 import crma
 from crma import runs
 from crma.auto import logistic
+from crma.auto.candidates import Candidates
+from crma.auto.recipes import Recipes
 from crma.data.streamed import Streamed
 from crma.inputs import raw
 from crma.training.adam import Adam
@@ -46,6 +48,27 @@ def test_a_regression_by_batches_is_the_exact_one():
     given = (x.float(), y, torch.rand(len(y)) + 0.5, 4, 0)
     exact, batched = (fit(*given)(x.float()) for fit in (logistic.fit, logistic.by_batches))
     assert (exact - batched).abs().mean() < 0.005 and batched[:, 2].max() == 0
+
+
+def test_further_rows_count_as_if_they_were_joined_on():
+    x, y = map(torch.tensor, cloud(0, (300, 300, 300), noise=2))
+    x, rest = x.float(), (y, torch.rand(len(y)) + 0.5, 3, 0)
+    joined, apart = logistic.by_batches(x, *rest), logistic.fit(x[:500], *rest, more=x[500:])
+    torch.testing.assert_close(apart(x), joined(x), atol=1e-3, rtol=0)
+
+
+def test_on_costly_data_a_hopeless_candidate_sits_out_and_another_joins(monkeypatch):
+    def misled(self):
+        return logistic.fit(self.x, (self.labels + 1) % 3, self.weights, 3, 0)
+
+    monkeypatch.setattr(Candidates, "costly", True)
+    monkeypatch.setattr(Recipes, "centred", property(misled))
+    monkeypatch.setattr(Recipes, "case_for_centring", lambda self: 0)
+    model = adapt([cloud(at) for at in range(4)], target := cloud(4), report=False)
+    found = model.summary["auto"]["candidates"]
+    assert len(found["centred"]["rehearsed"]) == 1 and not found["centred"]["weight"]
+    assert len(own := found["self-trained-linear"]["rehearsed"]) == 3 and min(own) > 0.9
+    assert accuracy(model, target) > 0.9
 
 
 def test_adam_is_pytorchs():
