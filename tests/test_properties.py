@@ -139,6 +139,15 @@ def test_a_damaged_table_is_read_or_refused_by_name(folder, suffix, data):
     assert path.name in str(table)
 
 
+@pytest.mark.parametrize("field", [8, 10])  # in a zip's directory: a password, and the compression
+def test_an_archive_that_cannot_be_unpacked_is_refused_by_name(folder, field):
+    content = bytearray(sample_of(".npz"))
+    content[content.index(b"PK\x01\x02") + field] = 1
+    (path := folder / "locked.npz").write_bytes(content)
+    with pytest.raises(CrmaError, match=r"locked\.npz cannot be read"):
+        layout.read(path, str(path), Layout(), ["x"])
+
+
 @given(st.sampled_from(["PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF"]), st.data())
 def test_a_damaged_image_keeps_its_row(folder, kind, data):
     Image.linear_gradient("L").resize((9, 7)).save(content := io.BytesIO(), kind)

@@ -1,11 +1,13 @@
 """Reading a table from a file, in the format that its suffix names."""
 
+import errno
 import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
+from tokenize import TokenError
 from typing import Any
 
 import numpy as np
@@ -89,8 +91,10 @@ def blocks(path: Path, wanted: Collection[str], layout: Layout, size: int) -> It
     """
     file = path if path.is_file() else path.parent
     reader, fix = READERS[file.suffix.lower()]
-    packing = (zipfile.BadZipFile, zlib.error)
-    damaged = (ValueError, EOFError, *packing, CalamineError, pl.exceptions.PolarsError)
+    # zipfile has RuntimeError for a password, or an unknown compression. NumPy tokenises a header.
+    packing = (zipfile.BadZipFile, zlib.error, RuntimeError, SyntaxError, TokenError)
+    libraries = (CalamineError, pl.exceptions.PolarsError, pl.exceptions.PanicException)
+    damaged = (ValueError, EOFError, IndexError, OSError, *packing, *libraries)
     done = 0
     try:
         for table, following in pairwise(chain(reader(path, wanted, layout, size), [None])):
@@ -101,4 +105,6 @@ def blocks(path: Path, wanted: Collection[str], layout: Layout, size: int) -> It
             done += len(table)
             yield replace(table, folder=file.parent)
     except damaged as error:
+        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # a seek to nowhere
+            raise
         raise CrmaError(f"{path} cannot be read: {error}. {fix}") from error
