@@ -15,6 +15,7 @@ from tiny_encoders import save_open_clip
 import crma
 from crma.auto import blending, guards, networks, rehearsals, ridge, trees
 from crma.auto.recipes import Recipes
+from crma.collapse import Collapse
 from crma.data.batches import Pool
 from crma.data.task import Source, Task
 from crma.data.views import view
@@ -22,6 +23,7 @@ from crma.encoders import names
 from crma.nn.shallow import Kernel
 from crma.progress import Reporter
 from crma.training import loop
+from crma.training.monitor import CollapseMonitor
 from crma.training.trainer import Trainer
 
 
@@ -105,26 +107,22 @@ def test_a_collapsed_candidate_is_rejected(monkeypatch):
     assert candidates(model, "collapsed")["smoothed"] and not candidates(model)["smoothed"]
     assert "too few classes: smoothed" in model.summary["auto"]["explanation"]
     assert sum(candidates(model).values()) == pytest.approx(1)
-
-
-@pytest.mark.parametrize(
-    ("after", "before", "collapsed"),
-    [
-        ([70, 28, 2], [35, 35, 30], True),
-        ([97, 3, 0], [88, 9, 3], False),
-        ([34, 33, 33], [90, 5, 5], False),
-    ],
-)
-def test_collapse_is_told_from_a_target_that_lacks_classes(after, before, collapsed):
-    assert guards.collapsed(np.array(after), np.array(before), np.ones(3)) == collapsed
+    assert model.summary["verdict"]["collapse"] is None
+    forced = adapt([cloud(seed) for seed in range(3)], cloud(3), only="smoothed")
+    assert forced.summary["verdict"]["collapse"]["classes"] == ["1", "2"]
+    assert forced.summary["estimated_accuracy"]["value"] < 0.45
 
 
 def test_a_network_that_collapses_is_trained_again_without_the_target(labs, monkeypatch):
-    monkeypatch.setattr(guards, "collapsed", lambda *counts: True)
+    fell = Collapse("earlier labels", [1, 2], 0.6, [1, 0, 0], [0.4, 0.3, 0.3])
+    monkeypatch.setattr(
+        CollapseMonitor, "finish", lambda self: fell if self.trainer.method.sees_target else None
+    )
     model = crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK)
     assert candidates(model) == {"adapted-shape": 0, "unadapted-shape": 1}
     plain = crma.adapt(["lab_a", "lab_b"], "lab_c", only="unadapted-shape", **QUICK)
     assert weights(crma.load("run")) == weights(plain)
+    assert model.summary["verdict"]["collapse"] is None
 
 
 @pytest.fixture

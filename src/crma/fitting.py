@@ -15,6 +15,7 @@ from crma.options import Options
 from crma.progress import Reporter
 from crma.settings import Settings
 from crma.training import devices, loop
+from crma.training.monitor import CollapseMonitor
 from crma.training.trainer import Trainer
 
 WIDEST_TARGET = 4  # times the batch size
@@ -75,5 +76,6 @@ class Fitting:
             torch.enable_grad(),
         ):
             trainer, batches = self.set_up(task)
-            earlier = loop.train(trainer, batches, reporter or Reporter(quiet=True), saved)
+            monitor = CollapseMonitor(trainer, task, batches.size, not self.settings.full_length)
+            earlier = loop.train(trainer, batches, monitor, reporter or Reporter(quiet=True), saved)
         return trainer.method, earlier

@@ -94,6 +94,7 @@ class Settings(Layout):
     epochs: float | None = option(
         None, "Passes over the largest source, in place of --steps.", above=0
     )
+    full_length: bool = option(False, "Train to the last step, even if the model has collapsed.")
     schedule: str | None = option(
         None, "Of the learning rate. [default: cosine]", choices=("cosine", "constant")
     )

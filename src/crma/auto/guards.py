@@ -1,31 +1,12 @@
-"""Two ways in which adaptation fails that need no target labels to be seen."""
-
-from typing import Any
+"""Finding the sources whose labels are noise."""
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from scipy.special import entr
 
 from crma.data.task import Source, Task
 from crma.nn.shallow import on_sphere
 
 NEIGHBOURS, LOOKED_AT = 10, 1000
-
-
-def collapsed(
-    after: NDArray[Any], before: NDArray[Any], sources: NDArray[Any], most: float = 0.25
-) -> bool:
-    """Whether adaptation emptied classes, from each class's count of labels.
-
-    A target may truly lack classes, but then the model `before` adaptation finds few of them too.
-    Classes that held the share `most` may be emptied.
-    """
-    if not before.any():
-        return False
-    after, before, sources = (counts / counts.sum() for counts in (after, before, sources))
-    emptied = before[after < 0.2 * np.minimum(before, sources)].sum()
-    return bool(emptied > most or np.exp(entr(after).sum() - entr(before).sum()) < 0.6)
 
 
 def noisy_sources(task: Task, rng: np.random.Generator) -> list[str]:

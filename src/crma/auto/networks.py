@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from crma import files, ranks
-from crma.auto import blending, guards, rehearsals
+from crma.auto import blending, rehearsals
 from crma.auto.outcome import Candidate, Outcome, asked_for
 from crma.blueprint import Member
 from crma.data.batches import as_inputs
@@ -18,7 +18,6 @@ from crma.data.task import Task
 from crma.fitting import Fitting
 from crma.inputs import Pixels
 from crma.methods.blend import Blend
-from crma.methods.views import CrmaViews
 from crma.options import ViewOptions
 from crma.progress import Reporter
 from crma.training.inference import probabilities
@@ -101,30 +100,23 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     level, adapted = ways[chosen]
     final = _using(fitting, level, adapted)
     method, earlier = final.train(task, reporter, saved)
-    assert isinstance(method, CrmaViews)
-    if adapted:
-        target = task.target.sample(
-            min(2000, 100 * fitting.blueprint.inputs.in_a_pass), np.random.default_rng(0)
-        )
-        labels = probabilities(method, target, fitting.blueprint.inputs.in_a_pass).argmax(1)
-        after, before = np.bincount(labels, minlength=task.classes), method.first_shares.cpu()
-        if ranks.agreed(guards.collapsed(after, before.numpy(), task.counts().sum(0))):
-            reporter.say(
-                "Adaptation gathered the target into too few classes. Training without it."
-            )
-            found[chosen].collapsed, chosen = True, _name(level, False)
-            found.setdefault(chosen, _candidate(level, False))
-            again = saved and saved.with_stem(f"{saved.stem}-unadapted")
-            method, more = _using(fitting, level, False).train(task, reporter, again)
-            earlier += more
+    if adapted and method.collapse:
+        reporter.say("Adaptation gathered the target into too few classes. Training without it.")
+        found[chosen].collapsed, chosen = True, _name(level, False)
+        found.setdefault(chosen, _candidate(level, False))
+        again = saved and saved.with_stem(f"{saved.stem}-unadapted")
+        method, more = _using(fitting, level, False).train(task, reporter, again)
+        earlier += more
     found[chosen].weight = 1
     shares = zip(task.sources, method.shares() or (), strict=True)
     ignored = [source.name for source, share in shares if share < SILENT]
     kept = [check.hidden not in ignored for check in checks]  # noise can score nothing
     for candidate in found.values():
         candidate.rehearsed = list(compress(candidate.rehearsed, kept))
+    blend = Blend({chosen: method}, task.classes).to(fitting.device).eval()
+    blend.collapse = method.collapse
     return Outcome(
-        Blend({chosen: method}, task.classes).to(fitting.device).eval(),
+        blend,
         earlier,
         {chosen: Member.of(method, final.settings.method_options, task)},
         found,

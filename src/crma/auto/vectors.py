@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from crma import collapse
 from crma.auto import blending, guards, rehearsals
 from crma.auto.candidates import (
     ADAPTED,
@@ -29,6 +30,8 @@ from crma.trust.estimate import expected
 
 LEAST_TO_ADAPT = 20  # target rows
 TIMES = (3, 5)  # the least and the most rehearsals
+EMPTIED = 0.2  # Stricter than for a lone model, since another candidate can take this one's place.
+MOST_EMPTIED_BY_SHARES = 0.1  # The share of the target that setting class shares may empty.
 
 
 def work(fitting: Fitting, sizes: list[int]) -> tuple[Fitting, float, float]:
@@ -80,9 +83,12 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
             models[name] = whole.fit(name, reporter, saved)
             if found[name].adapted and not only:
                 after = whole.counts(models[name]).numpy()
-                found[name].collapsed = guards.collapsed(after, before, sources)
+                fell = collapse.between(after, before, sources, emptied=EMPTIED)
+                found[name].collapsed = fell is not None
 
     blend = Blend({name: models[name] for name in weights}, task.classes)
+    if only:  # nothing can take its place, so the verdict must tell of any collapse
+        blend.collapse = collapse.between(whole.counts(models[only]).numpy(), before, sources)
     blend.weights = torch.tensor(list(weights.values()))
     blend.powers = torch.tensor([trial.powers[name] for name in weights])
     shifts = blending.shifts(sources, adapts and not only, trial.balanced)
@@ -92,7 +98,9 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
         blend.class_factors = blending.class_factors(plain, whole.recipes.shares(), shift)
         labels = (plain * blend.class_factors).argmax(1).numpy()
         after = np.bincount(labels, minlength=task.classes)
-        if not shift[0] or not guards.collapsed(after, before, sources, most=0.1):
+        if not shift[0] or not collapse.between(
+            after, before, sources, emptied=EMPTIED, most=MOST_EMPTIED_BY_SHARES
+        ):
             break
     for name, weight in weights.items():
         found[name].weight = weight

@@ -25,6 +25,7 @@ class Cell:
     seconds: float
     row: str  # its title
     source: str | None = None  # the only one, under the single-best protocol
+    collapsed: bool = False
 
 
 @dataclass(frozen=True)
@@ -78,10 +79,15 @@ class Grid:
             (test,) = read([split.test], model.blueprint.inputs, model.context(reporter))
             answers = model.classify(split.test, reporter, test.chunks()).answers()
             scores = score(answers, model.classes, split.test, reporter)
-            seconds = model.summary["seconds"]
+            seconds, verdict = model.summary["seconds"], model.summary.get("verdict") or {}
+            collapsed = bool(verdict.get("collapse") and verdict["collapse"]["certain"])
             cells.append(
-                Cell(target, row.method, seed, scores.accuracy, seconds, row.title, source)
+                Cell(
+                    target, row.method, seed, scores.accuracy, seconds, row.title, source, collapsed
+                )
             )
+            if collapsed:
+                reporter.say(verdict["text"])
             reporter.say(f"Accuracy {scores.accuracy:.1%} on {scores.data}, in {duration(seconds)}")
             if shard[1] == 1:
                 self._record(cells)

@@ -41,16 +41,22 @@ class Results:
     targets: list[str]
     seeds: int
     lines: list[Line]
+    collapsed: list[str]  # the runs behind the figures that did, in words
 
     @classmethod
     def of(cls, cells: Sequence[Cell], paper: Mapping[str, Mapping[str, float]]) -> "Results":
         """`paper` has published figures by row title and target, for rows that have any."""
         targets = list(dict.fromkeys(cell.target for cell in cells))
         seeds = len({cell.seed for cell in cells})
-        lines = []
+        lines, collapsed = [], list[str]()
         for title in dict.fromkeys(cell.row for cell in cells):
             own = [cell for cell in cells if cell.row == title]
             best = [_best([cell for cell in own if cell.target == target]) for target in targets]
+            for target, runs in zip(targets, best, strict=True):
+                if times := sum(cell.collapsed for cell in runs):
+                    collapsed.append(
+                        f"{title} on {target}" + f" ({times} of {seeds})" * (seeds > 1)
+                    )
             by_seed = [[100 * cell.accuracy for cell in runs] for runs in best]
             by_seed.append([fmean(each) for each in zip(*by_seed, strict=True)])
             figures = [Figure(fmean(each), stdev(each) if seeds > 1 else None) for each in by_seed]
@@ -64,12 +70,14 @@ class Results:
                     published and [*published, fmean(published)],
                 )
             )
-        return cls(targets, seeds, lines)
+        return cls(targets, seeds, lines, collapsed)
 
     def caption(self) -> str:
         spread = f"mean ± standard deviation over {self.seeds} seeds"
         oracle = f" {ORACLE}" if any(line.sources[0] for line in self.lines) else ""
-        return f"Accuracy in percent, {spread if self.seeds > 1 else 'one seed'}.{oracle}"
+        collapsed = f" Runs that collapsed: {'; '.join(self.collapsed)}." * bool(self.collapsed)
+        seeds = spread if self.seeds > 1 else "one seed"
+        return " ".join(f"Accuracy in percent, {seeds}.{oracle}{collapsed}".split())
 
     def table(self) -> list[list[str]]:
         rows = [["Method", *self.targets, "Mean", "Time a run"]]
@@ -85,16 +93,10 @@ class Results:
         return {suffix: files.encode(text) for suffix, text in texts.items()}
 
     def _markdown(self) -> str:
-        header, *rows = (
-            [
-                re.sub(r"[\\|*`<>\[\]&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(c.split()))
-                for c in row
-            ]
-            for row in self.table()
-        )
+        header, *rows = ([*map(_markdown, row)] for row in self.table())
         rule = ["---", *["---:"] * (len(header) - 1)]
         lines = (f"| {' | '.join(row)} |\n" for row in (header, rule, *rows))
-        return f"{self.caption()}\n\n{''.join(lines)}"
+        return f"{_markdown(self.caption())}\n\n{''.join(lines)}"
 
     def _latex(self) -> str:
         header, *rows = (" & ".join(map(_tex, row)) + r" \\" for row in self.table())
@@ -138,6 +140,10 @@ def _best(cells: Sequence[Cell]) -> list[Cell]:
     for cell in cells:
         by_source[cell.source].append(cell)
     return max(by_source.values(), key=lambda runs: fmean(cell.accuracy for cell in runs))
+
+
+def _markdown(text: str) -> str:
+    return re.sub(r"[\\|*`<>\[\]&]|(?<!\w)_|_(?!\w)", r"\\\g<0>", " ".join(text.split()))
 
 
 def _tex(text: str) -> str:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
+from crma.collapse import Collapse
 from crma.data.batches import Batch
 from crma.errors import CrmaError
 from crma.nn.extractors import Extractor
@@ -36,6 +37,7 @@ class Classifier(nn.Module):
     """From a batch of inputs to class probabilities, [B, K]."""
 
     curves: dict[str, Any] | None = None  # of its training, if that was in this process
+    collapse: Collapse | None = None  # if the same training ended in one
 
     def representation(self, inputs: Tensor) -> Tensor:
         """The samples as the classifier sees them just before it decides, [B, D]."""

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,6 +13,15 @@ from crma.methods.base import Classifier
 POINTS = 60
 
 
+class Probe(NamedTuple):
+    """How the model labelled a few fixed samples after one step."""
+
+    step: int
+    skill: float  # Cohen's kappa, on the source samples
+    sources: list[int]  # how many of them got each label
+    target: list[int]  # the same for the target's; empty if it is not watched
+
+
 @dataclass
 class History:
     steps: int
@@ -20,6 +29,7 @@ class History:
     sums: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     authority: list[tuple[int, list[float]]] = field(default_factory=list)  # its mean so far
     shares: list[tuple[int, list[float]]] = field(default_factory=list)
+    probes: list[Probe] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._stretch = -(-self.steps // POINTS)
@@ -44,6 +54,7 @@ class History:
         self._waiting.clear()
 
     def curves(self) -> dict[str, Any]:
+        self._collect()
         losses = {
             name: [(int(end), total / times) for end, (total, times) in sums.items()]
             for name, sums in self.sums.items()
@@ -57,8 +68,9 @@ class History:
 
     def saved(self) -> Tensor:
         self._collect()
-        content = files.json_bytes([self.sums, self.authority, self.shares])
+        content = files.json_bytes([self.sums, self.authority, self.shares, *self.probes])
         return torch.frombuffer(bytearray(content), dtype=torch.uint8)
 
     def restore(self, saved: Tensor) -> None:
-        self.sums, self.authority, self.shares = json.loads(saved.numpy().tobytes())
+        self.sums, self.authority, self.shares, *probes = json.loads(saved.numpy().tobytes())
+        self.probes = [Probe(*probe) for probe in probes]

@@ -13,6 +13,7 @@ from crma.data.batches import Batches
 from crma.errors import CrmaError
 from crma.progress import Reporter
 from crma.training import checkpoint, devices
+from crma.training.monitor import CollapseMonitor
 from crma.training.trainer import Trainer
 
 STATISTICS_SAMPLES = 2048  # that batch norm's final statistics are taken from, at most
@@ -23,9 +24,16 @@ def checkpoint_gap(seconds_to_save: float) -> float:
     return max(5, 20 * seconds_to_save)
 
 
-def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | None) -> float:
-    """Train to the last step, from the checkpoint `saved` if it exists, and ready the method.
+def train(
+    trainer: Trainer,
+    batches: Batches,
+    monitor: CollapseMonitor,
+    reporter: Reporter,
+    saved: Path | None,
+) -> float:
+    """Train from the checkpoint `saved` if it exists, and ready the method for prediction.
 
+    Training goes on to the last step, unless the monitor gives up on a collapsed model.
     Returns the seconds that earlier attempts spent on the steps that this one was spared.
     """
     method, earlier = trainer.method.train(), 0.0
@@ -42,22 +50,26 @@ def train(trainer: Trainer, batches: Batches, reporter: Reporter, saved: Path | 
     due = start + checkpoint_gap(0)
     stream = batches.starting_at(trainer.done)
     with reporter.task("Training", trainer.steps, trainer.done) as advance:
-        while trainer.done < trainer.steps:
+        while trainer.done < trainer.steps and not monitor.gives_up():
             if ranks.count() > 1:  # each rank has draws of its own, which need no saving
                 key = np.random.SeedSequence([batches.seed, ranks.rank(), trainer.done])
                 devices.seed(trainer.device, int(key.generate_state(1)[0]))
             losses = trainer.step(next(stream))
             trainer.history.add(trainer.done, losses, method)
+            monitor.after_step()
             advance(1)
             if (now := time.monotonic()) >= due:
                 _must_be_finite(trainer)
                 if saved:
                     checkpoint.save(saved, trainer, earlier + now - start)
                 due = time.monotonic() + checkpoint_gap(time.monotonic() - now)
+    if trainer.done < trainer.steps:
+        reporter.say(f"The model has collapsed, so training stops at step {trainer.done:,}.")
     # Running statistics are a blend of the domains, and no domain was normalised by that blend.
     update_bn(batches.plain(STATISTICS_SAMPLES), method)
     _must_be_finite(trainer)
     method.eval().curves = trainer.history.curves()
+    method.collapse = monitor.finish()
     return earlier
 
 

@@ -2,9 +2,10 @@
 
 import math
 from bisect import bisect_right
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -78,13 +79,18 @@ class Trainer:
         self.done += 1
         return losses
 
+    def precision(self) -> AbstractContextManager[Any]:
+        """The context for a forward pass. It must not span an optimiser step."""
+        if not self.bf16:
+            return nullcontext()
+        # Cached copies of the weights go stale, and ones made under no_grad lose gradients.
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+
     def _apply(self, stage: Stage, progress: float, batch: Batch) -> dict[str, Tensor]:
         losses = {}
-        updates, kind = stage.updates(batch, progress), self.device.type
+        updates = stage.updates(batch, progress)
         while True:
-            # Cached copies of the weights go stale, and ones made under no_grad lose gradients.
-            cast = torch.autocast(kind, torch.bfloat16, cache_enabled=False) if self.bf16 else None
-            with cast or nullcontext():
+            with self.precision():
                 update = next(updates, None)
             if update is None:
                 break

@@ -6,11 +6,13 @@ that signal was off, and how much the factor varies from one domain to the next.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from crma.collapse import Collapse
 
 FLOOR = 0.02  # added to an error rate before its logarithm is taken
 FAR = 1.3  # times the largest rehearsed distance to the sources, for a target to be unlike them
@@ -97,6 +99,21 @@ def estimate(
     chance = CHANCE * np.sqrt(max(value * (1 - value), 1 / samples) / samples)
     low, high = value - np.hypot(value - low, chance), value + np.hypot(high - value, chance)
     return Estimate(value, max(float(low), 0), min(float(high), 1), doubts)
+
+
+def after_collapse(found: Estimate, collapse: Collapse, balanced: bool) -> Estimate:
+    """Lower an estimate for a collapse, which makes a model look steadier and surer than ever.
+
+    Only the labels that fit the expected class shares can be right. Where the collapse is merely
+    suspected, the target may just lack the classes, so the interval spans both cases.
+    """
+    ceiling = collapse.ceiling(balanced)
+    value, low = found.value * ceiling, found.low * ceiling
+    if collapse.evidence == "source shares":
+        return replace(found, value=(found.value + value) / 2, low=low)
+    chance = 1 / np.count_nonzero(collapse.expected)
+    high = min(found.high, (1 + ceiling) / 2)
+    return replace(found, value=value, low=min(low, float(chance) * found.low), high=high)
 
 
 def _log_error(accuracy: float) -> float:

@@ -7,14 +7,15 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-from torch import nn
 
+from crma.collapse import Collapse, suspected
 from crma.data.task import Task, rare
 from crma.errors import some
+from crma.methods.base import Classifier
 from crma.predictions import Predictions
 from crma.training.inference import probabilities
 from crma.trust import distances, steadiness
-from crma.trust.estimate import Check, Estimate, estimate
+from crma.trust.estimate import Check, Estimate, after_collapse, estimate
 from crma.trust.watch import Watch
 
 LOOKED_AT, DISTURBED = 10_000, 1000  # target samples
@@ -30,6 +31,7 @@ class Verdict:
     signal: float
     distance: float
     checks: Sequence[Check]
+    collapse: Collapse | None
 
     def interval(self) -> dict[str, float]:
         return {name: round(getattr(self.estimate, name), 4) for name in ("value", "low", "high")}
@@ -53,9 +55,20 @@ class Verdict:
             "baseline": round(baseline, 4),
             "copies": copies,
             "doubts": self.estimate.doubts,
+            "collapse": self._collapse_summary(predictions.classes),
             "signal": self.signal,
             "distance": self.distance,
             "rehearsals": [*map(asdict, self.checks)],
+        }
+
+    def _collapse_summary(self, classes: Sequence[str]) -> dict[str, Any] | None:
+        if not self.collapse:
+            return None
+        return {
+            "certain": self.collapse.evidence != "source shares",
+            "evidence": self.collapse.evidence,
+            "classes": [classes[at] for at in self.collapse.classes],
+            "stopped_at": self.collapse.stopped_at,
         }
 
     def _words(
@@ -69,7 +82,12 @@ class Verdict:
             f"{baseline:.0%}"
             + (", so the model may be no better than that." if found.low <= baseline else ".")
         ]
-        if never := [name for name, times in counts.items() if not times]:
+        if self.collapse:
+            words.insert(0, _told(self.collapse, list(counts), noun))
+        told = self.collapse.classes if self.collapse else ()
+        if never := [
+            n for at, (n, times) in enumerate(counts.items()) if not (times or at in told)
+        ]:
             words.append(
                 f"No {noun} was labelled {some(never)}: if the target has any, all are missed."
             )
@@ -78,8 +96,30 @@ class Verdict:
         return words
 
 
+def _told(collapse: Collapse, classes: Sequence[str], noun: str) -> str:
+    names, held = some([classes[at] for at in collapse.classes]), f"{collapse.held:.0%}"
+    if collapse.evidence == "source shares":
+        return (
+            f"The model may have collapsed: it gives hardly any {noun} to {names}, which make up "
+            f"{held} of the sources. The estimate is lowered for that, and is too low if the "
+            "target really lacks them."
+        )
+    cause = (
+        f"even among the sources it hardly finds {names}, which make up {held} of them"
+        if collapse.evidence == "source labels"
+        else f"adaptation emptied {names}, which held {held} of the target before"
+    )
+    stop = ""
+    if collapse.stopped_at:
+        stop = f" Training was stopped at step {collapse.stopped_at:,}; --full-length would go on."
+    return (
+        f"The model collapsed: {cause}.{stop} Do not rely on these labels. Try the default "
+        "settings, or a lower --learning-rate."
+    )
+
+
 def judge(
-    classifier: nn.Module,
+    classifier: Classifier,
     task: Task,
     checks: Sequence[Check],
     signal: float | None,
@@ -100,6 +140,13 @@ def judge(
         signal = min(signal, found_at_all.sum() / (found_at_all | rare(task.counts().sum(0))).sum())
     distance = distances.to_sources(task)
     found = estimate(signal, distance, len(task.target.rows), checks)
+    collapse = classifier.collapse
+    if not collapse and found.doubts:  # otherwise, the model was seen to bear so large a shift
+        counts = np.bincount(p.argmax(1), minlength=task.classes)
+        collapse = suspected(counts, task.counts().sum(0))
+    if collapse:
+        found = after_collapse(found, collapse, balanced)
     # A balanced score is no mean over samples, so there the confidence is left as it is.
     confidence = float(p.max(1).mean()) if balanced else found.value
-    return Verdict(found, balanced, signal, distance, checks), Watch.of(task, values, p, confidence)
+    verdict = Verdict(found, balanced, signal, distance, checks, collapse)
+    return verdict, Watch.of(task, values, p, confidence)
