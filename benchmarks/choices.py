@@ -1,9 +1,9 @@
 """Measure each choice that the paper leaves open, against the defaults.
 
-    python benchmarks/choices.py DATA --targets mnist_m svhn
-    python benchmarks/choices.py DATA --targets mnist_m --task two-classes --variants default
+    python benchmarks/choices.py digits --targets mnist_m svhn --set steps=400
+    python benchmarks/choices.py pacs --targets sketch --set finetune=true --variants default no-ast
 
-DATA is a folder of domains with `train` and `test` folders. Each variant changes one thing. Each
+DATA is what `crma benchmark` takes. Each variant changes one thing, or names several. Each
 result is added to --out as it comes, and results that are already there are not run again.
 """
 
@@ -11,7 +11,6 @@ import argparse
 import json
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
 from itertools import product
 from pathlib import Path
 from unittest.mock import patch
@@ -20,13 +19,15 @@ import numpy as np
 import torch
 
 from crma import job, losses, nn
-from crma.data import augment, folders
+from crma.benchmark import domains
+from crma.data import augment
 from crma.data.batches import Batches
 from crma.evaluation import score
 from crma.methods.crma import Crma
 from crma.nn import extractors
 from crma.nn.heads import Heads
 from crma.nn.network import Network
+from crma.options import from_text
 from crma.progress import Reporter
 from crma.settings import Settings
 from crma.survey import Survey
@@ -45,10 +46,22 @@ def reversed_divergence(log_p, log_pseudo, beta):
     return (beta * (log_pseudo.exp() * (log_pseudo - log_p)).sum((0, 1, 3))).mean()
 
 
+def over_classes(self_training, self, log_p):
+    """Eq. 10 as printed, divided by K as Eq. 4 is."""
+    with patch.object(self, "options", replace(self.options, ast_scale=1 / log_p.shape[-1])):
+        return self_training(self, log_p)
+
+
 def pseudo_labels_with_gradient(self, log_p):
     weights = self.weigh(log_p.detach())
     beta, pseudo = losses.beta(weights, self.mean_discrepancy), losses.log_pseudo_labels
     return losses.self_training_loss(log_p, pseudo(log_p, weights), beta) / log_p.shape[-1]
+
+
+def flipped(apply, images, changes):
+    """Mirror every second source image, whose order is random."""
+    mirrored = torch.arange(len(images), device=images.device) % 2 == 0
+    return apply(images.flip(3).where(mirrored[:, None, None, None], images), changes)
 
 
 def recent_mean(weigh, self, log_p):
@@ -105,48 +118,91 @@ def every_class_known(build, self, widths, known, *rest):
     build(self, widths, torch.ones_like(known), *rest)
 
 
-# A variant is options, or a patch to the product.
+OVER_CLASSES = wrap(Crma, "self_training", over_classes)
+REVERSED = patch.object(losses, "self_training_loss", reversed_divergence)
+PLAIN_TRAINING = {"schedule": "constant", "augment": False, "warmup": 0, "frozen_batch_norm": 0}
+
+# A variant is options, a patch to the product, or a list of those.
 VARIANTS = {
     "default": {},
     "source-only": {"method": "source-only"},
-    "printed-scale": {"ast_scale": 1},
-    "printed-scale-no-warmup": {"ast_scale": 1, "warmup": 0},
-    "scale-0.1": {"ast_scale": 0.1},
+    "no-ast": {"ast": False},
+    "only-ast": {"intra": False, "inter": False},
+    "literal": PLAIN_TRAINING | {"ast_scale": 1},
+    "printed": {"ast_scale": 1},
+    "printed-over-classes": OVER_CLASSES,
+    "printed-reversed": [OVER_CLASSES, REVERSED],
+    "printed-with-gradient": patch.object(Crma, "self_training", pseudo_labels_with_gradient),
+    "printed-with-states": [OVER_CLASSES, wrap(Trainer, "step", state_for_each_update)],
+    "not-sharpened": patch.object(losses, "sharpened", lambda log_pseudo, shares: log_pseudo),
+    "not-balanced": wrap(losses, "sharpened", lambda sharpen, p, shares: sharpen(p, shares * 0)),
+    "weight-0.15": {"ast_weight": 0.15},
+    "weight-1": {"ast_weight": 1},
+    "no-frozen-batch-norm": {"frozen_batch_norm": 0},
+    "all-frozen-batch-norm": {"frozen_batch_norm": 1},
+    "flips": wrap(augment, "apply", flipped),
+    "fp32": {"precision": "fp32"},
     "no-warmup": {"warmup": 0},
     "paper-rate": {"learning_rate": 1e-3},
     "no-augmentation": {"augment": False},
     "augmented-target": wrap(Batches, "starting_at", augmented_target),
-    "reversed-divergence": patch.object(losses, "self_training_loss", reversed_divergence),
-    "pseudo-labels-with-gradient": patch.object(Crma, "self_training", pseudo_labels_with_gradient),
+    "reversed-divergence": REVERSED,
     "batch-authorities": wrap(losses, "authorities", batch_authorities),
     "recent-mean": wrap(Crma, "weigh", recent_mean),
     "state-for-each-update": wrap(Trainer, "step", state_for_each_update),
     "constant-rate": {"schedule": "constant"},
     "pooled-sources": wrap(Network, "features", lambda features, self, x, *_: features(self, x)),
-    "running-statistics": patch.object(loop, "update_bn", lambda *_: None),
+    "running-statistics": patch.object(loop, "estimate_statistics", lambda *_: None),
     "plain-stem": layer(0, plain_stem),
     "last-batch-norm": layer(-2, lambda: torch.nn.BatchNorm1d(256)),
     "no-deferring": wrap(Heads, "__init__", every_class_known),
 }
 
 
-def keep(listing, share):
-    """A listing with `share(k)` of the images of its k-th class."""
-    ids, labels = np.array(listing.ids), np.array(listing.labels())
-    by_class = [ids[labels == name] for name in sorted(set(labels))]
-    kept = [each[: round(share(k) * len(each))] for k, each in enumerate(by_class)]
-    return replace(listing, ids=np.concatenate(kept).tolist())
+def keep(samples, share):
+    """Return the samples with `share(k)` of those of the k-th class."""
+    labels = np.array(samples.labels)
+    by_class = [np.flatnonzero(labels == name) for name in np.unique(labels)]
+    kept = [rows[: round(share(k) * len(rows))] for k, rows in enumerate(by_class)]
+    return samples.take(np.concatenate(kept))
 
 
-def task(name, sources, train, test):
-    """The whole task, or a harder one cut from it: the sources, the target and what is scored."""
+def task(name, splits, target):
+    """Return the whole task, or a harder one cut from it, and the samples to score."""
+    sources = {domain: split.source for domain, split in splits.items() if domain != target}
+    train, test = splits[target].target, splits[target].test
     if name == "two-classes":
-        *sources, train, test = (keep(s, lambda k: k in (3, 5)) for s in (*sources, train, test))
+        sources = {domain: keep(s, lambda k: k in (3, 5)) for domain, s in sources.items()}
+        train, test = (keep(each, lambda k: k in (3, 5)) for each in (train, test))
     elif name == "skewed":  # each class has 0.6 times the images of the one before
         train, test = (keep(each, lambda k: 0.6**k) for each in (train, test))
     elif name == "missing-classes":  # only the first source has the last three
-        sources = [sources[0], *(keep(each, lambda k: k < 7) for each in sources[1:])]
-    return sources, train, test
+        sources |= {domain: keep(sources[domain], lambda k: k < 7) for domain in [*sources][1:]}
+    return Survey(sources, replace(train, labels=None)), test
+
+
+def parts(variant):
+    """Return the options and patches of a variant, however deeply they are listed."""
+    return [p for each in variant for p in parts(each)] if isinstance(variant, list) else [variant]
+
+
+def measure(found, test, options, variant, read):
+    """Train one variant, and return its accuracy, its estimate and whether it collapsed."""
+    reporter = Reporter(quiet=True)
+    with ExitStack() as patches:
+        for part in parts(variant):
+            if isinstance(part, dict):
+                options = options | part
+            else:
+                patches.enter_context(part)
+        model = job.run(found, Settings.of(options), None, reporter, read, report=False)
+        (held,) = read([test], model.blueprint.inputs, model.context(reporter))
+        answers = model.classify(test, reporter, held.chunks()).answers()
+    return {
+        "accuracy": score(answers, model.classes, test, reporter).accuracy,
+        "estimate": model.summary["estimated_accuracy"]["value"],
+        "collapsed": bool((model.summary["verdict"]["collapse"] or {}).get("certain")),
+    }
 
 
 def main():
@@ -157,35 +213,24 @@ def main():
     parser.add_argument("--task", choices=tasks, default="whole")
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
-    parser.add_argument("--steps", type=int, default=400)
+    parser.add_argument("--set", nargs="+", default=[], metavar="NAME=VALUE", help="for all runs")
     parser.add_argument("--out", type=Path, default=Path("results/choices.jsonl"))
     given = parser.parse_args()
 
     given.out.parent.mkdir(parents=True, exist_ok=True)
     given.out.touch()
     done = [json.loads(line)["run"] for line in given.out.read_text().splitlines()]
-    reporter, read = Reporter(quiet=True), job.Reader()
-    listed = cache(lambda path: folders.labelled(folders.images(path)))
-    for target, name, seed in product(given.targets, given.variants, given.seeds):
-        run = [given.task, target, name, seed, given.steps]
+    options = {"method": "crma"} | from_text(given.set)
+    splits, read = domains.read(given.data, given.out, Settings.of(options).layout()), job.Reader()
+    for seed, target, name in product(given.seeds, given.targets, given.variants):
+        run = [given.task, target, name, seed, *given.set]
         if run in done:
             continue
-        paths = [path for path in sorted(given.data.glob("*/train")) if path.parent.name != target]
-        own = (listed(given.data / target / split) for split in ("train", "test"))
-        sources, train, test = task(given.task, [listed(path) for path in paths], *own)
-        named = {each.root.parent.name: each.samples(labelled=True) for each in sources}
-        found, test = Survey(named, train.samples()), test.samples(labelled=True)
-        options = {"method": "crma", "steps": given.steps, "seed": seed}
-        with ExitStack() as patches:
-            if isinstance(VARIANTS[name], dict):
-                options |= VARIANTS[name]
-            else:
-                patches.enter_context(VARIANTS[name])
-            model = job.run(found, Settings.of(options), None, reporter, read)
-            accuracy = score(model.classify(test, reporter), test, reporter).accuracy
+        found, test = task(given.task, splits, target)
+        result = measure(found, test, options | {"seed": seed}, VARIANTS[name], read)
         with given.out.open("a") as file:
-            print(json.dumps({"run": run, "accuracy": accuracy}), file=file)
-        print(*run, f"{accuracy:.1%}", flush=True)
+            print(json.dumps({"run": run} | result), file=file)
+        print(*run, f"{result['accuracy']:.1%}", "collapsed" * result["collapsed"], flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Equation 10's scale, from 2 classes to 100, on generated vectors.
+"""Self-training's weight, from 2 classes to 100, on generated vectors.
 
     python benchmarks/class_counts.py
 
@@ -36,7 +36,10 @@ def main():
         variants = {
             "source-only": {"method": "source-only"},
             "no AST": {"ast": False},
-            **{f"{scale:g}": {"ast_scale": scale} for scale in (0.003, 0.01, 0.03, 0.1, 0.5, 1)},
+            "printed": {"ast_scale": 1},
+            "printed over K": {"ast_scale": 1 / classes},
+            "default": {},
+            **{f"weight {weight:g}": {"ast_weight": weight} for weight in (0.15, 1)},
         }
         scores = {name: [] for name in variants}
         for seed in range(given.seeds):

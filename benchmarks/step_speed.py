@@ -65,8 +65,8 @@ def loader(folder, settings, workers, augmented):
         yield from batches
 
 
-def transcribed_step(network, classes, loaders, device):
-    algorithm = Transcription(plain_extractor(network), plain_heads(network), ast_scale=1 / classes)
+def transcribed_step(network, loaders, device):
+    algorithm = Transcription(plain_extractor(network), plain_heads(network))
 
     def step():
         *sources, (target, _) = ([part.to(device) for part in next(each)] for each in loaders)
@@ -126,7 +126,7 @@ def main():
         "batches in memory": [itertools.cycle(itertools.islice(each, 10)) for each in loaders(0)],
     }
     for name, feed in feeds.items():
-        step = transcribed_step(method.network, len(problem.classes), feed, device)
+        step = transcribed_step(method.network, feed, device)
         sides[f"transcription, {name}"] = step
 
     times = {name: [] for name in sides}

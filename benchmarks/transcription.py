@@ -3,6 +3,7 @@
 It imports nothing from crma and shares no work: a module for each head, a pass for each domain
 and each line, and plain probabilities. The tests hold the product to it, and `step_speed.py`
 times the product against it. Where the paper is silent, it chooses as docs/method.md says.
+Line 8 has the product's departure from the paper, unless `ast_scale` asks for the printed form.
 """
 
 import torch
@@ -27,7 +28,8 @@ class Transcription:
         F,
         C,
         *,
-        ast_scale,
+        ast_weight=0.4,
+        ast_scale=None,
         alpha=0.5,
         lambda_=0.1,
         intra=True,
@@ -36,7 +38,8 @@ class Transcription:
         ensemble="adaptive",
     ):
         self.F, self.C, self.M = F, C, len(C)
-        self.alpha, self.lambda_, self.ast_scale = alpha, lambda_, ast_scale
+        self.alpha, self.lambda_ = alpha, lambda_
+        self.ast_weight, self.ast_scale = ast_weight, ast_scale
         self.intra, self.inter, self.ast, self.ensemble = intra, inter, ast, ensemble
         self.optimiser_F = torch.optim.Adam(F.parameters())
         self.optimiser_C = torch.optim.Adam(
@@ -94,6 +97,13 @@ class Transcription:
             P = P + share * (p_a + p_b) / 2
         return P, min(L_bar) * sum(w)
 
+    def sharpened(self, P, beta):
+        """Not in the paper: P squared over each class's share, and beta with a mean of 1."""
+        beta = beta / beta.mean()
+        shares = (beta[:, None] * P).mean(dim=0)
+        Q = P**2 / (shares + 1e-4)
+        return Q / Q.sum(dim=1, keepdim=True), beta
+
     def iteration(self, sources, x_t, warming_up=False):
         """Lines 3 to 9, on what line 2 sampled. Returns the loss of each update."""
         # 3: update F and C using Eq. 1 with source data.
@@ -117,7 +127,10 @@ class Transcription:
             # 8: compute the pseudo labels with Eq. 8.
             with torch.no_grad():
                 P, beta = self.pseudo_labels(self.p(x_t))
+                if self.ast_scale is None:
+                    P, beta = self.sharpened(P, beta)
             # 9: update F and C with Eq. 10.
             L_AST = sum(beta * (kl(p_a, P) + kl(p_b, P)) for p_a, p_b in self.p(x_t)).mean()
-            losses.append(self.update(self.ast_scale * L_AST, self.optimiser_F, self.optimiser_C))
+            weight = self.ast_weight if self.ast_scale is None else self.ast_scale
+            losses.append(self.update(weight * L_AST, self.optimiser_F, self.optimiser_C))
         return losses

@@ -151,14 +151,14 @@ def test_the_papers_figures_have_its_means_and_our_titles(suite, printed):
 
 
 @pytest.mark.parametrize(
-    ("preset", "heads", "cosine"),
+    ("preset", "heads"),
     [
-        ("digits5", [(8192, 3072), (3072, 2048), (2048, 3)], False),
-        ("pacs", [(512, 512), (512, 3)], False),
-        ("domainnet", [(2048, 1000), (1000, 3)], True),
+        ("digits5", [(8192, 3072), (3072, 2048), (2048, 3)]),
+        ("pacs", [(512, 512), (512, 3)]),
+        ("domainnet", [(2048, 1000), (1000, 3)]),
     ],
 )
-def test_a_preset_trains_the_papers_network(labs, run_cli, monkeypatch, preset, heads, cosine):
+def test_a_preset_trains_the_papers_network(labs, run_cli, monkeypatch, preset, heads):
     shutil.rmtree("lab_a")
     trainers, train = [], loop.train
     monkeypatch.setattr(loop, "train", lambda t, *rest: trainers.append(t) or train(t, *rest))
@@ -170,7 +170,7 @@ def test_a_preset_trains_the_papers_network(labs, run_cli, monkeypatch, preset, 
     assert [
         tuple(w.shape[1:]) for w in layers.parameters() if w.ndim == 3 and w.shape[1] > 1
     ] == heads
-    assert (trainer.decay(0.5) < 1, trainer.rates[1]) == (cosine, 1e-3)
+    assert trainer.rates[1] == 1e-3
 
 
 def test_an_epoch_is_a_pass_over_the_largest_source(labs, run_cli):

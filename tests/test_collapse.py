@@ -94,6 +94,11 @@ def test_a_collapse_stops_training_and_lowers_the_estimate(greedy):
     assert estimate["value"] < 0.45 and model.predictions(target[0]).confidence.mean() < 0.7
 
 
+def test_the_report_opens_with_the_collapse(greedy, tmp_path):
+    greedy(out=tmp_path, report=True)
+    assert "<h3>The model collapsed</h3>" in (tmp_path / "report.html").read_text("utf-8")
+
+
 def test_full_length_trains_on_and_still_tells(greedy):
     model, _ = greedy(full_length=True)
     assert model.method.taken == 300

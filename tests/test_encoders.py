@@ -23,6 +23,8 @@ import crma
 from crma import defaults
 from crma.encoders import backbones, cache, frozen, hub, int8, tokens
 from crma.encoders.frozen import Frozen
+from crma.methods.blend import network_of
+from crma.nn.norm import batch_norms
 from crma.progress import Reporter
 
 LABS = (["lab_a", "lab_b"], "lab_c")
@@ -290,6 +292,30 @@ def test_a_fine_tuned_timm_model_starts_from_its_weights_and_loads_without_them(
     assert (
         crma.load("run", device="cpu").predict_proba("lab_c") == model.predict_proba("lab_c")
     ).all()
+
+
+@pytest.mark.parametrize(
+    ("method", "share", "kept"),
+    [("auto", None, 0.5), ("mdda", None, 0.5), ("crma", 0, 0), ("crma", 1, 1)],
+)
+def test_the_last_batch_norm_layers_keep_their_pretrained_statistics(
+    method, share, kept, labs, published
+):
+    tiny_encoders.save_timm(labs / "original", "test_resnet")
+    published(labs / "original", f"timm/{hub.timm_name('test_resnet')}")
+    options = QUICK | {"image_size": 32, "steps": 4, "finetune": True, "method": method}
+    model = crma.adapt(*LABS, encoder="test_resnet", frozen_batch_norm=share, **options)
+    before = batch_norms(timm.create_model("local-dir:original", pretrained=True))
+    trained = network_of(model.method)
+    after = batch_norms(trained.copies[0] if trained.copies else trained.network.extractor)
+    same = [a.running_mean.equal(b.running_mean) for a, b in zip(after, before, strict=True)]
+    frozen = round(kept * len(same))
+    assert same == [False] * (len(same) - frozen) + [True] * frozen
+
+
+def test_only_a_fine_tuned_network_has_statistics_to_keep(labs):
+    with pytest.raises(crma.CrmaError, match="--frozen-batch-norm is for a pretrained network"):
+        crma.adapt(*LABS, frozen_batch_norm=0.5, **QUICK)
 
 
 def test_an_open_clip_model_can_be_fine_tuned(tiny, labs):

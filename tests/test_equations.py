@@ -95,14 +95,28 @@ def test_eq_11_takes_the_least_running_mean():
 
 @pytest.mark.parametrize(
     ("options", "scale", "first"),
-    [({}, 1 / 2, 2 / 3), ({"ast_scale": 1}, 1, 2 / 3), ({"ensemble": "uniform"}, 1 / 2, 0.6)],
+    [({}, 1 / 2, 2 / 3), ({}, 1, 2 / 3), ({"ensemble": "uniform"}, 1 / 2, 0.6)],
 )
-def test_eq_8_to_11_together(options, scale, first):
+def test_eq_8_to_11_together_as_printed(options, scale, first):
     # The running means start as this sample's own, so w = (1 / 0.22, 1 / 0.44).
-    method, beta = crma(**options), 0.2 * (1 / 0.22 + 1 / 0.44)
+    method, beta = crma(ast_scale=scale, **options), 0.2 * (1 / 0.22 + 1 / 0.44)
     loss = method.self_training(P.log())
     assert loss.item() == approx(scale * beta * divergence_from(first, 1 - first))
     assert method.authority() == approx([2 / 3, 1 / 3])
+
+
+def test_sharpening_squares_a_label_and_divides_it_by_each_class_share():
+    pseudo = torch.tensor([[0.75, 0.25]], dtype=torch.float64).log()
+    even, uneven = torch.tensor([0.5, 0.5]), torch.tensor([0.9, 0.1])
+    assert losses.sharpened(pseudo, even).exp().tolist() == [approx([0.9, 0.1])]
+    assert losses.sharpened(pseudo, uneven).exp().tolist() == [approx([0.5, 0.5], abs=1e-3)]
+
+
+def test_the_default_self_training_loss_does_not_grow_as_lambda_falls():
+    # One sample's shares are its own pseudo label, so sharpening gives that label back.
+    for lambda_ in (0, 0.1, 10):
+        loss = crma(lambda_=lambda_).self_training(P.log())
+        assert loss.item() == approx(0.4 * divergence_from(2 / 3, 1 / 3), rel=1e-3)
 
 
 def test_prediction_is_the_plain_mean_of_all_heads(monkeypatch):

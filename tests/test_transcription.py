@@ -22,13 +22,15 @@ from crma.training.trainer import Trainer
 STEPS, BATCH, CLASSES, RATE = 5, 6, 4, 1e-3
 
 
-def compare(extractor, sources=3, size=16, warmup=0.0, steps=STEPS, **options):
+def compare(extractor, sources=3, size=16, warmup=0.0, steps=STEPS, frozen=0.0, **options):
     network = Network(extractor, torch.ones(sources, CLASSES, dtype=torch.bool))
     method = METHODS["crma"](network, CrmaOptions(warmup=warmup, **options)).double()
     trainer = Trainer(method, steps, RATE)
-    slow = Transcription(
-        plain_extractor(network), plain_heads(network), **{"ast_scale": 1 / CLASSES, **options}
-    )
+    slow = Transcription(plain_extractor(network), plain_heads(network), **options)
+    method.freeze_batch_norm(frozen)
+    norms = [module for module in slow.F.modules() if isinstance(module, torch.nn.BatchNorm2d)]
+    for norm in norms[len(norms) - round(frozen * len(norms)) :]:
+        norm.eval()
     start = [weight.clone() for weight in slow.F.parameters()]
 
     for step in range(steps):
@@ -74,6 +76,7 @@ def test_each_ablation(intra, inter, self_train):
         {"alpha": 2.0, "lambda_": 0.7},
         {"lambda_": 0.0},
         {"ast_scale": 1.0},
+        {"ast_weight": 0.1},
         {"warmup": 0.4},
         {"sources": 1, "intra": False},
     ],
@@ -88,10 +91,11 @@ def test_lenet_with_batch_norm_in_its_heads():
     compare(replace(lenet, head_widths=(lenet.head_widths[0], 24, 16)), steps=3)
 
 
-def test_a_pretrained_timm_model_learns_at_a_tenth_of_the_rate():
+@pytest.mark.parametrize("frozen", [0, 0.5])
+def test_a_pretrained_timm_model_learns_at_a_tenth_of_the_rate(frozen):
     # Its batch-norm layers are timm's own kind, with the activation built in.
     extractor = backbones.listed("test_efficientnet", 48, pretrained=False).extractor(True)
-    compare(extractor, size=48, steps=3)
+    compare(extractor, size=48, steps=3, frozen=frozen)
 
 
 def test_the_transcription_uses_nothing_of_the_product():

@@ -37,6 +37,9 @@ E5, E5_PROMPT = re.compile(r"e5-(small|base|large)(-v2)?$"), "query: "  # their 
 # Half the usual side is a quarter of the work, which a laptop can bear.
 FINETUNED_ENCODER, FINETUNED_SIZE = "resnet18.tv_in1k", 112
 FINETUNED_TOKENS = 256
+WARMUP_SHARES = (0.1, 0.4)  # Short runs need the larger, to learn labels that are worth trusting.
+FINETUNED_WARMUP_STEPS = 100  # New heads on a pretrained network have learnt the sources by then.
+FROZEN_BATCH_NORM = 0.5  # In a ResNet-18, that is its last two stages.
 ON_VIEWS = ("auto", "crma-views", "source-views")  # their steps cost less, and more of them help
 
 Pin = Callable[[Published], Published]
@@ -137,11 +140,17 @@ def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
         steps = (
             math.ceil(round(settings.epochs * max(sizes) / (settings.batch_size or size), 6)) or 1
         )
+    if not (settings.finetune and settings.pretrained):
+        if settings.frozen_batch_norm:
+            raise CrmaError(
+                "--frozen-batch-norm is for a pretrained network that is trained. Add --finetune, "
+                "or leave it out."
+            )
+    elif settings.frozen_batch_norm is None and not isinstance(inputs, Tokens):
+        settings = replace(settings, frozen_batch_norm=FROZEN_BATCH_NORM)
     options = settings.method_options
     if isinstance(options, CrmaOptions) and options.warmup is None:
-        # Short runs need most of their first half to learn labels that are worth trusting.
-        short = isinstance(inputs, Features) or (settings.finetune and settings.pretrained)
-        options = replace(options, warmup=0.4 if short else 0.1)
+        options = replace(options, warmup=_warmup(settings, inputs, settings.steps or steps))
     if isinstance(options, ViewOptions):
         options = options.completed(settings.steps or steps, settings.augment)
     return replace(
@@ -151,6 +160,16 @@ def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
         learning_rate=settings.learning_rate or rate,
         batch_size=settings.batch_size or size,
     )
+
+
+def _warmup(settings: Settings, inputs: Inputs, steps: int) -> float:
+    """Return the share of CRMA's steps that learn the sources before the target is trusted."""
+    least, most = WARMUP_SHARES
+    if isinstance(inputs, Features):
+        return most
+    if settings.finetune and settings.pretrained:
+        return round(min(max(FINETUNED_WARMUP_STEPS / steps, least), most), 3)
+    return least
 
 
 Chosen = tuple[Settings, Inputs, Architecture]

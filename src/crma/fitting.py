@@ -42,6 +42,7 @@ class Fitting:
             settings.pretrained and settings.finetune,
             self.extractor,
         ).to(self.device)
+        method.freeze_batch_norm(settings.frozen_batch_norm or 0)
         images = isinstance(self.blueprint.inputs, Pixels)
         times = min(len(task.sources), WIDEST_TARGET) if method.own_views else 1
         batches = Batches(

@@ -11,6 +11,8 @@ from torch import Tensor
 
 # Eq. 9 divides by zero when a pair agrees exactly and lambda is 0.
 LEAST_DISCREPANCY = 1e-12
+# Bounds the lift that sharpening gives to a class that a batch seems to lack.
+LEAST_SHARE = 1e-4
 
 
 def source_loss(log_p: Tensor, labels: Tensor) -> Tensor:
@@ -60,6 +62,15 @@ def log_pseudo_labels(log_p: Tensor, weights: Tensor) -> Tensor:
 def beta(weights: Tensor, mean_discrepancy: Tensor) -> Tensor:
     """Eq. 11: the weight of each sample, [B], in self-training."""
     return mean_discrepancy.min() * weights.sum(0)
+
+
+def sharpened(log_pseudo: Tensor, class_shares: Tensor) -> Tensor:
+    """Not in the paper: log Q, where Q is proportional to P squared over each class's share.
+
+    This is the target of deep embedded clustering (Xie, Girshick and Farhadi, 2016). Squaring
+    moves a label towards its likeliest class, and dividing keeps any class from taking them all.
+    """
+    return (2 * log_pseudo - (class_shares + LEAST_SHARE).log()).log_softmax(-1)
 
 
 def self_training_loss(log_p: Tensor, log_pseudo: Tensor, sample_weights: Tensor) -> Tensor:

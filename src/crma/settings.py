@@ -78,6 +78,13 @@ class Settings(Layout):
     text_encoder: str | None = option(None, "The encoder of text, where there are images too.")
     finetune: bool = option(False, "Train a pretrained encoder, instead of running it once.")
     pretrained: bool = option(True, "Start a timm model from its published weights.")
+    frozen_batch_norm: float | None = option(
+        None,
+        "Share of a fine-tuned network's batch-norm layers, from the last, that keep their "
+        "pretrained statistics. [default: 0.5]",
+        least=0,
+        most=1,
+    )
     precision: str | None = option(
         None,
         "int8 or fp32 for a frozen encoder; bf16 or fp32 for a network that is trained. "

@@ -13,13 +13,13 @@ COMBINE, SINGLE_BEST = "source-combine", "single-best"
 PARTS = {"intra": "IntraDA", "inter": "InterDA", "ast": "AST"}
 LAMBDAS = (0, 0.01, 0.1, 1, 10)
 
-# Table 1 of the paper, which mentions neither augmentation nor a warm-up.
-_PAPER = {"learning_rate": 1e-3, "schedule": "constant", "augment": False, "warmup": 0}
+# Table 1 of the paper. All that the table leaves open is as in any other run.
+_PAPER = {"learning_rate": 1e-3}
 _RESNET = _PAPER | {"finetune": True, "image_size": 224, "batch_size": 16}
 PRESETS: dict[str, dict[str, Any]] = {
     "digits5": _PAPER | {"encoder": "lenet", "image_size": 32, "batch_size": 128, "epochs": 50},
     "pacs": _RESNET | {"encoder": "resnet18.tv_in1k", "epochs": 100},
-    "domainnet": _RESNET | {"encoder": "resnet101.tv_in1k", "epochs": 10, "schedule": "cosine"},
+    "domainnet": _RESNET | {"encoder": "resnet101.tv_in1k", "epochs": 10},
 }
 PRESET_SEEDS = 5
 

@@ -11,6 +11,7 @@ from crma.data.batches import Batch
 from crma.errors import CrmaError
 from crma.nn.extractors import Extractor
 from crma.nn.network import Network
+from crma.nn.norm import last_batch_norms
 from crma.options import METHOD_OPTIONS, Options
 
 METHODS: dict[str, type["Method"]] = {}
@@ -80,6 +81,7 @@ class Method(Classifier):
         self.network = network
         self.options = options
         self.copies = nn.ModuleList()
+        self._frozen_norms: list[nn.Module] = []
 
     @classmethod
     def build(cls, extractor: Extractor, known: Tensor, options: Any) -> Self:
@@ -94,6 +96,18 @@ class Method(Classifier):
     def copy_extractor(self) -> None:
         """Add a copy of the extractor to `copies`, where it learns at the extractor's rate."""
         self.copies.append(copy.deepcopy(self.network.extractor))
+
+    def freeze_batch_norm(self, share: float) -> None:
+        """Make the last `share` of each extractor's batch-norm layers keep their statistics."""
+        extractors = (self.network.extractor, *self.copies)
+        self._frozen_norms = [norm for each in extractors for norm in last_batch_norms(each, share)]
+        self.train(self.training)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for norm in self._frozen_norms:
+            norm.eval()
+        return self
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Class probabilities, [B, K]."""

@@ -64,8 +64,13 @@ class Crma(Method, name="crma", options=CrmaOptions):
         beta = losses.beta(weights, self.mean_discrepancy)
         if self.options.ensemble == "uniform":
             weights = torch.ones_like(weights)
-        loss = losses.self_training_loss(log_p, losses.log_pseudo_labels(fixed, weights), beta)
-        return loss * (self.options.ast_scale or 1 / log_p.shape[-1])
+        log_pseudo = losses.log_pseudo_labels(fixed, weights)
+        if self.options.ast_scale:  # the printed form
+            return self.options.ast_scale * losses.self_training_loss(log_p, log_pseudo, beta)
+        beta = beta / ranks.mean(beta.mean())
+        class_shares = ranks.mean((beta[:, None] * log_pseudo.exp()).mean(0))
+        log_pseudo = losses.sharpened(log_pseudo, class_shares)
+        return self.options.ast_weight * losses.self_training_loss(log_p, log_pseudo, beta)
 
     def weigh(self, log_p: Tensor) -> Tensor:
         """Eq. 9's authorities [M, B], after this batch has joined the running means."""

@@ -4,11 +4,10 @@ from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from crma.nn.extractors import Extractor
 from crma.nn.heads import Heads
-from crma.nn.norm import PerDomainBatchNorm
+from crma.nn.norm import PerDomainBatchNorm, batch_norms
 
 
 class Network(nn.Module):
@@ -32,7 +31,7 @@ class Network(nn.Module):
             self.register_buffer("mean", 255.0 * torch.tensor(extractor.mean).view(-1, 1, 1))
             self.register_buffer("std", 255.0 * torch.tensor(extractor.std).view(-1, 1, 1))
             self.extractor.to(memory_format=torch.channels_last)
-        self._batch_norm = any(isinstance(m, _BatchNorm) for m in self.extractor.modules())
+        self._batch_norm = bool(batch_norms(self.extractor))
 
     def features(self, inputs: Tensor, domains: int = 1, by: nn.Module | None = None) -> Tensor:
         """F(x), or `by` a copy of F. The batch is `domains` equal parts, for batch norm."""

@@ -31,6 +31,8 @@ def adapted(summary: Data) -> bool:
 
 def helped(summary: Data, changed: float | None) -> tuple[str, str]:
     """A headline, and its reasons. `changed` is the share of labels that adaptation changed."""
+    if ((summary.get("verdict") or {}).get("collapse") or {}).get("certain"):
+        return "The model collapsed", "It gathers the samples into too few classes."
     if not adapted(summary):
         why = "Rehearsal favoured models" if gains(summary) else "It is a model"
         return "The model was not adapted", f"{why} of the sources alone."

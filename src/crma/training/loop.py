@@ -6,11 +6,11 @@ from pathlib import Path
 import numpy as np
 import safetensors.torch
 import torch
-from torch.optim.swa_utils import update_bn
 
 from crma import ranks
 from crma.data.batches import Batches
 from crma.errors import CrmaError
+from crma.nn.norm import estimate_statistics
 from crma.progress import Reporter
 from crma.training import checkpoint, devices
 from crma.training.monitor import CollapseMonitor
@@ -66,7 +66,7 @@ def train(
     if trainer.done < trainer.steps:
         reporter.say(f"The model has collapsed, so training stops at step {trainer.done:,}.")
     # Running statistics are a blend of the domains, and no domain was normalised by that blend.
-    update_bn(batches.plain(STATISTICS_SAMPLES), method)
+    estimate_statistics(method, batches.plain(STATISTICS_SAMPLES))
     _must_be_finite(trainer)
     method.eval().curves = trainer.history.curves()
     method.collapse = monitor.finish()

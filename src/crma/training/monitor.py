@@ -9,12 +9,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
 from crma import collapse, ranks
 from crma.collapse import Collapse
 from crma.data.batches import as_inputs
 from crma.data.task import LEAST_TARGET, Task
+from crma.nn.norm import batch_norms
 from crma.training.history import Probe
 from crma.training.trainer import Trainer
 
@@ -127,7 +127,7 @@ def _predicting_by_batch_statistics(model: nn.Module) -> Iterator[None]:
     The running statistics are a blend of the domains until training ends, and suit none of them.
     """
     modes = {module: module.training for module in model.modules()}
-    tracked = {m: m.track_running_stats for m in modes if isinstance(m, _BatchNorm) and m.training}
+    tracked = {norm: norm.track_running_stats for norm in batch_norms(model) if norm.training}
     model.eval()
     for norm in tracked:
         norm.training, norm.track_running_stats = True, False
