@@ -265,7 +265,7 @@ def test_ltc_msda(monkeypatch):
         mean(-log_p(nodes, new[d, k], False)[k] for d, k in places)
         + mean(-log_p(nodes, f[m][i], True)[labels[m][i]] for m, i in case.pairs)
         + mean(-(p.exp() * p).sum() for p in (log_p(nodes, v, True) for v in f[M])) / K
-        + 20 * sum((a - b).square().mean() for three in blocks for a, b in combinations(three, 2))
+        + 20 * mean((a - b).square().mean() for three in blocks for a, b in combinations(three, 2))
         + 0.01 * mean((means[place] - new[place]).square().sum() for place in means)
     )
     torch.testing.assert_close(case.losses(), [expected], atol=1e-6, rtol=1e-6)

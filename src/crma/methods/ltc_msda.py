@@ -1,5 +1,6 @@
 """LtC-MSDA: Learning to Combine, on a graph of prototypes (Wang et al., 2020)."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Self
@@ -26,12 +27,13 @@ def affinity(a: Tensor, b: Tensor) -> Tensor:
 
 
 def global_loss(edges: Tensor) -> Tensor:
-    """How far the blocks of `edges` [D, K, D, K] differ: (i, i), (j, j) and (i, j), for i < j."""
+    """The mean squared gap between blocks (i, i), (j, j) and (i, j) of `edges` [D, K, D, K]."""
+    comparisons = 3 * math.comb(len(edges), 2)
     blocks = edges.transpose(1, 2)
     own = blocks.diagonal().permute(2, 0, 1)
     first, second = own[:, None], own[None]
     gaps = (first - second).square() + (first - blocks).square() + (second - blocks).square()
-    return gaps.mean((2, 3)).triu(1).sum()
+    return gaps.mean((2, 3)).triu(1).sum() / comparisons
 
 
 class LtcMsda(Method, name="ltc-msda", options=LtcOptions):
