@@ -196,10 +196,13 @@ def test_the_cache_survives_two_writers_and_a_kill(own_cache):
     assert len(found) == total >= 500 and all((v == int(k)).all() for k, v in found.items())
 
 
-def test_a_damaged_cache_says_how_to_clear_it(own_cache):
+def test_a_damaged_cache_gives_no_wrong_embedding(own_cache):
     store = cache.Store({})
-    store.make()
-    (store.folder / cache.VECTORS).write_bytes(b"x" * 999)
+    store.put({b"a": np.ones(4), b"b": np.zeros(4)})
+    (vectors,) = store.folder.glob(f"*{cache.VECTORS}")
+    vectors.write_bytes(b"x" + vectors.read_bytes()[1:])
+    assert [*store.get([b"a", b"b"])] == [b"b"]
+    vectors.unlink()
     with pytest.raises(crma.CrmaError, match="crma cache clear"):
         store.get([b"a"])
     cache.clear()

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from crma.data.decode import Framing
 from crma.encoders import hub
@@ -19,6 +20,7 @@ from crma.nn.extractors import Extractor
 
 WIDEST_HEAD = 1000  # the paper's heads are 512 wide on ResNet-18, and 1000 on ResNet-101
 USUAL_SIZE = 224
+TOKENS_IN_A_PASS = 4096
 LONGEST_WINDOW = 512  # tokens. Attention's cost grows with the square.
 
 
@@ -161,16 +163,35 @@ class Sentences(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         if not self.padded:
             return self.model({"input_ids": tokens})["sentence_embedding"]
+        capturing = tokens.is_cuda and torch.cuda.is_current_stream_capturing()
+        if capturing or tokens.is_meta or torch.compiler.is_compiling():  # shapes must be fixed
+            return self._embed(tokens)
+        # Texts of like length go together, without their padding. If that takes several passes,
+        # each is computed again for its gradient, so that only one's activations are ever held.
+        lengths, order = (tokens != PAD).sum(1).sort(descending=True, stable=True)
+        passes = _passes(lengths.tolist())
+        parts = [tokens[order[rows], :longest] for rows, longest in passes]
+        if len(parts) > 1 and torch.is_grad_enabled():
+            embedded = [checkpoint(self._embed, part, use_reentrant=False) for part in parts]
+        else:
+            embedded = [self._embed(part) for part in parts]
+        return torch.cat(embedded)[order.argsort()]
+
+    def _embed(self, tokens: Tensor) -> Tensor:
         real = tokens != PAD
-        # Elsewhere, finding the longest would make the host wait.
-        if tokens.is_cpu and not torch.compiler.is_compiling():
-            longest = int(real.sum(1).max())
-            tokens, real = tokens[:, :longest], real[:, :longest]
         inputs = {
             "input_ids": tokens.long().where(real, self.filler),
             "attention_mask": real.long(),
         }
         return self.model(inputs)["sentence_embedding"]
+
+
+def _passes(lengths: list[int]) -> Iterator[tuple[slice, int]]:
+    """Yield the rows of each pass and their greatest length. `lengths` are in falling order."""
+    start = 0
+    while start < len(lengths):
+        longest = max(lengths[start], 1)
+        yield slice(start, start := start + max(TOKENS_IN_A_PASS // longest, 1)), longest
 
 
 def _sentences(folder: Path) -> Backbone:

@@ -19,14 +19,14 @@ from crma import ranks
 from crma.data import decode
 from crma.data.decode import Chunk, Framing
 from crma.encoders import backbones, cache, graphs, int8, tokens
-from crma.encoders.backbones import Backbone
+from crma.encoders.backbones import TOKENS_IN_A_PASS, Backbone
 from crma.encoders.hub import Published
 from crma.errors import CrmaError, count
 from crma.progress import Reporter
 
 WINDOW = 256  # tokens. Longer windows cost more for each token.
 BLOCK = 32  # samples for each core between writes to the cache, which is the most that a kill loses
-TOKENS_IN_A_PASS, PIXELS_IN_A_PASS = 4096, 32 * 224 * 224
+PIXELS_IN_A_PASS = 32 * 224 * 224
 
 Vector = NDArray[np.float32]
 

@@ -14,6 +14,8 @@ from crma.errors import CrmaError, suggestion
 
 # Never a pickle, and never code.
 FILES = ["*.safetensors", "*.json", "*.txt", "*.model"]
+# What each kind of module of a sentence-transformers model keeps in its own folder.
+MODULE_FILES = {"Pooling": ["config.json"], "Dense": ["config.json", "model.safetensors"]}
 _PINNED = re.compile(r"(.+)@([0-9a-f]{40})")
 
 
@@ -93,12 +95,29 @@ def at_hand(model: Published) -> tuple[Published, Path] | None:
     hub = library("huggingface_hub", "all")
     with suppress(OSError, ValueError):
         folder = _snapshot(hub, model, local_files_only=True)
-        # Another library may have fetched only the files that it wanted.
-        last = {"timm": "config.json", "open_clip": "open_clip_config.json"}
-        described = (folder / last.get(family(folder), "modules.json")).is_file()
-        if described and any(folder.glob("*.safetensors")):
+        # A download may have been stopped, or another library have fetched only what it wanted.
+        if _is_whole(folder):
             return Published(model.name, folder.name), folder
     return None
+
+
+def _is_whole(folder: Path) -> bool:
+    """Whether a folder has every file that loading its model reads."""
+    if family(folder) == "timm":
+        return True
+    if family(folder) == "open_clip":
+        return (folder / "open_clip_config.json").is_file()
+    shards = config(folder, "model.safetensors.index.json").get("weight_map", {}).values()
+    needed = {"modules.json", "config.json", "tokenizer_config.json", *shards}
+    for module in config(folder, "modules.json"):
+        kind, path = module["type"].rpartition(".")[2], module["path"]
+        needed |= {f"{path}/{name}" for name in MODULE_FILES.get(kind, ())}
+    vocabulary = ("tokenizer.json", "vocab.*", "*.model")
+    return (
+        all((folder / name).is_file() for name in needed)
+        and any(any(folder.glob(pattern)) for pattern in vocabulary)
+        and any(folder.glob("*.safetensors"))
+    )
 
 
 def fetch(model: Published) -> tuple[Published, Path]:
@@ -109,11 +128,17 @@ def fetch(model: Published) -> tuple[Published, Path]:
     try:
         folder = _snapshot(hub, model, local_files_only=False)
     except Exception as error:  # the hub's client and its HTTP library share no base class
+        if isinstance(error, hub.errors.GatedRepoError):
+            raise CrmaError(
+                f"The encoder {model.name} is gated. Accept its terms at https://huggingface.co/"
+                f"{model.name}, and log in with `hf auth login`."
+            ) from error
         revision = f" --revision {model.revision}" if model.revision else ""
         wanted = " ".join(f"--include '{pattern}'" for pattern in FILES)
         raise CrmaError(
             f"Could not get the encoder {model.name} from huggingface.co ({type(error).__name__})."
-            f" Check its name and the connection. Or run `hf download {model.name}{revision} "
+            " Check its name and the connection, and if it is private, log in with `hf auth login`."
+            f" Or run `hf download {model.name}{revision} "
             f"{wanted}` on a connected machine, and copy its models--"
             f"{model.name.replace('/', '--')} folder into {hub.constants.HF_HUB_CACHE}."
         ) from error

@@ -9,10 +9,14 @@ import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from crma.errors import CrmaError
+from crma.progress import Reporter
+
+_REPORTER = Reporter()  # One for all calls, so that its note is given once.
 
 
 def pick(name: str = "auto") -> torch.device:
     """The named device. `auto` never picks Apple's MPS, which is untested."""
+    asked = name
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and "LOCAL_RANK" in os.environ:  # under torchrun, a GPU for each process
@@ -26,7 +30,23 @@ def pick(name: str = "auto") -> torch.device:
         raise CrmaError(
             f"PyTorch finds no device {name} here. Use --device cpu, or one process for each GPU."
         )
+    if device.type == "cuda" and (fault := _fault(device)):
+        why = f"This build of PyTorch cannot run on the GPU ({fault})."
+        fix = "Install a build that supports the card, from pytorch.org"
+        if asked != "auto":
+            raise CrmaError(f"{why} {fix}, or use --device cpu.")
+        _REPORTER.note(f"{why} The CPU is used. {fix}.")
+        return torch.device("cpu")
     return device
+
+
+def _fault(device: torch.device) -> str | None:
+    """Try one operation. `cuda.is_available` is true even of cards that the build has dropped."""
+    try:
+        (torch.ones(1, device=device) + 1).item()
+    except RuntimeError as error:
+        return str(error).strip().partition("\n")[0]
+    return None
 
 
 def has_bf16(device: torch.device) -> bool:
