@@ -176,7 +176,7 @@ def test_past_a_limit_is_refused_with_the_limit(here):
     wide = np.ones((2, limits.NUMBERS + 1))
     refused(limits.NUMBERS, (wide, [0, 1]), wide + 1)
     many = np.arange(limits.CLASSES + 1)
-    refused(limits.CLASSES, (many[:, None], many), cloud(0)[0])
+    refused(limits.CLASSES, (many[:, None], many), cloud(0)[0], task="classification")
     for at in range(limits.DOMAINS + 1):
         Path(f"s{at}.csv").touch()
     refused(limits.DOMAINS, list(here.glob("s*.csv")), cloud(0)[0])

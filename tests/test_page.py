@@ -56,7 +56,7 @@ def opened(request):
 
 def test_images(labs, opened, real_maps):
     Path("lab_c/bar").rename(f"lab_c/{MARKUP}")
-    model = crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK)
+    model = crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", samples=True, **QUICK)
     crma.report("run", scores=model.evaluate("lab_c"), quiet=True)
     page = opened("run")
     assert page.locator("#samples img").count() >= 24 and page.locator("#cams img").count() == 24
@@ -70,7 +70,9 @@ def test_markup_in_names_and_cells_stays_text(here, opened):
         cells = {MARKUP: np.where(ill, MARKUP, "w" * 300), "size": ill + np.arange(60) / 50}
         return pd.DataFrame(cells | {"label": np.where(ill, MARKUP, "=1+" + "1" * 200)})
 
-    model = crma.adapt({MARKUP: table(0), "b" * 200: table(1)}, table(2), out="run", **FAST)
+    model = crma.adapt(
+        {MARKUP: table(0), "b" * 200: table(1)}, table(2), out="run", samples=True, **FAST
+    )
     crma.report("run", costly=False, scores=model.evaluate(table(2)))
     page = opened("run")
     for section in ("#columns", "#sources", "#classes", "#samples", ".scores"):
@@ -84,7 +86,7 @@ def test_345_classes_from_30_sources(here, opened, real_maps):
     domains = {f"hospital {at}": (rng.normal(centres[y], 0.5), names) for at in range(31)}
     target = domains.pop("hospital 30")
     options = FAST | {"steps": 20, "method": "crma", "learning_rate": 0.02}
-    model = crma.adapt(domains, target[0], out="run", **options)
+    model = crma.adapt(domains, target[0], out="run", samples=True, **options)
     crma.report("run", costly=False, scores=model.evaluate(target))
     page = opened("run")
     assert page.evaluate("document.documentElement.scrollHeight") < 20 * 740

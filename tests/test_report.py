@@ -31,7 +31,7 @@ def sections(run="run"):
 
 
 def test_a_network_of_images_has_every_view(labs, run_cli):
-    run_cli(f"adapt lab_a lab_b --target lab_c --out run --method crma {QUICK_FLAGS}")
+    run_cli(f"adapt lab_a lab_b --target lab_c --out run --method crma --samples {QUICK_FLAGS}")
     first = {"verdict", "maps", "sources", "classes", "samples", "training"}
     assert sections() == first and "crma report</code> adds" in page()
     before, curves = contents("run"), found()["curves"]
@@ -54,7 +54,7 @@ def test_a_network_of_images_has_every_view(labs, run_cli):
 def test_maps_go_through_a_frozen_transformer(labs, save):
     save(labs / "encoder")
     crma.adapt(["lab_a", "lab_b"], "lab_c", encoder="./encoder", out="run", only="kernel", **FAST)
-    crma.report("run")
+    crma.report("run", samples=True)
     cards = found()["samples"]["cams"]
     assert len({card["after"]["image"] for card in cards} - {None}) == cam.IMAGES
 
@@ -85,7 +85,8 @@ def test_a_map_points_at_what_decides(kind):
 
 def test_the_shifted_column_and_the_telling_one_are_named(here):
     target = clinic(2, 200).assign(Income=lambda table: table["Income"] * 1000, Ward="west")
-    crma.adapt([clinic(0, 200), clinic(1, 200)], target, label="Result", out="run", **FAST)
+    options = FAST | {"label": "Result", "columns": {"Income": "number"}, "samples": True}
+    crma.adapt([clinic(0, 200), clinic(1, 200)], target, out="run", **options)
     table = found()["columns"]
     assert {column["name"] for column in table["shifted"][:2]} == {"Income", "Ward"}
     assert table["leaned_on"][0]["name"] == "Score"
@@ -141,16 +142,16 @@ def test_whether_adaptation_helped(score, changed, weight, title):
     assert title in words.helped(summary, changed)[0]
 
 
-def test_samples_can_be_left_out_and_stay_out(labs, run_cli):
+def test_samples_are_shown_only_on_request(labs, run_cli):
     def shown():
         both = page() + json.dumps(found())
         return [mark in both for mark in ("base64", "/9j/", "bar0", "secret")]
 
     Path("lab_c/bar/secret.png").write_bytes(b"damaged")
     line = f"adapt lab_a lab_b --target lab_c --out run {QUICK_FLAGS}"
-    run_cli(line, "--no-samples", "--no-report")
+    run_cli(line, "--no-report")
     Path("typed.csv").write_text("id,label\ndot/dot00.png,dot\ndot/dot01.png,a secret\n")
-    for again in ("evaluate run typed.csv", "report run", f"{line} --no-samples --overwrite"):
+    for again in ("evaluate run typed.csv", "report run", f"{line} --overwrite"):
         run_cli(again)
         assert not any(shown()) and "No sample is shown" in page()
     for removing in ("report run --no-samples --quick", f"{line} --no-samples"):

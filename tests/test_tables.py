@@ -201,7 +201,7 @@ def test_a_dry_run_shows_what_was_understood_and_writes_nothing(sheet, run_cli):
         ("--domain sites", "Did you mean Site?"),
         ("--id patient", "Did you mean Patient ID?"),
         ("--label form", "one class only: B"),
-        ("--label income", "shares no class"),
+        ("--label income", "look like a measurement"),
         ("--domain income", "the limit is 200"),
         ("--missing wieght=0", "Did you mean Weight?"),
         ("--missing 0", "--missing must be COLUMN=VALUE"),
@@ -213,7 +213,8 @@ def test_a_dry_run_shows_what_was_understood_and_writes_nothing(sheet, run_cli):
     ],
 )
 def test_mistakes_get_a_message(sheet, run_cli, more, message):
-    assert message in run_cli(f"{ADAPT} {more}", status=1).stderr
+    command = ADAPT.replace("--target c", "") if "--target" in more else ADAPT
+    assert message in run_cli(f"{command} {more}", status=1).stderr
     assert not Path("run").exists()
 
 
@@ -264,9 +265,10 @@ def test_a_target_that_is_written_otherwise_is_pointed_out(capsys):
         ({"Weight": clinic(2)["Weight"] / 1000}, "far from the sources' in Weight"),
         ({"Score": clinic(2)["Score"] / 1000}, "far from the sources' in Score"),
     ]:
-        for use in (model.predict, lambda table: adapt(target=table)):
-            use(clinic(2).assign(**change))
-            assert note in capsys.readouterr().err
+        model.predict(clinic(2).assign(**change))
+        assert note in capsys.readouterr().err
+        adapt(target=clinic(2).assign(**change))
+        assert f"The column {next(iter(change))} is left out" in capsys.readouterr().err
     model.predict(clinic(2).assign(Score=None))
     assert "nothing in Score" in capsys.readouterr().err
     with pytest.raises(crma.CrmaError, match="kg in source_2 and lb in the target"):

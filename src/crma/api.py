@@ -34,7 +34,7 @@ def adapt(
     extractor: nn.Module | None = None,
     dry_run: bool = False,
     report: bool = True,
-    samples: bool = True,
+    samples: bool | None = None,
     **options: Any,
 ) -> Model | Preview:
     """Train a classifier for the unlabelled `target` from the labelled `sources`.
@@ -47,7 +47,7 @@ def adapt(
     With `out`, the run is written to that folder, and the same call resumes it after a stop.
     `extractor` is a module of your own, from samples to features; a copy of it is trained.
     `dry_run` returns what was understood and the expected time, instead of a model.
-    `samples=False` keeps your samples out of the report, and `report=False` makes none.
+    `samples=True` shows a few of the target's samples in the report, and `report=False` makes none.
     `options` are those of `crma adapt`, such as `method="source-only"`, `steps=2000` or `seed=1`.
     Raises `CrmaError` for anything that the caller can mend.
     """
@@ -101,8 +101,8 @@ def report(
     """Write a run's `report.html` again, and return its path.
 
     The `costly` views read the run's data again: give its `sources` and `target` if they were in
-    memory, or have moved. `samples=False` takes your samples out of the page, and they stay out
-    until `samples=True`. `scores`, from `Model.evaluate`, are added. `loading` is for `load`.
+    memory, or have moved. `samples=True` puts some of the target's samples in the page, and they
+    stay until `samples=False`. `scores`, from `Model.evaluate`, are added. `loading` is for `load`.
     """
     from crma.reporting import page
 

@@ -1,10 +1,13 @@
 """The command line. It has no logic of its own, and imports what a command needs when it runs."""
 
 import gc
+import io
 import os
 import re
+import sys
 from collections.abc import Callable, Collection
 from dataclasses import asdict
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +16,7 @@ import click
 import crma
 from crma import files, plugins, settings
 from crma import options as declared
-from crma.errors import CrmaError, count
+from crma.errors import CrmaError, count, some
 from crma.options import CrmaOptions, Options
 
 Command = Callable[..., None]
@@ -24,9 +27,21 @@ def path(given: str) -> Path:
     return files.as_path(given)
 
 
+def one_target(help: str, required: bool = False) -> Callable[[Command], Command]:
+    """The option --target. Given twice, an ordinary option would drop the first in silence."""
+
+    def only(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
+        if len(set(given)) > 1:
+            raise CrmaError(f"--target is given more than once ({some(given)}). {ONE_TARGET}")
+        return given[0] if given else None
+
+    return click.option("--target", multiple=True, required=required, callback=only, help=help)
+
+
+ONE_TARGET = "A run has one target, so run the command once for each, or join them in one."
 DEVICE = click.option("--device", default="auto", help="auto, cpu, cuda, cuda:N or mps (untested).")
 QUIET = click.option("--quiet", "-q", is_flag=True, help="Show no progress.")
-ROWS = click.option("--target", help="Only the rows with this value in the --domain column.")
+ROWS = one_target("Only the rows with this value in the --domain column.")
 MOVED = click.option("--encoder", type=path, help="The new place of an encoder's local folder.")
 GROUPS: list[type[Options]] = [settings.Settings, CrmaOptions]
 TRAINING = {name for group in GROUPS for name in declared.names(group)}
@@ -45,6 +60,8 @@ class Commands(click.Group):
         # walk them again and again, and once more on the way out.
         gc.set_threshold(200_000, 50, 100)
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # large tensors fault in far fewer pages
+        if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it is in a code page
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().__call__(*args, **kwargs)
         finally:
@@ -146,16 +163,36 @@ def main(plugin_files: tuple[Path, ...]) -> None:
         plugins.load(file)
 
 
-@main.command()
+class Adapt(click.Command):
+    """Refuses a wildcard after --target, whose further matches would become labelled sources."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        words = list(args)
+        rest = super().parse_args(ctx, args)
+        if "--target" in words:
+            target, *after = words[words.index("--target") + 1 :]
+            matches = list(takewhile(lambda word: not word.startswith("-"), after))
+            if len(matches) == len(ctx.params["sources"]):  # the sources are simply written last
+                beside = [word for word in matches if Path(word).parent == Path(target).parent]
+                matches = beside if len(beside) < len(matches) else []
+            if matches:
+                raise CrmaError(
+                    f"--target {target} is followed by {some(matches)}, as after a wildcard. "
+                    f"{ONE_TARGET} If these are sources, put them before --target."
+                )
+        return rest
+
+
+@main.command(cls=Adapt)
 @click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=path)
-@click.option("--target", required=True, help="A folder of images, a table, or a --domain value.")
+@one_target("A folder of images, a table, or a --domain value.", required=True)
 @click.option(
     "--out", type=path, help="The folder to write the run to. Required, but for a dry run."
 )
 @click.option("--dry-run", is_flag=True, help="Show what is understood, and the expected time.")
 @with_options(TRAINING)
 @click.option(
-    "--samples/--no-samples", default=True, help="Show samples in the report. [default: on]"
+    "--samples/--no-samples", default=None, help="Show samples in the report. [default: off]"
 )
 @click.option("--report/--no-report", default=True, help="Write report.html. [default: on]")
 @SET
@@ -284,7 +321,7 @@ def evaluate(
     type=path,
     help="A source, if they have moved. Repeatable.",
 )
-@click.option("--target", help="The target, if it has moved.")
+@one_target("The target, if it has moved.")
 @MOVED
 @DEVICE
 @QUIET

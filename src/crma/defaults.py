@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -15,12 +16,15 @@ import torch
 
 from crma import nn, ranks
 from crma.blueprint import ADAPTER, OWN, Architecture
+from crma.checks import columns, images, language
+from crma.data import labels
 from crma.data.decode import longer_sides
 from crma.data.samples import Samples
 from crma.encoders import backbones, hub
 from crma.encoders.frozen import Frozen
 from crma.encoders.hub import Published
 from crma.errors import CrmaError, some
+from crma.finding import Finding
 from crma.inputs import Features, Inputs, Pixels, Tensors, Tokens
 from crma.methods import METHODS
 from crma.options import CrmaOptions, ViewOptions, flag
@@ -32,7 +36,7 @@ from crma.tables.kinds import Use
 SMALL = 64  # images are small if their longer side is at most this, at the median
 SMALL_SIZE = 32
 PHOTO_ENCODER, PHOTO_SIZE = "timm/ViT-B-16-SigLIP", 160
-TEXT_ENCODER = "intfloat/e5-small-v2"
+TEXT_ENCODER = language.ENGLISH_ENCODER
 E5, E5_PROMPT = re.compile(r"e5-(small|base|large)(-v2)?$"), "query: "  # their cards ask for it
 # Half the usual side is a quarter of the work, which a laptop can bear.
 FINETUNED_ENCODER, FINETUNED_SIZE = "resnet18.tv_in1k", 112
@@ -55,6 +59,7 @@ class Design:
     inputs: Inputs
     architecture: Architecture
     notes: list[str]
+    findings: list[Finding]  # of the checks of the data
 
     @property
     def adapts(self) -> bool:
@@ -74,8 +79,11 @@ def frozen(
         size = size or (None if name else PHOTO_SIZE)
         return Frozen(kind, model.name, model.revision, precision, size)
     model = pin(hub.parse(name or TEXT_ENCODER, kind))
-    prompt = E5_PROMPT if E5.search(model.name) else ""
-    return Frozen(kind, model.name, model.revision, precision, prompt=prompt)
+    return Frozen(kind, model.name, model.revision, precision, prompt=_prompt(model))
+
+
+def _prompt(model: Published) -> str:
+    return E5_PROMPT if E5.search(model.name) else ""
 
 
 def design(
@@ -90,10 +98,52 @@ def design(
     used = tuple(use for use in uses if use.kind != "unused")
     notes = kinds.doubts(uses, list(found.sources.values()), found.target)
     sources = {name: with_all(source, used, notes) for name, source in found.sources.items()}
-    choice = _Choice(settings, used, list(sources.values()), device, pin)
+    as_given = own and len(used) == 1  # A user's extractor gets a lone array as it is.
+    checked = columns.Checked(uses)
+    if not as_given:
+        checked = columns.check(uses, sources, found.target, settings)
+    uses, used = checked.uses, tuple(use for use in checked.uses if use.kind != "unused")
+    sources = columns.mended(sources, checked.findings)
+    (*levelled, target), of_images = images.levelled(used, [*sources.values(), found.target])
+    sources = dict(zip(sources, levelled, strict=True))
+    settings, of_text = _for_language(settings, used, [*levelled, target])
+
+    choice = _Choice(settings, used, levelled, device, pin)
     settings, inputs, architecture = choice.own() if own else choice.ours()
+    inputs = replace(checked.applied_to(inputs), image_levels=target.levels)
     settings = _schedule(settings, inputs, [len(source) for source in sources.values()])
-    return Design(settings, sources, uses, inputs, architecture, notes)
+    findings = [*checked.findings, *of_images, *of_text, *_of_tags(levelled)]
+    return Design(settings, sources, uses, inputs, architecture, notes, findings)
+
+
+def _for_language(
+    settings: Settings, uses: Sequence[Use], domains: Sequence[Samples]
+) -> tuple[Settings, list[Finding]]:
+    """Choose a multilingual encoder for texts that are not in English, unless one is named."""
+    held = {use.kind for use in uses}
+    option = "text_encoder" if "image" in held or settings.text_encoder else "encoder"
+    name = (getattr(settings, option) or TEXT_ENCODER).partition("@")[0]
+    if "text" not in held or name != language.ENGLISH_ENCODER:
+        return settings, []
+    if not (languages := language.foreign(uses, domains)):
+        return settings, []
+    text, better = f"There are texts in {some(languages)}", language.MULTILINGUAL_ENCODER
+    if getattr(settings, option):
+        text += f", and {name} reads only English. Leave out {flag(option)}."
+        return settings, [Finding("language", text, "doubtful")]
+    text += f", so the multilingual encoder {better} is used. {flag(option)} names another."
+    changed: dict[str, Any] = {option: better}
+    return replace(settings, **changed), [Finding("language", text)]
+
+
+def _of_tags(sources: Sequence[Samples]) -> list[Finding]:
+    joined = labels.tag_sets(set().union(*(source.labels or () for source in sources)))
+    text = (
+        f"Labels such as {some(joined, 2)} seem to list several tags. There is one label a sample, "
+        "so each combination is a class. To predict tags apart, run once for each, with a column "
+        "of yes and no."
+    )
+    return [Finding("tags", text)] if joined else []
 
 
 def with_all(source: Samples, used: Sequence[Use], notes: list[str]) -> Samples:
@@ -253,7 +303,7 @@ class _Choice:
         model = self.pin(hub.parse(given, "text"))
         return (
             replace(self.settings, encoder=str(model), text_encoder=None),
-            Tokens(self.uses, model.name, model.revision, FINETUNED_TOKENS),
+            Tokens(self.uses, model.name, model.revision, FINETUNED_TOKENS, _prompt(model)),
             Architecture(model.name, model.revision, listed=False),
         )
 

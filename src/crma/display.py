@@ -54,9 +54,19 @@ def run_summary(summary: dict[str, Any], out: Path, records: Mapping[str, bytes]
     noun = "image" if "images" in data["target"] else "row"
     text(f"\nLabelled {count(_size(data['target']), noun)} in {duration(summary['seconds'])}.")
     verdict, choice = summary.get("verdict"), summary.get("auto")  # formats 1 and 2 have neither
-    for words in (verdict and verdict["text"], choice and choice["explanation"]):
-        if words:
-            paragraph(words)
+    from crma.reporting import words  # which imports PyTorch
+
+    found = json.loads(records.get(runs.FINDINGS, b"{}"))
+    if scored := words.measured(summary, found):
+        paragraph(
+            f"Measured accuracy {scored['accuracy']:.1%} on {count(scored['samples'], 'sample')} "
+            f"of {scored['data']}. The estimate below was made before that."
+        )
+    for told in (verdict and verdict["text"], choice and choice["explanation"]):
+        if told:
+            paragraph(told)
+    for warning in words.warnings(summary, found):
+        paragraph(f"Check: {warning}")
     text()
     commonest = sorted(summary["predicted"].items(), key=lambda item: -item[1])
     text(f"Labels   {some([f'{name} ({times:,})' for name, times in commonest], 12)}")
@@ -78,8 +88,7 @@ def run_summary(summary: dict[str, Any], out: Path, records: Mapping[str, bytes]
         text("Authority is higher where a source's two classifiers agreed more on the target.")
     text(f"\nThe run is in {out}")
     if runs.REPORT in records:
-        private = json.loads(records.get(runs.FINDINGS, b"{}")).get("private")
-        shown = "no samples" if private else "a few of your samples"
+        shown = "a few of your samples" if "samples" in found else "no samples"
         text(f"  {f'{runs.REPORT}, {runs.FINDINGS}':<31}the verdict and its evidence, with {shown}")
     text(
         f"  {runs.PREDICTIONS:<31}a label and a confidence for each target {noun}\n"

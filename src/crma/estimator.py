@@ -83,7 +83,7 @@ class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options = {name: getattr(self, name) for name in shared} | {"seed": self._seed()}
         options |= ({"method": self.method} if self.method else {}) | (self.options or {})
         target = X if source.all() else _safe_indexing(X, np.flatnonzero(~source))
-        unseen = {"quiet": True, "report": False}
+        unseen = {"quiet": True, "report": False, "task": "classification"}
         try:
             if source.all():
                 Settings.of(options)  # so that a mistake in them shows here too

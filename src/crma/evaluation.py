@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.data.classes import class_key
+from crma.data.labels import matched
 from crma.data.samples import Samples
 from crma.errors import CrmaError, some
 from crma.predictions import Answer
@@ -54,9 +55,10 @@ def score(
     spelling, left_out = {class_key(name): name for name in classes}, set(trained_on)
     confusion = defaultdict[str, Counter[str]](Counter)
     confidence, hits, keyed = list[float](), list[bool](), cache(class_key)
+    as_class = cache(lambda label: label if keyed(label) in spelling else matched(label, classes))
     for row, (given, label) in enumerate(zip(answers, truth.labels or (), strict=True)):
         if given.label and row not in left_out:
-            name = spelling.setdefault(keyed(label), label)
+            name = spelling.setdefault(keyed(as_class(label)), label)
             confusion[name][given.label] += 1
             confidence.append(given.confidence)
             hits.append(given.label == name)
@@ -78,7 +80,7 @@ def score(
             + (
                 "Give the folder that directly holds the class folders."
                 if folder
-                else "Check --label, and spell them the same (1 is not 1.0)."
+                else "Check --label, and spell them the same."
             )
         )
     if unknown:

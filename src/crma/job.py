@@ -29,7 +29,6 @@ from crma.settings import Settings
 from crma.summary import summarise
 from crma.survey import Survey
 from crma.training import checkpoint, devices
-from crma.trust.verdict import judge
 
 UNLIKE = (
     "The ranks have other data or options than one another. Give all the same command and files."
@@ -43,7 +42,7 @@ class Reader:
     """
 
     def __init__(self) -> None:
-        self._held: dict[tuple[str, int, int | None], Domain] = {}
+        self._held: dict[tuple[object, ...], Domain] = {}
         self._fitted: tuple[object, Inputs] | None = None
 
     def fit(self, inputs: Inputs, sources: list[Samples], context: Context) -> Inputs:
@@ -58,7 +57,7 @@ class Reader:
     def __call__(self, domains: list[Samples], inputs: Inputs, context: Context) -> list[Domain]:
         """`inputs` are those that `fit` gave last."""
         size = inputs.size if isinstance(inputs, Pixels) else None
-        keys = [(*_identity(samples), size) for samples in domains]
+        keys = [(*_identity(each), size, each.levels or inputs.image_levels) for each in domains]
         new = {key: s for key, s in zip(keys, domains, strict=True) if key not in self._held}
         self._held |= zip(new, inputs.read_all([*new.values()], context), strict=True)
         held = (self._held[key] for key in keys)
@@ -80,7 +79,7 @@ def run(
     extractor: torch.nn.Module | None = None,
     started: float | None = None,
     report: bool = True,
-    samples: bool = True,
+    samples: bool | None = None,
 ) -> Model:
     """Train the model, or finish or load it if `folder` has this very run.
 
@@ -105,7 +104,7 @@ def _run(
     extractor: torch.nn.Module | None,
     started: float,
     report: bool,
-    samples: bool,
+    samples: bool | None,
 ) -> Model | None:
     """None on every rank but the first."""
     device, notes = devices.pick(settings.device), reporter.listen()
@@ -133,7 +132,9 @@ def _run(
         domains = [*design.sources.values(), found.target]
         *sources, target = read(domains, inputs, context)
     own = review.SOURCE if found.labelled_rows else None
-    problem = Problem(dict(zip(design.sources, sources, strict=True)), target, own)
+    problem = Problem(
+        dict(zip(design.sources, sources, strict=True)), target, own, inputs.text_keys
+    )
     plan["data"] = problem.digest()
     ranks.must_be_alike(plan["data"], UNLIKE)
 
@@ -141,7 +142,7 @@ def _run(
         if ranks.agreed(state) == "finished":
             if not folder:
                 return None
-            if not samples and not (shown := page.stored(folder.path)).get("private"):
+            if samples is False and not (shown := page.stored(folder.path)).get("private"):
                 page.rewrite(folder.path, page.without_samples(shown))
             return _finished(folder.path, settings.device, extractor, reporter)
         reporter.note(*problem.notes(design.adapts))
@@ -166,25 +167,24 @@ def _run(
         )
         if ranks.rank() or not outcome:
             return None
-        verdict, watch = judge(
-            outcome.classifier,
-            problem.task,
-            outcome.checks,
-            outcome.signal,
-            balanced=settings.metric == "balanced",
-            at_once=inputs.in_a_pass,
-        )
+        checked = [auto.with_estimate(each, fitting, problem.task) for each in design.findings]
+        verdict, watch = outcome.judged(fitting, problem.task, checked)
         trained = Model(
             replace(blueprint, members=outcome.members), outcome.classifier, plan, watch
         )
         predictions = trained.classify(target.samples, reporter, target.chunks())
+        if given := next((source for source in problem.task.sources if source.of_target), None):
+            rows = [found.labelled_rows[at] for at in given.pool.rows]
+            predictions = predictions.with_known(rows, given.truth.tolist())
         summary = summarise(problem, design, outcome, verdict, predictions, fitting)
         trained.records[runs.PREDICTIONS] = predictions.csv()
         if report:
             evidence = Evidence(trained, summary, problem, predictions, outcome.unadapted)
-            trained.records |= page.records(summary, findings.gather(evidence, notes, samples))
-        elif not samples:  # for `crma report` to find
-            trained.records[runs.FINDINGS] = files.json_bytes(page.without_samples({}))
+            told = [note for note in notes if note not in (each.text for each in design.findings)]
+            shown = findings.gather(evidence, told, bool(samples))
+            trained.records |= page.records(summary, shown)
+        if summary["verdict"]["status"] == "unreliable" and not folder:  # nothing else will show it
+            reporter.note(summary["verdict"]["text"])
         summary["seconds"] = round(outcome.earlier + time.monotonic() - started, 1)
         trained.records[runs.SUMMARY] = files.json_bytes(summary)
         if folder:

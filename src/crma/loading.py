@@ -35,6 +35,8 @@ def load(
         with torch.random.fork_rng(devices=[]):
             method = blueprint.build(_method_options(blueprint.method, plan), extractor)
         tensors = safetensors.torch.load(weights)
+        if description["format"] < 5:  # a count that only training used
+            tensors = {k: v for k, v in tensors.items() if not k.endswith("first_shares")}
         own = {k.removeprefix(WATCH): tensors.pop(k) for k in [*tensors] if k.startswith(WATCH)}
         _fill(method, tensors, path, extractor)
         if watch := Watch() if own else None:

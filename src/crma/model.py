@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 
 from crma import files, predictions, review, runs
 from crma.blueprint import Blueprint
+from crma.checks import of_new_data
 from crma.data import domains, folders
 from crma.data.decode import Chunk
 from crma.data.samples import Samples, column_key
 from crma.errors import CrmaError, count
 from crma.evaluation import Scores, score
+from crma.finding import Finding
 from crma.inputs import Context
 from crma.methods.base import Classifier
 from crma.new_data import NewData
@@ -164,8 +166,12 @@ class Model:
         inputs, watch = self.blueprint.inputs, self.watch
         tally: Any = 0
         done = readable = 0
+        checked: list[Finding] = []
         for samples, given in blocks:
             reporter.note(*samples.notes)
+            if not (done or given):
+                checked = of_new_data.check(inputs, samples)
+                reporter.note(*(finding.text for finding in checked))
             probabilities = np.full((len(samples), len(self.classes)), np.nan, np.float32)
             unfamiliar, unreadable = np.zeros(len(samples), bool), dict[int, str]()
             chunks = given or inputs.chunks(samples, self.context(reporter))
@@ -182,7 +188,9 @@ class Model:
             done, readable = done + len(samples), readable + len(samples) - len(unreadable)
             unlike = bool(watch and watch.unlike(tally))
             flags = unfamiliar if watch else None
-            yield Predictions(samples.ids, self.classes, probabilities, named, flags, unlike)
+            yield Predictions(
+                samples.ids, self.classes, probabilities, named, flags, unlike, checked
+            )
             if samples.partial:
                 reporter.now_and_then(f"Labelled {count(done, samples.noun)} so far")
         if not readable:

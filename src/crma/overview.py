@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 
 import torch
 
+from crma import review
 from crma.blueprint import ADAPTER
-from crma.data import classes
+from crma.data import classes, labels
 from crma.data.samples import Samples
 from crma.defaults import Design
 from crma.errors import count, some
@@ -57,6 +58,7 @@ def notes(found: Survey, design: Design) -> list[str]:
         *found.notes,
         *(note for samples in domains for note in samples.notes),
         *design.notes,
+        *(finding.text for finding in design.findings),
     ]
 
 
@@ -74,4 +76,5 @@ def class_counts(found: Survey) -> dict[str, list[int]]:
 
 
 def _classes(found: Survey) -> list[str]:
-    return classes.classes({name: source.labels or [] for name, source in found.sources.items()})
+    spelt = {name: source.labels or [] for name, source in found.sources.items()}
+    return labels.in_order(classes.classes(spelt, exempt=review.SOURCE))

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from crma import files
 from crma.errors import CrmaError
+from crma.finding import Finding
 
 STEPS = 10_000  # of a probability as it is written
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -36,6 +37,7 @@ class Predictions:
     unreadable: dict[str, str]  # id to reason
     unfamiliar: NDArray[np.bool_] | None = None  # whether a sample may be of no known class
     unlike_target: bool = False  # whether, as a whole, these differ from what was adapted to
+    checks: Sequence[Finding] = ()  # what the checks of new data found
 
     @classmethod
     def joined(cls, blocks: Sequence["Predictions"]) -> "Predictions":
@@ -73,6 +75,16 @@ class Predictions:
                 strict=True,
             )
         )
+
+    def with_known(self, rows: Sequence[int], classes: Sequence[int]) -> "Predictions":
+        """Return these predictions, with a certain class in each of the `rows`."""
+        probabilities = self.probabilities.copy()
+        probabilities[rows] = 0
+        probabilities[rows, classes] = 1
+        flags = self.unfamiliar
+        if flags is not None:
+            flags = flags & ~np.isin(np.arange(len(flags)), rows)
+        return replace(self, probabilities=probabilities, unfamiliar=flags)
 
     def answers(self) -> list[Answer]:
         return [*map(Answer, self.labels.tolist(), self.confidence.tolist())]

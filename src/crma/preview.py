@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from crma import auto, defaults, overview
+from crma import auto, defaults, overview, review
 from crma.blueprint import Blueprint
 from crma.data.domains import Domain
 from crma.data.problem import Problem
@@ -18,6 +18,7 @@ from crma.defaults import Design
 from crma.encoders import hub, int8
 from crma.encoders.frozen import Frozen
 from crma.encoders.hub import Published
+from crma.finding import Finding
 from crma.fitting import Fitting
 from crma.inputs import Context, Features, Inputs, Pixels
 from crma.progress import Reporter
@@ -43,6 +44,7 @@ class Preview:
     columns: dict[str, str]  # each column's kind, or `unused`
     seconds: dict[str, float]  # expected, for each stage
     untimed: list[str]  # what the run would do besides
+    checks: list[Finding]  # what the checks of the data found
 
 
 def preview(
@@ -83,6 +85,7 @@ def preview(
         {use.name: use.kind for use in design.uses},
         seconds,
         untimed,
+        design.findings,
     )
 
 
@@ -154,7 +157,8 @@ def _time_training(
             values = rng.integers(3, size=values.shape).astype(values.dtype)
         return Domain(Samples(samples.origin, [""] * rows, {}, labels), values, {})
 
-    problem = Problem({name: made_up(s) for name, s in design.sources.items()}, made_up(target))
+    sources = {name: made_up(source) for name, source in design.sources.items()}
+    problem = Problem(sources, made_up(target), review.SOURCE)
     counts = problem.counts.tolist()
     blueprint = Blueprint(settings.method, design.architecture, inputs, problem.classes, counts)
     fitting = Fitting(blueprint, settings, device, extractor)

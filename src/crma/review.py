@@ -14,6 +14,7 @@ import polars as pl
 from crma import files
 from crma.data import decode
 from crma.data.classes import class_key
+from crma.data.labels import matched
 from crma.data.samples import Samples, column_key
 from crma.errors import CrmaError, count, some
 from crma.evaluation import interval
@@ -126,7 +127,9 @@ def answers(table: Samples, target: Target, read_as: Layout) -> dict[int, str]:
     own, ids, spelt = column_key(read_as.label or "label"), target.ids, _spellings(target.classes)
     ours = column_key(MARK) in table.columns and "label" in table.columns
     name = own if own in table.columns and not ours else "label"
-    labels = [spelt.get(label, label) for label in _cells(table, name)]
+    written = _cells(table, name)
+    meant = {label: spelt.get(label) or matched(label, target.classes) for label in set(written)}
+    labels = [meant[label] for label in written]
     given = np.flatnonzero([label not in layout.NO_LABEL for label in labels])
     if not len(given):
         raise CrmaError(f"No row of {table} has a label. Fill in its column {name}.")
@@ -183,10 +186,15 @@ def source(
     known = set(map(class_key, classes))
     new = sorted({label for label in labels if class_key(label) not in known})
     slips = [label for label in new if labels.count(label) < LEAST_FOR_A_CLASS]
-    if slips or len(new) == len(set(labels)):
+    if slips or len(new) == len(set(labels)) > 1:
+        fix = (
+            f"A new class needs {LEAST_FOR_A_CLASS} samples or more."
+            if slips
+            else "If they are all new classes, label a sample of a known class too."
+        )
         raise CrmaError(
             f"No source has the labels {some(slips or new)} in {path}. Spell them as the sources "
-            f"do ({some(sorted(classes))}). A new class needs {LEAST_FOR_A_CLASS} samples or more."
+            f"do ({some(sorted(classes))}). {fix}"
         )
     notes = [f"{path} brings classes that no source has: {some(new)}. Check their spelling."]
     kind = "str" if new else next(iter(sources)).label_type

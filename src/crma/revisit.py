@@ -7,8 +7,10 @@ from torch import nn
 
 from crma import auto, defaults, files, review
 from crma.blueprint import ADAPTER
+from crma.checks import columns, images
 from crma.data.problem import Problem
 from crma.errors import CrmaError
+from crma.finding import Finding
 from crma.fitting import Fitting
 from crma.methods import METHODS
 from crma.model import Model
@@ -40,10 +42,17 @@ def problem(model: Model, sources: Any, target: Any, reporter: Reporter) -> Prob
         raise CrmaError(f"The run had {len(known['sources'])} sources, not {len(found.sources)}.")
     context, uses = model.context(reporter), made.inputs.uses
     with devices.enough_memory():
-        whole = (defaults.with_all(source, uses, []) for source in found.sources.values())
-        read = made.inputs.read_all([*whole, found.target], context)
+        each = zip(known["sources"], found.sources.values(), strict=True)
+        whole = {name: defaults.with_all(source, uses, []) for name, source in each}
+        whole = columns.mended(whole, (Finding(**f) for f in model.summary.get("checks", ())))
+        domains = [*whole.values(), found.target]
+        if made.inputs.image_levels:
+            domains, _ = images.levelled(uses, domains)
+        read = made.inputs.read_all(domains, context)
     own = review.SOURCE if found.labelled_rows else None
-    again = Problem(dict(zip(known["sources"], read, strict=False)), read[-1], own)
+    again = Problem(
+        dict(zip(known["sources"], read, strict=False)), read[-1], own, made.inputs.text_keys
+    )
     if (again.classes, again.counts.tolist()) != (made.classes, made.source_counts):
         raise CrmaError(f"A source {changed}.")
     return again
@@ -60,7 +69,7 @@ def gather(
     predictions = model.classify(data.target.samples, reporter, data.target.chunks())
     twin = _unadapted(model, data, reporter, extractor)
     evidence = Evidence(model, model.summary, data, predictions, twin)
-    samples = not earlier.get("private")
+    samples = not earlier.get("private", True)
     notes = earlier.get("samples", {}).get("notes") or data.notes(words.adapted(model.summary))
     found = earlier | findings.gather(evidence, notes, samples)
     found["more"] = ""

@@ -19,7 +19,7 @@ from crma.errors import CrmaError
 from crma.options import flag
 from crma.version import __version__
 
-FORMAT = 4  # of the run folder. Every later release must open every earlier format.
+FORMAT = 5  # of the run folder. Every later release must open every earlier format.
 MODEL, WEIGHTS = "model.json", "model.safetensors"
 PREDICTIONS, SUMMARY = "predictions.csv", "summary.json"
 REPORT, FINDINGS = "report.html", "report.json"

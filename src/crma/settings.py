@@ -62,6 +62,11 @@ class Settings(Layout):
     method: str = option(
         "auto", f"How to adapt: {', '.join(METHOD_OPTIONS)}.", among=METHOD_OPTIONS
     )
+    task: str | None = option(
+        None,
+        "Take the labels as classes, even if they look like a measurement or a count.",
+        choices=("classification",),
+    )
     metric: str | None = option(
         None,
         "What to choose by and to estimate; balanced counts all classes alike. [default: accuracy]",

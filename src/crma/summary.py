@@ -1,5 +1,6 @@
 """The content of `summary.json`."""
 
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,7 @@ def summarise(
         "estimated_accuracy": verdict.interval(),
         "seconds": None,
         "verdict": verdict.summary(predictions, problem.target.samples.noun, copied),
+        "checks": [*map(asdict, verdict.findings)],
         "auto": outcome.summary(),
         "predicted": predictions.counts(),
         "unfamiliar": predictions.flagged,

@@ -1,18 +1,20 @@
 """Working out which domains there are in what a user gave. No image is decoded or text encoded."""
 
 import os
+from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from crma import files, limits, review, runs
-from crma.data import classes, folders, paths
+from crma.data import classes, folders, labels, paths
 from crma.data.samples import WHOLE, Samples, column_key, spans
 from crma.errors import CrmaError, count, some
-from crma.settings import Layout
+from crma.settings import Layout, Settings
 from crma.tables import kinds, layout, memory
 
 PACKED = (".gz", ".zip", ".bz2", ".xz", ".zst")
@@ -28,8 +30,9 @@ class Survey:
 
     def __post_init__(self) -> None:
         # Sorted, so that their order on the command line plays no part.
-        object.__setattr__(self, "sources", dict(sorted(self.sources.items())))
-        classes.classes({name: source.labels or [] for name, source in self.sources.items()})
+        object.__setattr__(self, "sources", spelt_alike(dict(sorted(self.sources.items()))))
+        spelt = {name: source.labels or [] for name, source in self.sources.items()}
+        classes.classes(spelt, exempt=review.SOURCE)
 
     def with_labels(self, path: Path, options: Layout) -> "Survey":
         """With the target's samples that a file labels as one more source."""
@@ -37,6 +40,29 @@ class Survey:
             raise CrmaError(f"A source is called {review.SOURCE} already. Rename it.")
         own, rows = review.source(path, self.target, self.sources.values(), options)
         return replace(self, sources=self.sources | {review.SOURCE: own}, labelled_rows=rows)
+
+
+def spelt_alike(sources: dict[str, Samples]) -> dict[str, Samples]:
+    """Return the sources with one spelling for each class."""
+    changes = labels.respellings(Counter(source.labels) for source in sources.values())
+
+    def respelt(source: Samples) -> Samples:
+        own = sorted(changes.keys() & set(source.labels or ()))
+        if not own:
+            return source
+        note = f"{source}: took the label {some([f'{old} as {changes[old]}' for old in own])}."
+        spelt = [changes.get(label, label) for label in source.labels or ()]
+        return replace(source, labels=spelt, notes=[*source.notes, note])
+
+    return {name: respelt(source) for name, source in sources.items()}
+
+
+def must_have_classes(sources: Collection[Samples], options: Layout) -> None:
+    """Refuse labels that are a quantity, unless the user has said that they are classes."""
+    if isinstance(options, Settings) and not options.task:
+        tables = [source for source in sources if source.noun != "image"]
+        where = some(list(dict.fromkeys(table.origin for table in tables)), 3)
+        labels.must_be_classes(Counter(chain(*(table.labels or () for table in tables))), where)
 
 
 def survey(given: Any, target: Any, options: Layout, out: Path | None = None) -> Survey:
@@ -73,6 +99,7 @@ def survey(given: Any, target: Any, options: Layout, out: Path | None = None) ->
         if options.domain:
             found = _besides(split(found, options), rows, options.domain, notes)
     sources = {name: labelled(source, options) for name, source in found.items()}
+    must_have_classes(sources.values(), options)
     rows = layout.unlabelled(rows, options)
     return Survey(_without_images_of(rows, sources, notes), rows, notes, value)
 
@@ -199,6 +226,12 @@ def _from_paths(
             notes.append(f"{path} holds the images that a table lists, so it is not a source too.")
         elif listing := paths.source(path, target, notes):
             found[path] = listing.samples(labelled=True)
+    unknown = [str(path) for path in given if path.is_file() and not files.is_table(path)]
+    if unknown and not found:
+        raise CrmaError(
+            f"crma cannot read this type of file as a source: {some(unknown, 3)}. Give a CSV, TSV, "
+            "Parquet, Excel, JSON Lines or .npz file, or a folder of class folders of images."
+        )
     return found
 
 

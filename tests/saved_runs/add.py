@@ -27,8 +27,8 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     write_domain(Path("lab_b"), 60, rng, classes=("bar", "dot"))
     write_domain(Path("target"), 100, rng, each=2)
     # So few steps that the confidences are far from 1, and would show any change in the network.
-    crma.adapt(["lab_a", "lab_b"], "target", out="run", **QUICK | {"steps": 12})
-    clinic(2, rows=40).to_csv(saved / "table.csv", index=False)
+    crma.adapt(["lab_a", "lab_b"], "target", out="run", samples=True, **QUICK | {"steps": 12})
+    clinic(2, rows=40).fillna(-999).to_csv(saved / "table.csv", index=False)
     shutil.copy(saved / "table.csv", ".")
     crma.adapt([clinic(0, 20), clinic(1, 20)], "table.csv", label="Result", out="table-run", **FAST)
     crma.report("run", scores=crma.load("run").evaluate("target"), quiet=True)

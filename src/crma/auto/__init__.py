@@ -4,6 +4,7 @@ from pathlib import Path
 
 from crma import ranks
 from crma.auto import networks, vectors
+from crma.auto.ablation import with_estimate
 from crma.auto.outcome import Outcome
 from crma.auto.vectors import unadapted
 from crma.blueprint import ADAPTER
@@ -11,7 +12,7 @@ from crma.data.task import Task
 from crma.fitting import Fitting
 from crma.progress import Reporter
 
-__all__ = ["Outcome", "train", "unadapted", "work"]
+__all__ = ["Outcome", "train", "unadapted", "with_estimate", "work"]
 
 
 def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) -> Outcome | None:

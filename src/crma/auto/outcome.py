@@ -7,11 +7,16 @@ from typing import Any
 from torch import nn
 
 from crma.blueprint import Member
+from crma.data.task import Task
 from crma.errors import CrmaError, count, some
+from crma.finding import Finding
+from crma.fitting import Fitting
 from crma.methods.base import Classifier
 from crma.options import AutoOptions
 from crma.settings import Settings
 from crma.trust.estimate import Check
+from crma.trust.verdict import Verdict, judge
+from crma.trust.watch import Watch
 
 SPLIT = "a third of the sources"  # what a rehearsal hides, where it has no whole source to
 
@@ -36,6 +41,19 @@ class Outcome:
     remarks: list[str] = field(default_factory=list)
     signal: float | None = None  # on the target, if the checks' was other than steadiness
     unadapted: nn.Module | None = None  # the best such model, if any was fitted on the way
+
+    def judged(
+        self, fitting: Fitting, task: Task, findings: Sequence[Finding] = ()
+    ) -> tuple[Verdict, Watch]:
+        return judge(
+            self.classifier,
+            task,
+            self.checks,
+            self.signal,
+            balanced=fitting.settings.metric == "balanced",
+            at_once=fitting.blueprint.inputs.in_a_pass,
+            findings=findings,
+        )
 
     def summary(self) -> dict[str, Any] | None:
         if not self.candidates:

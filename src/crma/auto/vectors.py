@@ -1,5 +1,6 @@
 """`auto` for tables and embeddings: a blend of the candidates that rehearse well."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,8 +25,9 @@ from crma.auto.trial import Trial
 from crma.blueprint import Member
 from crma.data.task import Task
 from crma.fitting import Fitting
-from crma.methods.blend import Blend
+from crma.methods.blend import Blend, sharpened
 from crma.progress import Reporter
+from crma.trust import distances
 from crma.trust.estimate import expected
 
 LEAST_TO_ADAPT = 20  # target rows
@@ -104,6 +106,16 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
             break
     for name, weight in weights.items():
         found[name].weight = weight
+    checks, signal = (
+        trial.checks(weights, ranked[shift]),
+        expected(plain.numpy(), labels, trial.balanced),
+    )
+    furthest = max((check.distance for check in checks), default=math.inf)
+    if "centred" in trial.powers and distances.to_sources(task) > furthest:
+        # Confidence rises as a target moves out of range. This model's does not, as it moves the
+        # target back first.
+        p = sharpened(whole.on_target(whole.recipes.centred), trial.powers["centred"]).numpy()
+        signal = min(signal, expected(p, p.argmax(1), trial.balanced))
     remarks = {
         f"A target of under {LEAST_TO_ADAPT} samples is too small to adapt to.": not adapts,
         "The sources have too few samples, or subjects, to rehearse on.": not planned,
@@ -115,10 +127,10 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
         whole.earlier,
         {name: Member.of(models[name], CRMA, task) for name in weights},
         found,
-        trial.checks(weights, ranked[shift]),
+        checks,
         ignored,
         [remark for remark, holds in remarks.items() if holds],
-        expected(plain.numpy(), labels, trial.balanced),
+        signal,
         whole.fit(_best_unadapted(found)),
     )
 

@@ -51,7 +51,7 @@ class Benchmark:
             elif self.suite == self.preset and self.options.keys() <= {"device"}:
                 published = paper.figures(self.suite)
         else:
-            found = domains.read(self.data, self.out, settings[0].layout())
+            found = domains.read(self.data, self.out, settings[0])
         targets = domains.chosen(found, self.targets, self.data)
         seeds = range(self.seeds or (plan.PRESET_SEEDS if self.preset else USUAL_SEEDS))
         whole = grid.Grid(found, targets, rows, settings, seeds, self.out)

@@ -53,7 +53,9 @@ def read(data: Path, out: Path, options: Layout) -> dict[str, Split]:
             f"{data} does not hold two or more domains. Give a folder of tables, a folder of "
             "domains that each hold class folders, or one table with --domain."
         )
-    classes.classes({name: split.source.labels or [] for name, split in found.items()})
+    sources = survey.spelt_alike({name: split.source for name, split in found.items()})
+    survey.must_have_classes(sources.values(), options)
+    classes.classes({name: source.labels or [] for name, source in sources.items()})
     return found
 
 

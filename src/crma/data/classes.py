@@ -13,8 +13,11 @@ def class_key(name: str) -> str:
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
-def classes(labels: Mapping[str, Sequence[str]]) -> list[str]:
-    """All classes, each spelt as most sources spell it, then as most samples do."""
+def classes(labels: Mapping[str, Sequence[str]], exempt: str | None = None) -> list[str]:
+    """All classes, each spelt as most sources spell it, then as most samples do.
+
+    Every source must share a class with another, but for the one that is `exempt`.
+    """
     spelt = {source: Counter(names) for source, names in labels.items()}
     votes = Counter(name for names in spelt.values() for name in names)
     samples = sum(spelt.values(), Counter[str]())
@@ -34,6 +37,7 @@ def classes(labels: Mapping[str, Sequence[str]]) -> list[str]:
         "Check that the labels are classes, not ids or measurements.",
     )
     keys = {source: set(map(class_key, names)) for source, names in spelt.items()}
+    keys.pop(exempt or "", None)
     holders = Counter(key for own in keys.values() for key in own)
     for source, own in keys.items():
         if len(keys) > 1 and all(holders[key] == 1 for key in own):
@@ -41,7 +45,6 @@ def classes(labels: Mapping[str, Sequence[str]]) -> list[str]:
             raise CrmaError(
                 f"The source {source} shares no class with the others: it has "
                 f"{some([*spelt[source]])}, and they have {elsewhere}. "
-                "Spell a class the same in every source (1 is not 1.0), or leave this one out. "
-                "Labels must be classes: crma does not predict quantities."
+                "Spell a class the same in every source, or leave this one out."
             )
     return [spellings[key] for key in sorted(spellings)]

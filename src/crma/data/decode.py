@@ -2,24 +2,46 @@
 
 import hashlib
 import os
+import struct
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base
+from PIL.TiffImagePlugin import (
+    EXTRASAMPLES,
+    PHOTOMETRIC_INTERPRETATION,
+    SAMPLESPERPIXEL,
+    ImageFileDirectory_v2,
+)
 
 from crma import limits
+from crma.data import depth
+from crma.data.depth import Levels
 
 # A file's content picks its decoder among these; its suffix may be wrong.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 PILLOWS_DEFAULT = 2**30 // 12  # pixels. A program that has set another limit keeps it.
 
 
+@dataclass(frozen=True)
+class Levelled:
+    """An image of a domain that has deep images, with that domain's black and white."""
+
+    picture: "Picture"
+    levels: Levels
+
+    def __str__(self) -> str:
+        return str(self.picture)
+
+
 # A path, an image in memory, a way to get one, or an empty cell.
-Picture = str | Image.Image | NDArray[Any] | Callable[[], Image.Image] | None
+Picture = str | Image.Image | NDArray[Any] | Callable[[], Image.Image] | Levelled | None
 
 
 @dataclass(frozen=True)
@@ -42,12 +64,15 @@ class Chunk:
 def decode(picture: Picture, framing: Framing) -> NDArray[np.uint8]:
     """An image as a viewer shows it on a white page, as [size, size, 3]."""
     size = framing.size
-    with _open(picture) as file:
-        file.draft(None, (2 * size, 2 * size))  # JPEG can skip detail that resizing would drop
-        ImageOps.exif_transpose(file, in_place=True)
-        image: Image.Image = file
-        if image.mode.startswith(("I", "F")):
-            image = Image.fromarray(_to_8_bits(np.asarray(image)))
+    with _open(picture) as image:
+        tags = getattr(image, "tag_v2", {})
+        _must_have_few_bands(tags, has_alpha=bool({1, 2} & set(tags.get(EXTRASAMPLES, ()))))
+        image.draft(None, (2 * size, 2 * size))  # JPEG can skip detail that resizing would drop
+        if depth.is_deep(image):
+            levels = picture.levels if isinstance(picture, Levelled) else None
+            file, image = image, Image.fromarray(depth.to_8_bits(depth.values(image), levels))
+            image.getexif()[Base.Orientation] = file.getexif().get(Base.Orientation, 1)
+        ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             page = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(page, image.convert("RGBA"))
@@ -73,6 +98,9 @@ def decode_all(pictures: Sequence[Picture], framing: Framing) -> Chunk:
 
 def content(picture: Picture) -> bytes:
     """A hash of an image, whatever its name; empty if there is nothing to read."""
+    if isinstance(picture, Levelled):
+        plain = content(picture.picture)
+        return plain and hashlib.sha256(plain + np.array(picture.levels, "<f8").tobytes()).digest()
     try:
         if isinstance(picture, str) and os.path.isfile(picture):
             with open(picture, "rb") as file:
@@ -95,7 +123,21 @@ def longer_sides(pictures: Sequence[Picture]) -> Iterator[int]:
         yield side
 
 
+def deep_extents(pictures: Sequence[Picture]) -> Iterator[tuple[Levels, bool]]:
+    """The range of each deep image that can be read, and whether it holds floats."""
+    for picture in pictures:
+        try:
+            with warnings.catch_warnings(action="ignore"), _open(picture) as image:
+                pixels = depth.values(image) if depth.is_deep(image) else None
+        except Exception:  # decode_all reports it
+            continue
+        if pixels is not None:
+            yield depth.extent(pixels), pixels.dtype.kind == "f"
+
+
 def _open(picture: Picture) -> Image.Image:
+    if isinstance(picture, Levelled):
+        return _open(picture.picture)
     if isinstance(picture, Image.Image):
         return picture.copy()
     if isinstance(picture, np.ndarray):
@@ -109,7 +151,11 @@ def _open(picture: Picture) -> Image.Image:
     # Pillow refuses an image at twice its setting, and some phones' photos are past its default.
     if Image.MAX_IMAGE_PIXELS == PILLOWS_DEFAULT:
         Image.MAX_IMAGE_PIXELS = limits.PIXELS // 2
-    return Image.open(picture, formats=FORMATS)
+    try:
+        return Image.open(picture, formats=FORMATS)
+    except UnidentifiedImageError:
+        _must_have_few_bands(_tiff_tags(picture), has_alpha=True)
+        raise
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:
@@ -124,19 +170,21 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
 
 
-def _to_8_bits(values: NDArray[np.generic]) -> NDArray[np.uint8]:
-    """Scale deep grey values, which Pillow's own conversion would clip at 255.
+def _must_have_few_bands(tags: Mapping[int, Any], has_alpha: bool) -> None:
+    """Refuse a TIFF with bands that Pillow would drop, such as near infrared."""
+    colours = {2: 3, 5: 4, 6: 3, 8: 3}.get(tags.get(PHOTOMETRIC_INTERPRETATION, 1), 1)
+    if (bands := tags.get(SAMPLESPERPIXEL, 1)) > colours + has_alpha:
+        raise ValueError(f"it has {bands} bands, and only grey or colour images are read")
 
-    Cameras and scanners store 8 or 12 bits in 16-bit files, so white is the first of the usual
-    maxima that holds the image. Values that fit none are stretched over their own range.
-    """
-    grey = np.nan_to_num(values.astype(np.float32), nan=0, posinf=0, neginf=0)
-    black, top = min(float(grey.min()), 0), float(grey.max())
-    slack = 0.25 if values.dtype.kind == "f" else 0  # resampled floats overshoot their range
-    for white in (1, 255, 4095, 65535) if slack else (255, 4095, 65535):
-        if -slack * min(white, top) <= black and top <= (1 + slack) * white:
-            return (grey * (255 / white)).clip(0, 255).round().astype(np.uint8)
-    return ((grey - black) * (255 / max(top - black, 1e-6))).round().astype(np.uint8)
+
+def _tiff_tags(path: str) -> Mapping[int, Any]:
+    """Return the tags of a TIFF that Pillow cannot decode, and none for any other file."""
+    with open(path, "rb") as file, suppress(SyntaxError, struct.error):
+        tags = ImageFileDirectory_v2(file.read(8))
+        file.seek(tags.next)
+        tags.load(file)
+        return tags
+    return {}
 
 
 def _reason(error: Exception) -> str:

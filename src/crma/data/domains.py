@@ -84,7 +84,7 @@ def gather(samples: Samples, chunks: Iterable[Chunk], reporter: Reporter) -> Dom
 def must_have_readable(samples: Samples, unreadable: dict[int, str]) -> None:
     """One block of several may be all unreadable."""
     if len(unreadable) == len(samples) and not samples.partial:
-        fix = "Save them as JPEG, PNG, WebP, TIFF or BMP."
+        fix = "Save them in grey or colour, as JPEG, PNG, WebP, TIFF or BMP."
         if samples.names:
             fix = f"A path must be absolute, or start from {samples.folder.absolute()}. {fix}"
         elif samples.in_memory:

@@ -2,10 +2,11 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from crma.data.batches import Pool
@@ -17,16 +18,21 @@ from crma.errors import count, some
 
 class Problem:
     def __init__(
-        self, sources: Mapping[str, Domain], target: Domain, own: str | None = None
+        self,
+        sources: Mapping[str, Domain],
+        target: Domain,
+        own: str | None = None,
+        text_keys: Sequence[str] = (),
     ) -> None:
         """`own` names the source that is made of the target's samples, if there is one."""
-        self.sources, self.target, self.own = sources, target, own
+        self.sources, self.target, self.own, self.text_keys = sources, target, own, text_keys
         spelt = {name: domain.samples.labels or [] for name, domain in sources.items()}
         self.classes = classes(
             {
                 name: [c for row, c in enumerate(labels) if row not in sources[name].unreadable]
                 for name, labels in spelt.items()
-            }
+            },
+            exempt=own,
         )
         if all(domain.samples.label_type in ("int", "float") for domain in sources.values()):
             self.classes.sort(key=float)
@@ -83,27 +89,42 @@ class Problem:
 
     def copies(self, adapts: bool) -> dict[str, NDArray[np.bool_]]:
         """For each source that has copies of the target's samples, which of them."""
-        target = self.target.digests[self.target.rows]
-        found = {n: np.isin(target, s.digests) for n, s in self.sources.items() if n != self.own}
+        target = self._identities(self.target)
+        sources = {n: self._identities(s) for n, s in self.sources.items() if n != self.own}
+        found = {name: np.isin(target, source) for name, source in sources.items()}
         if self._repeats_by_chance():
-            # The target's own equal pairs say how many matches independent rows would give.
-            times = np.unique(target, return_counts=True)[1]
-            odds = (times * (times - 1)).sum() / len(target)
-            chance = {n: 5 + 3 * odds * len(self.sources[n].rows) / len(target) for n in found}
-            found = {name: own for name, own in found.items() if own.sum() > chance[name]}
+            found = {
+                n: own for n, own in found.items() if own.sum() > _by_chance(sources[n], target)
+            }
         # Without adaptation, a caller may have no target but the sources themselves.
         if not adapts and self.target.samples.in_memory and np.any([*found.values()], 0).all():
             return {}
         return {name: own for name, own in found.items() if own.any()}
 
+    def _identities(self, domain: Domain) -> NDArray[np.uint64]:
+        """Return a hash of each readable sample.
+
+        Texts are hashed as written, since all that an encoder cannot read have one embedding.
+        """
+        hashes = domain.digests
+        for key in self.text_keys:
+            columns = domain.samples.columns
+            column = columns[key] if key in columns else next(iter(columns.values()))
+            hashes = (
+                hashes * np.uint64(3) + column.cast(pl.String).str.strip_chars().hash().to_numpy()
+            )
+        return hashes[domain.rows]
+
     def _repeats_by_chance(self) -> bool:
-        """Whether rows are short, with fewer than three numbers that take many values."""
+        """Whether rows are so short that some of the target's would match a source's by chance."""
         values = self.target.values
         if values.ndim > 2 or values.dtype.kind != "f" or values.shape[1] > 300:
             return False
         few = values[self.target.rows[:: len(self.target.rows) // 1000 + 1]]
         kinds = 1 + np.count_nonzero(np.diff(np.sort(few, axis=0), axis=0), axis=0)
-        return bool(np.count_nonzero(kinds > 20) < 3)
+        pairs = len(self.target.rows) * sum(len(s.rows) for s in self.sources.values())
+        # Columns depend on each other, so far fewer rows occur than their values would allow.
+        return bool(np.count_nonzero(kinds > 20) < 3 or np.log(kinds).sum() < np.log(1000 * pairs))
 
     def digest(self) -> str:
         """A hash of all in the data that a run's files depend on, wherever the folders lie."""
@@ -115,3 +136,16 @@ class Problem:
         for array in arrays:
             digest.update(array.tobytes())
         return digest.hexdigest()
+
+
+def _by_chance(source: NDArray[np.uint64], target: NDArray[np.uint64]) -> float:
+    """Return the most target rows that would match a source's if the two were independent.
+
+    Each side's own repeats say how often two rows are equal.
+    """
+    in_source, in_target = (np.unique(side, return_counts=True)[1] for side in (source, target))
+    expected = max(
+        len(target) * in_source[in_source > 1].sum() / len(source),
+        len(source) * (in_target * (in_target - 1)).sum() / len(target) ** 2,
+    )
+    return float(5 + 3 * expected)

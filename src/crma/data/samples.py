@@ -11,6 +11,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from crma.data.depth import Levels
+
 # A polars Series of cells, an array with two or more axes, or a list of images or their paths.
 Column = Any
 WHOLE = 2**60  # as the size of a block, for all rows in one
@@ -51,6 +53,7 @@ class Samples:
     notes: list[str] = field(default_factory=list)
     part: str = ""  # which rows of its table these are, such as `hospital cleveland`
     groups: list[str] | None = None  # each row's subject
+    levels: Levels | None = None  # of its images of more than 8 bits
     partial: bool = False  # whether these are one block of several
 
     def __str__(self) -> str:

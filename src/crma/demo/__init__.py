@@ -37,6 +37,7 @@ def demo(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
             out=run,
             overwrite=overwrite,
             quiet=quiet,
+            samples=True,
             method=method,
             steps=STEPS,
             image_size=IMAGE_SIZE,

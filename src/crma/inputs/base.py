@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any, ClassVar, Self
 
 import polars as pl
@@ -11,7 +11,8 @@ from torch import Tensor
 
 from crma import files, limits
 from crma.data import decode, domains
-from crma.data.decode import Chunk
+from crma.data.decode import Chunk, Levelled
+from crma.data.depth import Levels
 from crma.data.domains import Domain
 from crma.data.samples import Column, Samples
 from crma.errors import CrmaError, some, suggestion
@@ -30,6 +31,8 @@ class Context:
 class Inputs:
     kind: ClassVar[str]
     uses: tuple[Use, ...]  # the columns that are read
+    # The target's black and white, if it has deep images. New data is read with them too.
+    image_levels: Levels | None = field(default=None, kw_only=True)
 
     def fit(self, sources: Sequence[Samples], context: Context) -> Self:
         """These inputs, with whatever they must learn from the sources."""
@@ -47,6 +50,10 @@ class Inputs:
     def in_a_pass(self) -> int:
         """How many samples to predict at once."""
         return min(max(16, 3 * 256 * 32 * 32 // self.example()[0].numel()), 4096)
+
+    @property
+    def text_keys(self) -> list[str]:
+        return [use.key for use in self.uses if use.kind == "text"]
 
     def read(self, samples: Samples, context: Context) -> Domain:
         return domains.gather(samples, self.chunks(samples, context), context.reporter)
@@ -78,7 +85,10 @@ class Inputs:
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> Self:
-        return cls(**saved | {"uses": tuple(Use(**use) for use in saved["uses"])})
+        levels = saved.get("image_levels")
+        uses = tuple(Use(**use) for use in saved["uses"])
+        parts: dict[str, Any] = {"uses": uses, "image_levels": levels and Levels(*levels)}
+        return cls(**saved | parts)
 
     def key(self, samples: Samples, use: Use) -> str:
         """Where `samples` have the column for `use`."""
@@ -108,7 +118,8 @@ class Inputs:
         """A column's images or texts."""
         key = self.key(samples, use)
         if use.kind == "image":
-            return kinds.pictures(samples, key)
+            pictures, levels = kinds.pictures(samples, key), samples.levels or self.image_levels
+            return [Levelled(picture, levels) for picture in pictures] if levels else pictures
         column = must_be_cells(samples, use, samples.columns[key])
         lengths = column.cast(pl.String).str.len_chars().fill_null(0)
         row = lengths.arg_max() or 0

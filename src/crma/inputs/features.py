@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import accumulate, pairwise
+from functools import cached_property
+from itertools import accumulate, pairwise, zip_longest
 from typing import Any, Self
 
 import numpy as np
@@ -16,16 +17,16 @@ from crma.data import domains
 from crma.data.decode import Chunk
 from crma.data.samples import Samples
 from crma.encoders.frozen import Frozen
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError
 from crma.inputs.base import Context, Inputs, must_be_cells
 from crma.inputs.scaling import Scaling
 from crma.tables import cells, dates
 from crma.tables.kinds import Use
 
 MOST_LEVELS = 256  # of a category. Rarer ones count as never seen.
+LEAST_SUBJECTS = 5  # that share a level. A saved model lists its levels, so none may be personal.
 NUMBERS_AT_ONCE = 4_000_000
 NUMBERS_TO_FIT_ON = 8_000_000
-ROWS_TO_JUDGE = 20
 WIDE_COUNTS_AS = 16  # plain columns, where an embedding stands beside others
 
 
@@ -36,6 +37,10 @@ class Features(Inputs):
     levels: dict[str, list[str]] = field(default_factory=dict)  # of each category
     widths: list[int] = field(default_factory=list)  # of each use
     scaling: Scaling | None = None
+    # By a column's key: the numbers that stand for empty in each of its entries, and for an
+    # array, the entries that are left out.
+    missing_codes: dict[str, list[list[float]]] = field(default_factory=dict)
+    left_out: dict[str, list[int]] = field(default_factory=dict)
 
     @classmethod
     def restore(cls, saved: dict[str, Any]) -> Self:
@@ -60,51 +65,45 @@ class Features(Inputs):
             limits.at_most(limits.NUMBERS, sum(fitted.widths), has, fix)
             most = max(NUMBERS_TO_FIT_ON // sum(fitted.widths) // len(sources), 100)
             parts.append(_matrix(blocks, slice(None, None, -(-len(source) // most))))
-        return replace(fitted, scaling=Scaling.fit(np.concatenate(parts)))
+        values = fitted._emptied(torch.from_numpy(np.concatenate(parts))).numpy()
+        for use, place in fitted.places().items():  # What has no spread is always scaled to 0.
+            values[:, place][:, self.left_out.get(use.key, [])] = np.nan
+        return replace(fitted, scaling=Scaling.fit(values))
 
     def chunks(self, samples: Samples, context: Context) -> Iterator[Chunk]:
         blocks, unreadable = self._blocks(samples, context)
         size = NUMBERS_AT_ONCE // sum(self.widths) + 1
         for at in range(0, len(samples), size):
             values = self.scaled(torch.from_numpy(_matrix(blocks, slice(at, at + size)))).numpy()
-            if at == 0 and samples.names:
-                context.reporter.note(*self._doubts(samples, blocks, values))
             yield Chunk(values, domains.within(unreadable, at, size))
 
     def scaled(self, raw: Tensor) -> Tensor:
         """Rows of all the uses' numbers side by side, in float64, as a model takes them."""
-        assert self.scaling
         weights = np.repeat([*map(self._weight, self.uses, self.widths)], self.widths)
-        return (self.scaling(raw) * raw.new_tensor(weights.tolist())).float()
+        return (self.standardised(raw) * raw.new_tensor(weights.tolist())).float()
+
+    def standardised(self, raw: Tensor) -> Tensor:
+        assert self.scaling
+        return self.scaling(self._emptied(raw))
+
+    @cached_property
+    def codes_by_place(self) -> NDArray[np.float64]:
+        """Return the missing codes as a few rows of the model's width, filled up with NaN."""
+        columns: list[list[float]] = [[] for _ in range(sum(self.widths))]
+        for use, place in self.places().items():
+            own = self.missing_codes.get(use.key, [])
+            columns[place.start : place.start + len(own)] = own
+        return np.array([*zip_longest(*columns, fillvalue=np.nan)])
+
+    def _emptied(self, raw: Tensor) -> Tensor:
+        for codes in self.codes_by_place:  # in single precision, in which a file may have held them
+            raw = torch.where(raw.float() == torch.tensor(codes.tolist()), torch.nan, raw)
+        return raw
 
     def places(self) -> dict[Use, slice]:
         """Where each use's numbers are in a row."""
         ends = pairwise(accumulate(self.widths, initial=0))
         return {use: slice(*each) for use, each in zip(self.uses, ends, strict=True)}
-
-    def _doubts(self, samples: Samples, blocks: list[Any], scaled: NDArray[Any]) -> list[str]:
-        """Notes on columns whose first rows are nothing like the sources' as a whole."""
-        empty, far, unseen = [], [], []
-        for (use, place), block in zip(self.places().items(), blocks, strict=True):
-            if use.kind == "category" and (block.codes < 0).mean() > 0.5:
-                unseen.append(use.name)
-            elif use.kind == "number":
-                raw = block[: len(scaled), 0]
-                given = scaled[~np.isnan(raw), place.start]
-                squeezed = (
-                    len(given) and np.ptp(given) < 0.05 and len(np.unique(raw)) > ROWS_TO_JUDGE
-                )
-                if not len(given):
-                    empty.append(use.name)
-                elif squeezed or np.median(np.abs(given)) > 3:
-                    far.append(use.name)
-        found = [
-            (far, "numbers far from the sources' in {}. Check their units, and any --missing."),
-            (unseen, "mostly values that no source has in {}. Check their spelling."),
-            (empty if samples.labels is None else [], "nothing in {}, which the model uses."),
-        ]
-        notes = [f"{samples} has {text.format(some(names))}" for names, text in found if names]
-        return notes if len(scaled) >= ROWS_TO_JUDGE else []
 
     def _weight(self, use: Use, width: int) -> float:
         """So that a column's say does not grow with the numbers that it takes to write it down."""
@@ -114,11 +113,17 @@ class Features(Inputs):
         return min(1, counts_as / width) ** 0.5
 
     def _levels(self, sources: Sequence[Samples], use: Use) -> list[str]:
-        columns = (must_be_cells(s, use, s.columns[self.key(s, use)]) for s in sources)
-        counts = pl.concat(map(cells.categories, columns)).alias("level").value_counts()
+        def rows_of(source: Samples) -> pl.DataFrame:
+            column = must_be_cells(source, use, source.columns[self.key(source, use)])
+            return pl.DataFrame({"level": cells.categories(column), "subject": source.groups or ""})
+
+        rows = pl.concat(map(rows_of, sources))
+        unnamed = pl.col("subject") == ""
+        counts = rows.filter(unnamed | pl.struct(pl.all()).is_first_distinct())[
+            "level"
+        ].value_counts()
         commonest = counts.sort(["count", "level"], descending=[True, False]).head(MOST_LEVELS)
-        repeated = commonest.filter(pl.col("count") > 1)
-        return sorted((repeated if len(repeated) else commonest)["level"])
+        return sorted(commonest.filter(pl.col("count") >= LEAST_SUBJECTS)["level"]) or [""]
 
     def _blocks(self, samples: Samples, context: Context) -> tuple[list[Any], dict[int, str]]:
         """Each use's numbers, before scaling; and the rows whose image cannot be read."""
@@ -134,7 +139,7 @@ class Features(Inputs):
                 if not chunk.values.size:  # no image of this block could be read
                     blocks[use] = np.zeros((len(samples), self.widths[self.uses.index(use)]))
             else:
-                blocks[use] = self._block(samples, use)
+                blocks[use] = self.block(samples, use)
         for use, width in zip(self.uses, self.widths, strict=False):
             if _width(blocks[use]) != width:
                 raise CrmaError(
@@ -143,7 +148,8 @@ class Features(Inputs):
                 )
         return [blocks[use] for use in self.uses], unreadable
 
-    def _block(self, samples: Samples, use: Use) -> Any:
+    def block(self, samples: Samples, use: Use) -> Any:
+        """Return the numbers of a column that takes no encoder, before scaling."""
         key = self.key(samples, use)
         column = samples.columns[key]
         if use.kind == "vector":

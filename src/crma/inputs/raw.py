@@ -69,7 +69,7 @@ class Pixels(Inputs):
         self, pictures: Sequence[Picture], origin: str, context: Context
     ) -> Iterator[Chunk]:
         framing, workers = Framing(self.size), _workers()
-        files = sum(isinstance(picture, str) for picture in pictures)
+        files = sum(isinstance(getattr(each, "picture", each), str) for each in pictures)
         prefer = "processes" if files >= FILES_FOR_PROCESSES else "threads"
         # Waves keep the workers from running far ahead of a slow consumer and filling the memory.
         wave = CHUNK * workers * (16 if self.size <= 64 else 1)
@@ -96,6 +96,7 @@ class Tokens(Inputs):
     encoder: str
     revision: str | None
     length: int
+    prompt: str = ""  # goes before each text, in place of any that the encoder's files give
 
     @property
     def in_a_pass(self) -> int:
@@ -105,7 +106,7 @@ class Tokens(Inputs):
         return torch.ones(2, self.length, dtype=torch.int32)
 
     def tokeniser(self) -> tokens.Tokeniser:
-        return _tokeniser(Published(self.encoder, self.revision))
+        return _tokeniser(Published(self.encoder, self.revision), self.prompt)
 
     def chunks(self, samples: Samples, context: Context) -> Iterator[Chunk]:
         texts, tokeniser = self.items(samples, self.uses[0]), self.tokeniser()
@@ -115,8 +116,10 @@ class Tokens(Inputs):
 
 
 @lru_cache(maxsize=1)
-def _tokeniser(model: Published) -> tokens.Tokeniser:
-    return tokens.Tokeniser(**backbones.load(model, "text").preparation)
+def _tokeniser(model: Published, prompt: str) -> tokens.Tokeniser:
+    preparation = backbones.load(model, "text").preparation
+    preparation["prompt"] = prompt or preparation["prompt"]
+    return tokens.Tokeniser(**preparation)
 
 
 @dataclass(frozen=True)

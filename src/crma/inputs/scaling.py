@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 FARTHEST = 6  # standard deviations that any value counts as, at most
+OFF_GRID = 0.4321  # of a rounding step, so that a rounded figure is no round number either
 KNEE = 2  # times the typical distance from the centre
 
 
@@ -35,8 +36,12 @@ class Scaling:
             # Most of a sparse column is at its centre, so only the rest shows its scale.
             typical = np.nanmedian(np.where(distance > 0, distance, np.nan), axis=0)
             knee = np.nan_to_num(KNEE * typical, nan=1)
+            # A median is some sample's own value, which a saved model must not hold.
+            step = 10 ** (np.floor(np.log10(knee)) - 1)
+            centre, knee = ((np.floor(x / step) + OFF_GRID) * step for x in (centre, knee))
             bent = np.arcsinh((values - centre) / knee)
             mean, spread = np.nan_to_num([np.nanmean(bent, axis=0), np.nanstd(bent, axis=0)])
+            spread[np.isnan(typical)] = 0  # and not the rounding error of a constant
         return cls(centre.tolist(), knee.tolist(), mean.tolist(), spread.tolist())
 
     def __call__(self, values: Tensor) -> Tensor:

@@ -29,7 +29,6 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
     luck: Tensor  # [M]: how often it would be with the same answers in another order
     source_shares: Tensor  # [K]
     target_shares: Tensor  # [K]: mean probabilities
-    first_shares: Tensor  # [K]: of the target's labels before any adaptation, as counts
 
     def __init__(self, network: Network, options: ViewOptions) -> None:
         super().__init__(network, CrmaOptions())
@@ -40,7 +39,6 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
         self.register_buffer("luck", torch.zeros(network.sources))
         self.register_buffer("source_shares", even.clone())
         self.register_buffer("target_shares", even.clone())
-        self.register_buffer("first_shares", torch.zeros_like(even))
 
     def forward(self, inputs: Tensor) -> Tensor:
         p, say = self.opinions(inputs).exp().mean(1), self.say()
@@ -63,7 +61,7 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         network, adapts = self.network, self.sees_target and progress >= self.warmup
         if self.sees_target and progress >= 0.8 * self.warmup:
-            labels, sure = self.pseudo_labels(batch.target, first=not adapts)
+            labels, sure = self.pseudo_labels(batch.target)
         inputs = torch.cat([batch.sources, batch.target]) if adapts else batch.sources
         features, split = network.features(view(inputs, self.level)), len(batch.sources)
         loss = self.source_loss(features[:split], batch.labels)
@@ -87,12 +85,10 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
         return (1 - SMOOTHING) * exact + SMOOTHING * spread
 
     @torch.no_grad()
-    def pseudo_labels(self, target: Tensor, first: bool) -> tuple[Tensor, Tensor]:
+    def pseudo_labels(self, target: Tensor) -> tuple[Tensor, Tensor]:
         """Eq. 8 on the plain images, and whether each label is sure enough to train on."""
         log_p = self.opinions(target)
         p = losses.log_pseudo_labels(log_p, self.weigh(log_p) * self.say()[:, None]).exp()
-        if first:
-            self.first_shares += self._one_hot(p.argmax(1)).sum(0)
         self.target_shares.lerp_(p.mean(0), MEMORY)
         # Half-way to the sources' shares: no class swallows the others, and none is forced in.
         p = p * (self.source_shares / self.target_shares.clamp_min(1e-6)).sqrt()

@@ -29,7 +29,7 @@ _FOLDERS_ABOVE = re.compile(r"(?<!\S)(\w:|~)?([\\/][^\s\\/]+)+(?=([\\/][^\s\\/]+
 
 def records(summary: Data, found: Data) -> dict[str, bytes]:
     """The report's two files."""
-    if found.get("private") and "scores" in found:
+    if found.get("private", True) and "scores" in found:
         found = found | {"scores": [_of_known(s, summary["predicted"]) for s in found["scores"]]}
     stored = files.encode(json.dumps(found, ensure_ascii=False, allow_nan=False))
     return {runs.FINDINGS: stored, runs.REPORT: files.encode(_html(summary, json.loads(stored)))}
@@ -62,7 +62,7 @@ def with_scores(found: Data, scores: Scores) -> Data:
 
 
 def without_samples(found: Data) -> Data:
-    """The findings as they must stay, once a user has asked for no samples."""
+    """The findings without anything that shows or names a sample."""
     return {key: value for key, value in found.items() if key != "samples"} | {"private": True}
 
 
@@ -83,6 +83,7 @@ def _html(summary: Data, found: Data) -> str:
         target=found.get("target") or _last_part(data["target"]["path"]),
         size=data["target"][f"{noun}s"],
         sources={name: d.get("images", d.get("rows")) for name, d in data["sources"].items()},
+        measured=words.measured(summary, found),
         adapted=words.adapted(summary),
         helped=words.helped(summary, found.get("changed")),
         checks=list(words.checks(summary, found, noun)),

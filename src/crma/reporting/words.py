@@ -9,6 +9,7 @@ from crma.methods import METHODS
 
 Data = dict[str, Any]
 
+HARM = "Adaptation may have done harm"
 CLEAR = 0.02  # a gain in rehearsal that is more than luck
 SHIFTED, LEANED_ON = 0.3, 0.05  # of a column that is worth a warning
 
@@ -33,6 +34,8 @@ def helped(summary: Data, changed: float | None) -> tuple[str, str]:
     """A headline, and its reasons. `changed` is the share of labels that adaptation changed."""
     if ((summary.get("verdict") or {}).get("collapse") or {}).get("certain"):
         return "The model collapsed", "It gathers the samples into too few classes."
+    if (summary.get("verdict") or {}).get("status") == "unreliable":
+        return "The run is unreliable", "Mend the target's data, and run it again."
     if not adapted(summary):
         why = "Rehearsal favoured models" if gains(summary) else "It is a model"
         return "The model was not adapted", f"{why} of the sources alone."
@@ -60,7 +63,7 @@ def helped(summary: Data, changed: float | None) -> tuple[str, str]:
             else "Adaptation probably made little difference"
         )
     else:
-        title = "Adaptation probably helped" if gain > 0 else "Adaptation may have done harm"
+        title = "Adaptation probably helped" if gain > 0 else HARM
     return title, (
         f"In rehearsal on the sources, this model scored {100 * abs(gain):.1f} points "
         f"{'above' if gain >= 0 else 'below'} the best unadapted one, and won {won} of "
@@ -68,12 +71,30 @@ def helped(summary: Data, changed: float | None) -> tuple[str, str]:
     )
 
 
+def measured(summary: Data, found: Data) -> Data | None:
+    """Return the latest scores on labels that the model was not trained on, if there are any."""
+    return next((s for s in found.get("scores", ()) if not is_source(s["data"], summary)), None)
+
+
 def checks(summary: Data, found: Data, noun: str) -> Iterator[str]:
+    yield from warnings(summary, found)
+    yield from _advice(summary, found, noun)
+
+
+def _unfamiliar(summary: Data, noun: str) -> Iterator[str]:
     if flagged := summary.get("unfamiliar"):
         yield (
             f"Look at what is marked unfamiliar in predictions.csv ({count(flagged, noun)}). "
             "Errors gather there, and so would a class that no source has."
         )
+
+
+def warnings(summary: Data, found: Data) -> Iterator[str]:
+    """Yield what both the report and the terminal warn of, besides the verdict."""
+    yield from (each["text"] for each in summary.get("checks", ()) if each["status"] == "ok")
+    title, reasons = helped(summary, found.get("changed"))
+    if title == HARM:
+        yield f"{title}. {reasons}"
     table = found.get("columns") or {"leaned_on": []}
     risky = [
         column["name"]
@@ -95,6 +116,10 @@ def checks(summary: Data, found: Data, noun: str) -> Iterator[str]:
         )
     if ignored := (summary.get("auto") or {}).get("ignored_sources"):
         yield f"Check the labels of {some(ignored)}: they were no easier to learn than noise."
+
+
+def _advice(summary: Data, found: Data, noun: str) -> Iterator[str]:
+    yield from _unfamiliar(summary, noun)
     if "samples" in found:
         yield from found["samples"]["notes"]
     elif found.get("notes"):
@@ -102,7 +127,7 @@ def checks(summary: Data, found: Data, noun: str) -> Iterator[str]:
             f"The run printed {count(found['notes'], 'note')} on the data. Notes may name samples, "
             "so they are left out here."
         )
-    if all(is_source(scores["data"], summary) for scores in found.get("scores", ())):
+    if not measured(summary, found):
         yield (
             "No label of the target has checked this. Before a decision that matters, label the "
             "sample that `crma review` draws, and score it with `crma evaluate`."

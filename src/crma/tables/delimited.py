@@ -2,8 +2,9 @@
 
 import csv
 import json
+import re
 from collections import deque
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -28,7 +29,7 @@ def read(path: Path, wanted: Collection[str], layout: Layout, size: int) -> Iter
     def rows(separator: str, quoted: bool = True, strict: bool = False) -> Iterator[list[str]]:
         with path.open(encoding=encoding, newline="") as file:
             yield from csv.reader(
-                file,
+                _without_bare_na(file, separator) if quoted else file,
                 delimiter=separator,
                 quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
                 skipinitialspace=True,
@@ -74,6 +75,27 @@ def read(path: Path, wanted: Collection[str], layout: Layout, size: int) -> Iter
             f"{path} has a quote that is not closed, or not doubled, in a cell ({error}). "
             "Mend the cell, or save the table again from a spreadsheet."
         ) from error
+
+
+def _without_bare_na(lines: Iterable[str], separator: str) -> Iterator[str]:
+    """R quotes every text, so below a header that is all quoted, a bare NA is an empty cell."""
+    gap = re.escape(separator)
+    quoted_header = re.compile(rf'"[^"]*"({gap}"[^"]*")+\s*')
+    bare_na = re.compile(rf"(?<![^{gap}])NA(?![^{gap}\r\n])")
+    lines, inside_quotes = iter(lines), 0
+    for line in islice(lines, grid.TOP):
+        yield line
+        if quoted_header.fullmatch(line):
+            break
+    else:
+        yield from lines
+    for line in lines:
+        if "NA" in line:
+            parts = line.split('"')
+            parts[inside_quotes::2] = [bare_na.sub("", part) for part in parts[inside_quotes::2]]
+            line = '"'.join(parts)
+        inside_quotes ^= line.count('"') % 2
+        yield line
 
 
 def _is_in(encoding: str, path: Path) -> bool:

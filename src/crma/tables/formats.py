@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from python_calamine import CalamineError, CalamineWorkbook
+from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum
 
 from crma import files, limits
 from crma.data.samples import Samples, spans
@@ -24,18 +24,31 @@ Reader = Callable[[Path, Collection[str], Layout, int], Iterator[Samples]]
 
 
 def _parquet(path: Path, wanted: Collection[str], layout: Layout, size: int) -> Iterator[Samples]:
-    scan = pl.scan_parquet(path.absolute(), glob=False)
-    limits.columns(str(path), len(scan.collect_schema()))
-    for span in spans(scan.select(pl.len()).collect().item(), size):
-        frame = scan[span].collect()
-        yield values.table(str(path), ((c.name, values.column_of(c)) for c in frame))
+    """Read with Arrow, which raises an error on damage that makes polars abort the process."""
+    import pyarrow
+    from pyarrow import parquet
+
+    try:
+        with path.open("rb") as opened, parquet.ParquetFile(opened) as file:
+            limits.columns(str(path), len(file.schema_arrow))
+            batches, held = file.iter_batches(min(size, 65_536)), file.schema_arrow.empty_table()
+            for span in spans(file.metadata.num_rows, size):
+                while len(held) < (rows := span.stop - span.start):
+                    if (batch := next(batches, None)) is None:
+                        raise EOFError("it ends too soon")
+                    batch.validate(full=True)
+                    held = pyarrow.concat_tables([held, pyarrow.table(batch)])
+                frame, held = pl.DataFrame(held[:rows]).rechunk(), held[rows:]
+                yield values.table(str(path), ((c.name, values.column_of(c)) for c in frame))
+    except pyarrow.ArrowException as error:
+        raise ValueError(error) from error
 
 
 def _workbook(path: Path, wanted: Collection[str], layout: Layout, size: int) -> Iterator[Samples]:
     """The sheet that `path` ends in, or else the one that has the wanted columns."""
     file = path if path.is_file() else path.parent
     with CalamineWorkbook.from_path(file) as book:
-        names = book.sheet_names
+        names = [s.name for s in book.sheets_metadata if s.typ == SheetTypeEnum.WorkSheet]
         if file != path and path.name not in names:
             raise CrmaError(f"{file} has no sheet {path.name}.{suggestion(path.name, names)}")
         chosen = names if file == path else [path.name]
@@ -105,6 +118,7 @@ def blocks(path: Path, wanted: Collection[str], layout: Layout, size: int) -> It
             done += len(table)
             yield replace(table, folder=file.parent)
     except damaged as error:
-        if isinstance(error, OSError) and error.errno != errno.EINVAL:  # a seek to nowhere
+        # Arrow reports damage with no error number, and a seek to nowhere gives EINVAL.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
-        raise CrmaError(f"{path} cannot be read: {error}. {fix}") from error
+        raise CrmaError(f"{path} cannot be read: {str(error).strip()}. {fix}") from error

@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 import polars as pl
 
 from crma import limits
-from crma.data.samples import Samples, column_key
+from crma.data.samples import Samples, Spelling, column_key
 from crma.errors import CrmaError
 from crma.tables import cells, values
 
@@ -19,6 +19,13 @@ CELLS_AT_ONCE = 1_000_000
 _RULE = re.compile(r"\s*+(?:[-=_*`]{3,}+\s*+)*+")
 _FIGURE = re.compile(r"\W*\d")
 _TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.IGNORECASE)
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|\S*[%°µμ²³$€£¥]\S*|\w{1,5}(/\w{1,5})+|[kmcdnu]?(g|m|l|s|mol|hz|pa|w|wh|v)"
+    r"|mm ?hg|bpm|ppm|ppb|db|lbs?|oz|ft|in|eur|usd|gbp|deg ?[cf]?"
+    r"|(sec|second|min|minute|h|hr|hour|day|week|month|yr|year|point|unit)s?",
+    re.IGNORECASE,
+)
+SUM_TOLERANCE = 0.01  # A total is often rounded, or is the sum of figures that are shown rounded.
 
 
 def header(top: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]:
@@ -48,7 +55,7 @@ def tables(origin: str, names: Row, rows: Iterable[Row], size: int) -> Iterator[
         like_totals = pl.all().str.contains(f"(?i)^({_TOTAL.pattern})$")
         for column in () if is_last else frame.select(pl.all().filter(like_totals).implode()):
             earlier.update((int(column.name), word) for word in column[0])
-        if is_last and _is_total(last, frame, earlier):
+        if is_last and _is_total(last, frame, earlier, whole=first):
             frame = frame.head(-1)
             notes.append(f"{origin}: the last row is a total, so it is left out.")
         if first and _starts_with_units(frame):
@@ -80,21 +87,41 @@ def _data_rows(origin: str, names: Row, rows: Iterable[Row]) -> Iterator[Row]:
         yield row
 
 
-def _is_total(last: Row, frame: pl.DataFrame, earlier: Collection[tuple[int, str]]) -> bool:
-    """Whether the last row starts with a word like Total, and no other row does."""
+def _is_total(
+    last: Row, frame: pl.DataFrame, earlier: Collection[tuple[int, str]], whole: bool
+) -> bool:
+    """Whether the last row is a total. `frame` ends with it, and may be the `whole` table.
+
+    It must be the only row that starts with a word like Total. That may be a brand's name, so
+    it must also hold a sum, or leave cells empty that every other row fills.
+    """
     at, word = next(((at, c.strip()) for at, c in enumerate(last) if c.strip()), (0, ""))
     if not _TOTAL.fullmatch(word) or frame.width < 2 or (at, word) in earlier:
         return False
-    return (frame.to_series(at) == word).sum() == 1
+    if (frame.to_series(at) == word).sum() > 1:
+        return False
+    gaps = sum(column[-1] is None and column.null_count() == 1 for column in frame)
+    return gaps >= min(2, frame.width - 1) or any(_ends_in_sum(c, whole) for c in frame)
+
+
+def _ends_in_sum(column: pl.Series, whole: bool) -> bool:
+    """Whether the last cell is the sum of the others, or if there were more, at least that."""
+    spelling = Spelling(cells.decimal_mark(column) or "point")
+    numbers, _ = cells.read_numbers(Samples("", [], {"": column}, spelling=spelling), "")
+    total, parts = numbers[-1], numbers[:-1]
+    if total is None or (parts != 0).sum() < 2 or not parts.sum():
+        return False
+    excess = total / parts.sum() - 1
+    return bool(excess > -SUM_TOLERANCE and (excess < SUM_TOLERANCE or not whole))
 
 
 def _starts_with_units(frame: pl.DataFrame) -> bool:
-    """Whether the first row has gaps, and otherwise only words that stand over numbers."""
+    """Whether the first row has only words that stand over numbers, and a unit among them."""
     if frame.height < 3:
         return False
     first, *below = frame.head(4).rows()
     filled = [at for at, cell in enumerate(first) if cell and cell.lower() not in cells.EMPTY]
-    return 0 < len(filled) < frame.width and all(
+    return any(_UNIT.fullmatch(first[at]) for at in filled) and all(
         not _FIGURE.match(first[at])
         and any(row[at] for row in below)
         and all(_FIGURE.match(row[at] or "0") for row in below)

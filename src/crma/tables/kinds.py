@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 import polars as pl
@@ -15,17 +16,32 @@ from crma.data.samples import Column, Samples, column_key
 from crma.errors import CrmaError, nearest, some
 from crma.options import pairs
 from crma.settings import Layout
-from crma.tables import cells, dates, layout
+from crma.tables import cells, dates, layout, values
 from crma.tables.values import NESTED
 
 LOOKED_AT = 2000  # rows of each source
 CLEAR = 0.9  # with this share of numbers or of dates in a column, its other cells are mistakes
 NOT_IN_TARGET, EMPTY_IN_TARGET = "not in the target", "empty in the target"
+IDENTIFIES, PATHS = "identifies a row", "paths of files"
+LEAST_BESIDE_FILES = (
+    5  # columns of numbers, for a table to describe its files and not just list them
+)
+_FILE = (
+    r"\.(wav|mp3|flac|ogg|m4a|aiff?|opus|mp4|avi|mov|mkv|webm|nii|nrrd|mha|mhd|svs|ndpi|edf|bdf|fif"
+    r"|dat|hea|mat|h5|hdf5|nc|np[yz]|pt|pkl|bin|pdf|docx?|txt|xml|json|csv|tsv|ply|obj|stl|las"
+    r"|fits|fast[aq]|gz|zip)$"
+    r"|^([a-z]:)?[\w.~\-]*([/\\][\w.\-]+){2,}$"
+)
 _ID_NAME = re.compile(
     r"(^|[ .\-])(id|uuid|guid|mrn|idx)$"
     r"|^(index|key|row|no\.?|nr\.?|#|unnamed: \d+|index level \d+)$"
 )
+_KEY_NAME = re.compile(
+    r"(patient|subject|person|user|customer|client|sample|record|row|case|order|\b[a-z])id$"
+    r"|(^|[ .\-])(no|nr)$|(number|code)$"
+)
 _CAMEL_ID = re.compile(r"[a-z](Id|ID)$")
+_IMAGE_ADDRESS = rf"^\w+://\S+({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(\?\S*)?$"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"  # scripts with no gaps between words
 
 
@@ -68,11 +84,14 @@ def decide(
                 uses.append(_guess(name, having, whole, alone=len(names) == 1))
             else:
                 uses.append(Use(name, "vector"))
+    _must_not_list_other_files(uses, glimpses)
     strangers = [target.name(key) for key in target.columns if key not in names]
     uses = [
         _for_target(use, target, len(names), strangers) for use in _for_images(uses, given, tables)
     ]
     if all(use.kind == "unused" for use in uses):
+        if target.names and not target.in_memory and strangers:
+            values.must_have_header(target.origin, [*target.names.values()])
         reasons = some([f"{use.name} ({use.why})" for use in uses]) or "there is none"
         raise CrmaError(
             f"No column of {tables[0].origin} is left to learn from: {reasons}. The target "
@@ -104,6 +123,10 @@ def must_have_one_unit(use: Use, units: Mapping[str, str]) -> None:
     if len(units) > 1:
         found = " and ".join(f"{unit} in {where}" for unit, where in units.items())
         raise CrmaError(f"The column {use.name} is in {found}. Convert it to one unit.")
+
+
+def is_named_as_id(name: str) -> bool:
+    return bool(_ID_NAME.search(column_key(name)) or _CAMEL_ID.search(name))
 
 
 def pictures(samples: Samples, key: str) -> list[Picture]:
@@ -152,14 +175,14 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
     numbers = pl.concat([parsed for parsed, _ in read]).drop_nulls()
     others = sum(int(wrong.sum()) for _, wrong in read if wrong is not None)
     whole_numbers = (numbers == numbers.round()).all()
-    called_id = whole_numbers and bool(_ID_NAME.search(key) or _CAMEL_ID.search(name))
+    called_id = whole_numbers and is_named_as_id(name)
     if len(numbers) >= CLEAR * (len(numbers) + others) > 0 and not called_id:
         if numbers.n_unique() == 1:  # if it is not constant, it is a tick or a blank
             return Use(name, "unused", "constant") if _is_constant(whole) else Use(name, "category")
         unique = len(numbers) >= 20 and all(p.drop_nulls().is_unique().all() for p, _ in read)
-        keys = whole_numbers and unique and key.endswith(("id", "number", " no", " nr", "code"))
-        if keys or (not others and all(map(_counts_rows, whole))):
-            return Use(name, "unused", "identifies a row")
+        keys = whole_numbers and unique and _KEY_NAME.search(key)
+        if keys or (not others and _is_a_counter(whole)):
+            return Use(name, "unused", IDENTIFIES)
         return Use(name, "category" if any(map(_holds_codes, whole)) else "number")
     odd = ((table.columns[key], wrong) for table, (_, wrong) in zip(tables, read, strict=True))
     words = {word for column, wrong in odd if wrong is not None for word in column.filter(wrong)}
@@ -179,6 +202,9 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
     if dates.share(text) >= CLEAR and len(numbers) < len(text):
         return Use(name, "date")
     distinct = text.n_unique()
+    is_path = text.str.contains(_FILE) | text.str.contains(_IMAGE_ADDRESS)
+    if is_path.sum() >= CLEAR * len(text) and distinct > len(text) / 2:
+        return Use(name, "unused", PATHS)
     varied = distinct > 100 or distinct > max(10, 0.2 * len(text)) or distinct > 0.8 * len(text)
     length = text.str.count_matches(r"\S*\p{L}\S*").to_numpy().mean()
     prose = length >= 2.5 or text.str.contains(_UNSPACED).to_numpy().mean() > 0.5
@@ -187,8 +213,24 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
         return Use(name, "text")
     within = sum(table.columns[key].drop_nulls().n_unique() for table in tables)
     if (called_id and varied) or (within > 0.9 * len(text) and distinct > 10):
-        return Use(name, "unused", "identifies a row")
+        return Use(name, "unused", IDENTIFIES)
     return Use(name, "category")
+
+
+def _must_not_list_other_files(uses: Sequence[Use], tables: Sequence[Samples]) -> None:
+    """Refuse a manifest of files that cannot be read, whose other columns are only bookkeeping."""
+    used = [use.kind for use in uses if use.kind != "unused"]
+    if {"image", "vector"} & {*used} or used.count("number") >= LEAST_BESIDE_FILES:
+        return
+    for use, table in product((use for use in uses if use.why == PATHS), tables):
+        paths = [*filter(None, cells.texts(table.columns.get(use.key, pl.Series()).head(5)))]
+        if paths and (not used or any(os.path.exists(table.folder / path) for path in paths)):
+            other = f" To learn from its other columns, add --ignore '{use.name}'." * bool(used)
+            raise CrmaError(
+                f"The column {use.name} of {table.origin} lists files such as {paths[0]}, which "
+                "crma cannot read: a table may list only images, by their paths on this computer. "
+                f"Turn the files into images, or into columns of numbers.{other}"
+            )
 
 
 def _holds_codes(column: pl.Series) -> bool:
@@ -206,6 +248,15 @@ def _first(column: pl.Series, most: int) -> list[str]:
 
 def _is_constant(columns: Sequence[pl.Series]) -> bool:
     return pl.concat([cells.categories(column.unique()) for column in columns]).n_unique() == 1
+
+
+def _is_a_counter(columns: Sequence[pl.Series]) -> bool:
+    """Whether a column counts the rows of each source. One with few rows need only not repeat."""
+    telling = [column for column in columns if len(column) >= 10] or [
+        pl.concat(column.cast(pl.String) for column in columns)
+    ]
+    unique = (column.is_unique().all() for column in columns)
+    return all(map(_counts_rows, telling)) and all(unique)
 
 
 def _counts_rows(column: pl.Series) -> bool:

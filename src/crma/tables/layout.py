@@ -1,5 +1,6 @@
 """Applying a user's options to a table: its labels, ids, domains and stand-ins for empty."""
 
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import replace
@@ -76,6 +77,8 @@ def must_have(tables: Collection[Samples], name: str, option: str) -> None:
     if not any(column_key(name) in table.columns for table in tables):
         names = list(dict.fromkeys(n for table in tables for n in table.names.values()))
         origin = some([table.origin for table in tables], 3)
+        if not any(table.in_memory for table in tables):
+            values.must_have_header(origin, names)
         hint = suggestion(name, names) or f" Name one of its columns with {option}."
         has = f"it has {some(names, 15)}" if names else "its columns have no names"
         raise CrmaError(f"{origin} has no column {name}: {has}.{hint}")
@@ -125,13 +128,22 @@ def labelled(table: Samples, layout: Layout) -> Samples:
         table = replace(table, labels=[*values.texts(column)], label_type=kind)
     labels = [label.strip() for label in table.labels or ()]
     table = replace(unlabelled(table, layout), labels=labels)
-    known = np.flatnonzero([label not in NO_LABEL for label in labels])
+    empty = {*NO_LABEL, *_marks_among_numbers(set(labels) - {*NO_LABEL})}
+    known = np.flatnonzero([label not in empty for label in labels])
     if not len(known):
         raise CrmaError(f"No row of {table} has a label. Check --label.")
     if len(known) == len(table):
         return table
     note = f"{table}: left out {count(len(table) - len(known), 'row')} with no label."
     return replace(table.take(known), notes=[*table.notes, note])
+
+
+def _marks_among_numbers(labels: set[str]) -> set[str]:
+    """NA may be a class among words, such as North America. Among numbers it is an empty cell."""
+    marks = {label for label in labels if label.lower() in cells.EMPTY}
+    others = labels - marks
+    numbers = len(others) > 1 and all(re.fullmatch(r"-?(0|[1-9]\d*)([.,]\d+)?", x) for x in others)
+    return marks if numbers else set()
 
 
 def unlabelled(table: Samples, layout: Layout) -> Samples:

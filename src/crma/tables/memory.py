@@ -119,6 +119,9 @@ def _image(dataset: Any, at: int) -> Image.Image:
 
 def _plain(data: Any) -> Any:
     """Tensors and sparse matrices as NumPy arrays."""
+    if isinstance(data, list) and data and hasattr(data[0], "detach"):
+        return [_plain(each) for each in data]
     if hasattr(data, "detach"):
-        return data.detach().cpu().numpy()
+        lacking = data.is_floating_point() and data.element_size() < 4  # NumPy has no bf16
+        return (data.float() if lacking else data).detach().cpu().numpy()
     return data.toarray() if hasattr(data, "toarray") else data

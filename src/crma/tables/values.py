@@ -2,7 +2,8 @@
 
 import datetime
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from numbers import Number
 from typing import Any
@@ -97,6 +98,7 @@ def table(origin: str, named: Iterable[tuple[str, Column]]) -> Samples:
     """Columns under their names. One with no name is called by its place, as pandas does."""
     columns: dict[str, Column] = {}
     names: dict[str, str] = {}
+    named = list(named)
     for at, (name, column) in enumerate(named):
         name = name.strip()
         if not column_key(name):
@@ -105,11 +107,23 @@ def table(origin: str, named: Iterable[tuple[str, Column]]) -> Samples:
             name = f"Unnamed: {at}"
         key = column_key(name)
         if key in columns:
+            must_have_header(origin, [name for name, _ in named])
             raise CrmaError(f"{origin} has two columns called {name}. Rename or delete one.")
         columns[key], names[key] = column, name
     limits.columns(origin, len(columns))
     rows = length(origin, {names[key]: len(column) for key, column in columns.items()})
     return Samples(origin, numbered(rows), columns, names=names)
+
+
+def must_have_header(origin: str, names: Collection[str]) -> None:
+    """For a table whose names are of no use: say so if they look like a row of data."""
+    numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,]+(e[-+]?\d+)?|\?", name.strip())]
+    counting = numbers == [str(at) for at in range(len(numbers))]  # as pandas names columns
+    if 3 * len(numbers) >= len(names) and not counting:
+        raise CrmaError(
+            f"{origin} seems to have no header: its first row is {some([*names])}. Add a first "
+            "row that names the columns."
+        )
 
 
 def length(origin: str, of_columns: Mapping[str, int]) -> int:

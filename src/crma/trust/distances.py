@@ -3,6 +3,7 @@
 Its features would not do: adaptation teaches them to ignore just what sets a domain apart.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from crma.data.batches import as_inputs
 from crma.data.task import Task
 
 GRID, BINS, WIDEST = 4, 256, 4096
-ROWS, SOURCE_ROWS = 300, 1500
+ROWS, SOURCE_ROWS, MOST_SOURCES = 300, 1500, 8
 
 
 def sketch(values: NDArray[Any]) -> Tensor:
@@ -34,6 +35,18 @@ def _sketch(values: Tensor) -> Tensor:
         return flat[:, :: -(-flat.shape[1] // WIDEST)]
     counts = torch.zeros(len(flat), BINS).scatter_add(1, flat.long() % BINS, torch.ones(flat.shape))
     return counts.sqrt()  # of tokens, or other indices
+
+
+def between_sources(task: Task) -> float:
+    """Return the greatest distance of one source from the others, or of one half from the other."""
+    sources = list(task.sources[:MOST_SOURCES])
+    if len(sources) == 1:
+        rows = sources[0].pool.rows
+        sources = [sources[0].only(rows[::2]), sources[0].only(rows[1::2])]
+    return max(
+        to_sources(replace(task, sources=[s for s in sources if s is not one], target=one.pool))
+        for one in sources
+    )
 
 
 def to_sources(task: Task) -> float:

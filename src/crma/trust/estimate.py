@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.collapse import Collapse
+from crma.finding import Status
 
 FLOOR = 0.02  # added to an error rate before its logarithm is taken
 FAR = 1.3  # times the largest rehearsed distance to the sources, for a target to be unlike them
@@ -51,6 +52,9 @@ class Estimate:
     low: float
     high: float
     doubts: list[str]  # why the interval is wider than usual
+    beyond: float = (
+        1  # how many times as far off the target is as anything validated, if over `FAR`
+    )
 
 
 def score(labels: NDArray[Any], truth: NDArray[np.int64], balanced: bool) -> float:
@@ -77,11 +81,19 @@ def estimate(
     samples: int,
     checks: Sequence[Check],
     constants: Constants = FITTED,
+    validated: float = math.inf,
 ) -> Estimate:
-    """`signal` and `distance` are the target's, measured as the checks' were."""
+    """`signal` and `distance` are the target's, measured as the checks' were.
+
+    Without checks, `validated` is the greatest such distance between the sources.
+    """
     reaches, bias, doubts = [constants.always], constants.optimism, []
+    validated = max((check.distance for check in checks), default=validated) + 1e-6
+    beyond = distance / validated if distance > FAR * validated else 1
     if checks:
         weights = [check.weight for check in checks]
+        if beyond > 1:  # A model grows surer as it is pushed out of its range.
+            signal = min(signal, float(np.average([c.signal for c in checks], weights=weights)))
         factors = np.array([_log_error(c.score) - _log_error(c.signal) for c in checks])
         bias = np.average(factors, weights=weights)
         reaches.append(
@@ -90,15 +102,31 @@ def estimate(
     if not any(check.whole_source for check in checks):
         reaches.append(constants.blind)
         doubts.append("no move from one source to another was rehearsed")
-    if checks and distance > FAR * max(check.distance for check in checks) + 1e-6:
+    if beyond > 1:
         reaches.append(UNLIKE)
-        doubts.append("the target is further from the sources than anything that was rehearsed")
+        doubts.append("the target is further from the sources than they are from each other")
     centre, reach = _log_error(signal) + bias, math.hypot(*reaches)
     low, value, high = (_score(centre + side * reach) for side in (1, 0, -1))
     # Even a known rate of error leaves the count of errors in a small target to chance.
     chance = CHANCE * np.sqrt(max(value * (1 - value), 1 / samples) / samples)
     low, high = value - np.hypot(value - low, chance), value + np.hypot(high - value, chance)
-    return Estimate(value, max(float(low), 0), min(float(high), 1), doubts)
+    return Estimate(value, max(float(low), 0), min(float(high), 1), doubts, beyond)
+
+
+def towards_chance(found: Estimate, classes: int, status: Status) -> Estimate:
+    """Lower the estimate for a target that nothing validated vouches for.
+
+    The interval then reaches down to chance, and the value falls towards it with the distance.
+    A target that is plainly broken may even be labelled worse than by chance. `status` is the
+    worst that the checks of the data found.
+    """
+    chance = 1 / classes
+    if status == "unreliable":
+        return replace(found, value=min(found.value, chance), low=0)
+    if found.beyond == 1 and status == "ok":
+        return found
+    value = chance + (found.value - chance) * math.sqrt(min(FAR / found.beyond, 1))
+    return replace(found, value=min(found.value, value), low=min(found.low, chance))
 
 
 def after_collapse(found: Estimate, collapse: Collapse, balanced: bool) -> Estimate:

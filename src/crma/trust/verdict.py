@@ -11,11 +11,12 @@ import numpy as np
 from crma.collapse import Collapse, suspected
 from crma.data.task import Task, rare
 from crma.errors import some
+from crma.finding import Finding, worst
 from crma.methods.base import Classifier
 from crma.predictions import Predictions
 from crma.training.inference import probabilities
 from crma.trust import distances, steadiness
-from crma.trust.estimate import Check, Estimate, after_collapse, estimate
+from crma.trust.estimate import Check, Estimate, after_collapse, estimate, towards_chance
 from crma.trust.watch import Watch
 
 LOOKED_AT, DISTURBED = 10_000, 1000  # target samples
@@ -32,6 +33,7 @@ class Verdict:
     distance: float
     checks: Sequence[Check]
     collapse: Collapse | None
+    findings: Sequence[Finding]
 
     def interval(self) -> dict[str, float]:
         return {name: round(getattr(self.estimate, name), 4) for name in ("value", "low", "high")}
@@ -43,12 +45,21 @@ class Verdict:
         commonest = predictions.classes[shares.argmax()]
         baseline = 1 / len(counts) if self.balanced else float(shares.max())
         words = self._words(commonest, baseline, counts, noun)
+        statuses = [finding.status for finding in self.findings]
+        if self.collapse:
+            statuses.append(
+                "doubtful" if self.collapse.evidence == "source shares" else "unreliable"
+            )
+        if self.estimate.doubts or self.estimate.low <= baseline:
+            statuses.append("doubtful")
         if copies >= TELLING_COPIES * readable.sum():
+            statuses.append("doubtful")
             words.append(
                 f"The sources have copies of {copies / readable.sum():.0%} of the target, which "
                 f"inflates the estimate: expect less on new {noun}s."
             )
         return {
+            "status": worst(statuses),
             "text": " ".join(words),
             "metric": "balanced" if self.balanced else "accuracy",
             "commonest_class": commonest,
@@ -82,6 +93,9 @@ class Verdict:
             f"{baseline:.0%}"
             + (", so the model may be no better than that." if found.low <= baseline else ".")
         ]
+        words += [finding.text for finding in self.findings if finding.status == "doubtful"]
+        if faults := [finding.text for finding in self.findings if finding.status == "unreliable"]:
+            words[:0] = ["This run is unreliable.", *faults]
         if self.collapse:
             words.insert(0, _told(self.collapse, list(counts), noun))
         told = self.collapse.classes if self.collapse else ()
@@ -126,6 +140,7 @@ def judge(
     *,
     balanced: bool,
     at_once: int,
+    findings: Sequence[Finding] = (),
 ) -> tuple[Verdict, Watch]:
     """Without a `signal` on the target, the classifier's steadiness is taken."""
     most = min(LOOKED_AT, max(MOST_NUMBERS // math.prod(task.target.values.shape[1:]), DISTURBED))
@@ -139,14 +154,20 @@ def judge(
         found_at_all = np.bincount(p.argmax(1), minlength=task.classes) > 0
         signal = min(signal, found_at_all.sum() / (found_at_all | rare(task.counts().sum(0))).sum())
     distance = distances.to_sources(task)
-    found = estimate(signal, distance, len(task.target.rows), checks)
+    validated = math.inf if checks else distances.between_sources(task)
+    found = estimate(signal, distance, len(task.target.rows), checks, validated=validated)
+    status = worst(finding.status for finding in findings)
+    found, unreliable = towards_chance(found, task.classes, status), status == "unreliable"
     collapse = classifier.collapse
-    if not collapse and found.doubts:  # otherwise, the model was seen to bear so large a shift
+    if (
+        not (collapse or unreliable) and found.doubts
+    ):  # otherwise, the model was seen to bear so large a shift
         counts = np.bincount(p.argmax(1), minlength=task.classes)
         collapse = suspected(counts, task.counts().sum(0))
     if collapse:
         found = after_collapse(found, collapse, balanced)
     # A balanced score is no mean over samples, so there the confidence is left as it is.
-    confidence = float(p.max(1).mean()) if balanced else found.value
-    verdict = Verdict(found, balanced, signal, distance, checks, collapse)
+    as_it_is = balanced and not unreliable
+    confidence = float(p.max(1).mean()) if as_it_is else found.value
+    verdict = Verdict(found, balanced, signal, distance, checks, collapse, findings)
     return verdict, Watch.of(task, values, p, confidence)

@@ -1,0 +1,73 @@
+"""The checks that apply to new data for a trained model, whose sources are no longer at hand."""
+
+import numpy as np
+import torch
+
+from crma.checks import language
+from crma.checks.missing_codes import is_code
+from crma.checks.variables import WIDEST_TABLE, Variable, distinct, quantiles
+from crma.data.samples import Samples
+from crma.errors import some
+from crma.finding import LEAST_ROWS, Finding, Status
+from crma.inputs import Features, Inputs, Tokens
+
+ROWS, NUMBERS = 2000, 400_000  # that are looked at
+FAR, SQUEEZED = 3, 0.1  # in the sources' standard deviations
+
+
+def check(inputs: Inputs, samples: Samples) -> list[Finding]:
+    """Nothing is mended by what the other rows hold, so a label depends on its sample alone."""
+    found = _of_columns(inputs, samples) if isinstance(inputs, Features) else []
+    encoder = inputs.encoders.get("text") if isinstance(inputs, Features) else None
+    name = inputs.encoder if isinstance(inputs, Tokens) else encoder and encoder.name
+    judged = name == language.ENGLISH_ENCODER and len(samples) >= LEAST_ROWS
+    if judged and (languages := language.foreign(inputs.uses, [samples])):
+        text = (
+            f"{samples} is in {some(languages)}, and the model's encoder reads only English. "
+            "Adapt to it as the target."
+        )
+        found.append(Finding("language", text, "unreliable"))
+    return found
+
+
+def _of_columns(inputs: Features, samples: Samples) -> list[Finding]:
+    few = samples.spread(min(ROWS, max(NUMBERS // sum(inputs.widths), LEAST_ROWS)))
+    raw = np.full((len(few), sum(inputs.widths)), np.nan)
+    variables, unseen, coded = dict[int, Variable](), list[str](), list[str]()
+    for use, place in inputs.places().items():
+        width = place.stop - place.start
+        if use.kind == "category":
+            unseen += [use.name] * bool((inputs.block(few, use).codes < 0).mean() > 0.5)
+        elif use.kind == "number" or (use.kind == "vector" and width <= WIDEST_TABLE):
+            block = inputs.block(few, use)
+            if block.shape[1] == width:  # otherwise, reading refuses it
+                raw[:, place] = block
+                variables |= {place.start + at: Variable(use, at) for at in range(width)}
+    for codes in inputs.codes_by_place:
+        cells = is_code(raw, codes)
+        raw[cells] = np.nan
+        coded += [variables[at].name for at in np.flatnonzero(cells.any(0)).tolist()]
+    scaled = np.where(np.isnan(raw), np.nan, inputs.standardised(torch.from_numpy(raw)).numpy())
+    least, middle, most = quantiles(scaled, 0.02, 0.5, 0.98)
+    squeezed = (most - least < SQUEEZED) & (distinct(raw) > LEAST_ROWS / 2) & (most > least)
+    odd = {"far": squeezed | (abs(middle) > FAR), "empty": np.isnan(middle)}
+    far, empty = ([v.name for at, v in variables.items() if odd[fault][at]] for fault in odd)
+    told: list[tuple[str, list[str], str, Status]] = [
+        ("missing code", coded, "codes such as -999 in {}, which are taken as empty.", "ok")
+    ]
+    if len(few) >= LEAST_ROWS:
+        told += [
+            ("units", far, "numbers far from the sources' in {}. Check their units.", "doubtful"),
+            ("dead column", empty, "nothing in {}, which the model uses.", "doubtful"),
+            (
+                "unseen values",
+                unseen,
+                "mostly values that no source has in {}. Check their spelling.",
+                "doubtful",
+            ),
+        ]
+    return [
+        Finding(name, f"{samples} has {text.format(some(columns))}", status, columns)
+        for name, columns, text, status in told
+        if columns
+    ]

@@ -1,0 +1,111 @@
+"""Whether the target's columns still go together as the sources' do."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crma.checks.variables import WIDEST_TABLE, Matrix, Table, quantiles
+from crma.finding import LEAST_ROWS
+
+STRONG = 0.2  # a rank correlation in the sources that the target should show too
+LOST, KEPT = 0.3, 0.6  # parts of those correlations
+LARGEST_ERROR = 0.17  # of that part, for it to tell none from all
+ROWS = 300  # whose distance to the sources is taken
+# Distances between two columns' quantiles, as a part of their range.
+UNLIKE, TIMES_NEARER = 0.25, 3
+
+
+def is_shuffled(table: Table, kept: float | None) -> bool:
+    """Whether the target has lost its correlations, beyond what class shares explain."""
+    if kept is None or kept > LOST:
+        return False
+    within = kept_correlation(table, within_classes=True)
+    return (within is not None and within < LOST) or _is_as_far_as_shuffled(table)
+
+
+def kept_correlation(table: Table, within_classes: bool = False) -> float | None:
+    """Return the part of the sources' correlations that the target shows, if that can be told."""
+    columns = _some_columns(table)
+    sources = {n: m[:, columns] for n, m in table.sources.items() if len(m) >= LEAST_ROWS}
+    if not sources or len(table.target) < LEAST_ROWS:
+        return None
+    classes = table.labels if within_classes else {}
+    each = np.stack([_rank_correlations(m, classes.get(name)) for name, m in sources.items()])
+    found, rows = _rank_correlations(table.target[:, columns]), [*map(len, sources.values())]
+    mean = np.average(np.nan_to_num(each), axis=0, weights=rows)
+    # What every source shows, which is nothing where their signs differ.
+    expected = np.sign(mean) * np.fmin.reduce(each * np.sign(mean)).clip(0)
+    strong = (abs(mean) > max(STRONG, 4.5 / np.sqrt(sum(rows)))) & (abs(expected) > STRONG / 2)
+    strong &= ~np.isnan(found)
+    weight = np.square(expected[strong]).sum()
+    if weight * len(table.target) * LARGEST_ERROR**2 < 1:
+        return None
+    return float(found[strong] @ expected[strong] / weight)
+
+
+def _is_as_far_as_shuffled(table: Table) -> bool:
+    """Whether the target is as far from the sources as if each column were in an order of its own.
+
+    Other class shares change correlations too, but leave each row near some source row.
+    """
+    rng, columns = np.random.default_rng(0), _some_columns(table)
+    pooled, target = (rng.permutation(m[:, columns]) for m in (table.pooled, table.target))
+    held = min(ROWS, len(pooled) // 3)
+    ordered = np.sort(pooled, axis=0)
+    known, source, target = (
+        _ranks(part, ordered) for part in (pooled[held : 6 * ROWS], pooled[:held], target[:ROWS])
+    )
+
+    def distance(rows: Matrix) -> float:
+        squares = np.square(rows).sum(1)[:, None] + np.square(known).sum(1) - 2 * rows @ known.T
+        return float(np.sqrt(squares.min(1).clip(0)).mean())
+
+    usual, found = distance(source), distance(target)
+    rise = distance(rng.permuted(source, axis=0)) - usual
+    return found > usual + rise / 2 and distance(rng.permuted(target, axis=0)) < found + LOST * rise
+
+
+def header_is_off(table: Table) -> bool:
+    """Whether the target's columns hold what the sources have under the neighbouring names."""
+    table = table.only(table.of_kind("number", "vector") & table.repairable)
+    if len(table.target) < LEAST_ROWS or len(table.variables) < 3:
+        return False
+    shares = (0.05, 0.25, 0.5, 0.75, 0.95)
+    target = quantiles(table.target, *shares)
+    sources = np.stack([quantiles(matrix, *shares) for matrix in table.sources.values()])
+
+    def distances(shift: int) -> NDArray[np.float64]:
+        """From each of the target's columns to the nearest source's column so many places on."""
+        shifted = np.roll(sources, shift, axis=2)
+        whole = np.maximum(shifted[:, -1], target[-1]) - np.minimum(shifted[:, 0], target[0])
+        return np.asarray(np.fmin.reduce(abs(shifted - target).mean(1) / (whole + 1e-300)))
+
+    own = distances(0)
+    unlike = own > UNLIKE
+    fits = max(int((unlike & (TIMES_NEARER * distances(side) < own)).sum()) for side in (-1, 1))
+    return bool(fits >= 3 and fits >= 0.6 * unlike.sum())
+
+
+def _some_columns(table: Table) -> NDArray[np.int64]:
+    """Return the places of a bounded number of variables, whatever the table's width."""
+    return np.flatnonzero(~table.of_kind("date"))[:WIDEST_TABLE]
+
+
+def _ranks(matrix: Matrix, ordered: Matrix) -> Matrix:
+    """Return each cell's place in its column of `ordered`, from -0.5 to 0.5, and 0 if empty."""
+    ranks = np.zeros_like(matrix)
+    for at, (cells, known) in enumerate(zip(matrix.T, ordered.T, strict=True)):
+        places = known.searchsorted(cells, "left") + known.searchsorted(cells, "right")
+        ranks[:, at] = places / (2 * max(np.count_nonzero(~np.isnan(known)), 1)) - 0.5
+    return np.where(np.isnan(matrix), 0, ranks)
+
+
+def _rank_correlations(
+    matrix: Matrix, labels: NDArray[np.int64] | None = None
+) -> NDArray[np.float64]:
+    """Return that of each pair of columns, and NaN if one of them is constant."""
+    ranks = _ranks(matrix, np.sort(matrix, axis=0))
+    for label in () if labels is None else np.unique(labels):
+        ranks[labels == label] -= ranks[labels == label].mean(0)
+    lengths = np.linalg.norm(ranks, axis=0)
+    unit = ranks / np.where(lengths > 1e-9, lengths, np.nan)
+    return np.asarray((unit.T @ unit)[np.triu_indices(matrix.shape[1], 1)])

@@ -1,0 +1,102 @@
+"""Columns that say whose a row is, where a subject has several rows."""
+
+import re
+from collections.abc import Mapping, Sequence
+
+import polars as pl
+
+from crma.data.samples import Samples
+from crma.tables import cells, kinds
+from crma.tables.kinds import Use
+
+LEAST_SUBJECTS = 10
+LEAST_ROWS_EACH = 1.2  # on average
+NEW_AT_TARGET = 0.8  # the share of its rows whose value no source has
+# The agreement of labels beyond chance, between rows that have the same value.
+ONE_LABEL_EACH, MIXED_LABELS = 0.9, 0.6
+ROWS_LOOKED_AT = 50_000  # the first of each domain, since a random few would hold no repeats
+_SUBJECT = re.compile(
+    r"(patient|pat|pt|subject|subj|participant|person|individual|user|customer|client|student"
+    r"|donor|speaker|author|animal)[ .\-]?(id|no|nr|num|number|code|key|name)?"
+    r"|(full|first|last|given|family|sur)[ .\-]?name|e-?mail( address)?|(tele)?phone( number)?"
+)
+_ADDRESS = r"^\S+@\S+\.\w+$"
+
+
+def find(
+    uses: Sequence[Use], sources: Mapping[str, Samples], target: Samples, telling: set[Use]
+) -> list[Use]:
+    """Return the columns of subjects, with the one that groups the most rows together first.
+
+    Columns of numbers are many, so only those named like an id and those `telling` are tried.
+    """
+    sizes = {}
+    for use in uses:
+        named = bool(_SUBJECT.fullmatch(use.key))
+        as_id = kinds.is_named_as_id(use.name) or use.why == kinds.IDENTIFIES
+        if not (named or as_id or use.kind == "category" or use in telling):
+            continue
+        rows = _rows(use, sources) if use.kind in ("category", "number", "unused") else None
+        if rows is None or len(rows) == 0:
+            continue
+        subjects = rows.select("source", "value").n_unique()
+        if subjects < LEAST_SUBJECTS or len(rows) < LEAST_ROWS_EACH * subjects:
+            continue
+        many = rows["value"].n_unique() >= LEAST_SUBJECTS
+        new = _share_unseen(use, rows, target) >= NEW_AT_TARGET
+        if use.kind == "number" and not rows["value"].str.contains(r"^\d+$").all():
+            continue
+        personal = named or rows["value"].str.contains(_ADDRESS).all()
+        unlike_feature = use.why == kinds.IDENTIFIES or (new and (as_id or use.kind == "category"))
+        if (personal and (many or new)) or (many and (unlike_feature or _codes_labels(rows, use))):
+            sizes[use] = (not personal, subjects)
+    return sorted(sizes, key=sizes.__getitem__)
+
+
+def _rows(use: Use, sources: Mapping[str, Samples]) -> pl.DataFrame | None:
+    parts = [
+        pl.DataFrame(
+            {
+                "value": cells.categories(column.head(ROWS_LOOKED_AT)),
+                "label": pl.Series((source.labels or [])[:ROWS_LOOKED_AT]).str.to_lowercase(),
+            }
+        ).with_columns(source=pl.lit(at))
+        for at, source in enumerate(sources.values())
+        if isinstance(column := source.columns.get(use.key), pl.Series)
+    ]
+    return pl.concat(parts).filter(pl.col("value") != "") if parts else None
+
+
+def _share_unseen(use: Use, rows: pl.DataFrame, target: Samples) -> float:
+    column = target.columns.get(use.key)
+    if not isinstance(column, pl.Series):
+        return 1
+    values = cells.categories(column.head(ROWS_LOOKED_AT))
+    values = values.filter(values != "")
+    return 1 - int(values.is_in(rows["value"].unique().implode()).sum()) / max(len(values), 1)
+
+
+def _codes_labels(rows: pl.DataFrame, use: Use) -> bool:
+    """Whether a value settles the label within a source, as a subject's number does, and no more.
+
+    A true feature would settle it alike in every source, or alike for neighbouring numbers.
+    """
+    if _agreement(rows, "source", "value") < ONE_LABEL_EACH:
+        return False
+    if use.kind != "number":
+        return _agreement(rows.unique(["source", "value"], keep="first"), "value") < MIXED_LABELS
+    each = rows.unique(["source", "value"], keep="first")
+    pairs = each.with_columns(pair=pl.col("value").cast(pl.Float64).rank().over("source") // 2)
+    return _agreement(pairs, "source", "pair") < MIXED_LABELS
+
+
+def _agreement(rows: pl.DataFrame, *keys: str) -> float:
+    """Return how much more often than by chance two rows with the same `keys` share a label."""
+
+    def pairs(*by: str) -> int:
+        return sum(size * (size - 1) for size in rows.group_by(*by).len()["len"])
+
+    if not (alike := pairs(*keys)):
+        return 1
+    chance = pairs("source", "label") / max(pairs("source"), 1)
+    return (pairs(*keys, "label") / alike - chance) / max(1 - chance, 1e-9)
