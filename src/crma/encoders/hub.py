@@ -134,12 +134,11 @@ def fetch(model: Published) -> tuple[Published, Path]:
                 f"{model.name}, and log in with `hf auth login`."
             ) from error
         revision = f" --revision {model.revision}" if model.revision else ""
-        wanted = " ".join(f"--include '{pattern}'" for pattern in FILES)
         raise CrmaError(
             f"Could not get the encoder {model.name} from huggingface.co ({type(error).__name__})."
             " Check its name and the connection, and if it is private, log in with `hf auth login`."
-            f" Or run `hf download {model.name}{revision} "
-            f"{wanted}` on a connected machine, and copy its models--"
+            f" Or run `hf download {model.name}{revision}`"
+            " on a connected machine, and copy its models--"
             f"{model.name.replace('/', '--')} folder into {hub.constants.HF_HUB_CACHE}."
         ) from error
     _must_hold_a_model(model.name, folder)
