@@ -27,6 +27,7 @@ from crma.errors import CrmaError, some
 from crma.finding import Finding
 from crma.inputs import Features, Inputs, Pixels, Tensors, Tokens
 from crma.methods import METHODS
+from crma.methods.crma import AST_WEIGHT
 from crma.options import CrmaOptions, ViewOptions, flag
 from crma.settings import Settings
 from crma.survey import Survey
@@ -43,6 +44,7 @@ FINETUNED_ENCODER, FINETUNED_SIZE = "resnet18.tv_in1k", 112
 FINETUNED_TOKENS = 256
 WARMUP_SHARES = (0.1, 0.4)  # Short runs need the larger, to learn labels that are worth trusting.
 FINETUNED_WARMUP_STEPS = 100  # New heads on a pretrained network have learnt the sources by then.
+COMPACT_AST_WEIGHT = 2  # It learns from nothing, and gains from much more self-training.
 FROZEN_BATCH_NORM = 0.5  # In a ResNet-18, that is its last two stages.
 ON_VIEWS = ("auto", "crma-views", "source-views")  # their steps cost less, and more of them help
 
@@ -200,7 +202,10 @@ def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
         settings = replace(settings, frozen_batch_norm=FROZEN_BATCH_NORM)
     options = settings.method_options
     if isinstance(options, CrmaOptions) and options.warmup is None:
-        options = replace(options, warmup=_warmup(settings, inputs, settings.steps or steps))
+        options = replace(options, warmup=warmup(settings, inputs, settings.steps or steps))
+    if isinstance(options, CrmaOptions) and options.ast_weight is None:
+        is_compact = settings.encoder == "compact"
+        options = replace(options, ast_weight=COMPACT_AST_WEIGHT if is_compact else AST_WEIGHT)
     if isinstance(options, ViewOptions):
         options = options.completed(settings.steps or steps, settings.augment)
     return replace(
@@ -212,7 +217,7 @@ def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
     )
 
 
-def _warmup(settings: Settings, inputs: Inputs, steps: int) -> float:
+def warmup(settings: Settings, inputs: Inputs, steps: int) -> float:
     """Return the share of CRMA's steps that learn the sources before the target is trusted."""
     least, most = WARMUP_SHARES
     if isinstance(inputs, Features):

@@ -137,7 +137,9 @@ class CrmaOptions(Options):
     )
     alpha: float = option(0.5, "Weight of InterDA (Eq. 7).", least=0)
     lambda_: float = option(0.1, "Weight of the running mean in the authorities (Eq. 9).", least=0)
-    ast_weight: float = option(0.4, "Weight of Eq. 10, on sharpened pseudo labels.", above=0)
+    ast_weight: float | None = option(
+        None, "Weight of Eq. 10, on sharpened pseudo labels. [default: by network]", above=0
+    )
     ast_scale: float | None = option(
         None, "Use Eq. 10 as printed instead, times this factor; 1 is the paper's.", above=0
     )

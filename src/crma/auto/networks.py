@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from crma import files, ranks
-from crma.auto import blending, rehearsals
+from crma import defaults, files, ranks
+from crma.auto import blending, propagation, rehearsals
 from crma.auto.outcome import Candidate, Outcome, asked_for
 from crma.blueprint import Member
 from crma.data.batches import as_inputs
@@ -18,7 +18,7 @@ from crma.data.task import Task
 from crma.fitting import Fitting
 from crma.inputs import Pixels
 from crma.methods.blend import Blend
-from crma.options import ViewOptions
+from crma.options import CrmaOptions, Options, ViewOptions
 from crma.progress import Reporter
 from crma.training.inference import probabilities
 from crma.trust import steadiness
@@ -30,6 +30,8 @@ VIEWS = {  # boldest first
     "gentle": "slightly moved views of the images",
     "none": "the samples as they are",
 }
+# In place of a level of views. On a pretrained network, they confirm too many wrong labels.
+PRETRAINED = "pretrained"
 TIMES, STEPS = 2, 250  # of rehearsal
 MOST_OPERATIONS = 6e7  # for one sample, of a network that is rehearsed
 LEAST_STEPS = 500  # of a run that is rehearsed. In a shorter one, that would be most of the work.
@@ -55,6 +57,8 @@ def rehearsal_steps(fitting: Fitting) -> int:
 
 
 def work(fitting: Fitting) -> tuple[Fitting, float, float]:
+    if _is_fine_tuned(fitting):
+        return _using(fitting, PRETRAINED, True), 1, 0
     rehearsed = TIMES * rehearsal_steps(fitting) * (1 + len(levels(fitting))) * 0.45
     return (
         _using(fitting, levels(fitting)[0], True),
@@ -68,11 +72,24 @@ def levels(fitting: Fitting) -> list[str]:
     return list(VIEWS)[:3] if images else ["none"]
 
 
+def _is_fine_tuned(fitting: Fitting) -> bool:
+    return fitting.settings.finetune and fitting.settings.pretrained
+
+
 def _name(level: str, adapted: bool) -> str:
+    if level == PRETRAINED:
+        return "crma" if adapted else "source-only"
     return ("adapted" if adapted else "unadapted") + f"-{level}" * (level != "none")
 
 
 def _candidate(level: str, adapted: bool) -> Candidate:
+    if level == PRETRAINED:
+        how = (
+            "by CRMA, with its labels smoothed over the target"
+            if adapted
+            else "on the sources alone"
+        )
+        return Candidate(f"a pretrained network, fine-tuned {how}", adapted)
     how = (
         "that learns the sources and its surest target labels"
         if adapted
@@ -82,14 +99,23 @@ def _candidate(level: str, adapted: bool) -> Candidate:
 
 
 def _using(fitting: Fitting, level: str, adapted: bool) -> Fitting:
+    settings = fitting.settings
+    if level == PRETRAINED and adapted:
+        warmup = defaults.warmup(settings, fitting.blueprint.inputs, settings.steps or 1)
+        return fitting.using("crma", CrmaOptions(warmup=warmup))
+    if level == PRETRAINED:
+        return fitting.using("source-only", Options())
     options = ViewOptions(level).completed(fitting.settings.steps or 1)
     return fitting.using("crma-views" if adapted else "source-views", options)
 
 
 def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) -> Outcome:
-    ways = {_name(v, a): (v, a) for v in levels(fitting) for a in (False, True)}
+    offered = [*levels(fitting), *[PRETRAINED] * _is_fine_tuned(fitting)]
+    ways = {_name(level, a): (level, a) for level in offered for a in (False, True)}
     scores, checks, remarks = dict[str, list[float]](), list[Check](), []
     chosen = asked_for(fitting.settings, list(ways))
+    if chosen is None and _is_fine_tuned(fitting):
+        chosen = _name(PRETRAINED, True)
     if chosen is None:
         chosen, scores, checks = _rehearsed(fitting, task, reporter, saved)
         if not scores:
@@ -105,10 +131,14 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
         found[chosen].collapsed, chosen = True, _name(level, False)
         found.setdefault(chosen, _candidate(level, False))
         again = saved and saved.with_stem(f"{saved.stem}-unadapted")
-        method, more = _using(fitting, level, False).train(task, reporter, again)
+        final = _using(fitting, level, False)
+        method, more = final.train(task, reporter, again)
         earlier += more
+    elif adapted and level == PRETRAINED:
+        at_once = fitting.blueprint.inputs.in_a_pass
+        propagation.teach_heads(method, task, fitting.settings.seed, at_once)
     found[chosen].weight = 1
-    shares = zip(task.sources, method.shares() or (), strict=True)
+    shares = zip(task.sources, method.shares() or (), strict=False)
     ignored = [source.name for source, share in shares if share < SILENT]
     kept = [check.hidden not in ignored for check in checks]  # noise can score nothing
     for candidate in found.values():

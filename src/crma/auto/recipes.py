@@ -5,17 +5,17 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from scipy.sparse import coo_array
 from torch import Tensor
 
 from crma.auto import logistic, trees
+from crma.auto.propagation import propagated
 from crma.auto.ridge import Ridge, misfit
 from crma.data.task import Task
-from crma.nn.shallow import Forest, Kernel, Linear, on_sphere
+from crma.nn.shallow import Forest, Kernel, Linear
 
 TARGET_ROWS, TREE_ROWS = 5000, 30_000  # the most that adaptation and the trees look at
 ROUNDS, ROWS_A_CLASS, MOST_TAUGHT = 3, 100, 40_000  # of self-training
-NEIGHBOURS, PULL = 10, 0.7  # of smoothing: the neighbours' share in a row's probabilities
+SMOOTHING_ROUNDS, PULL = 20, 0.7  # of smoothing: the neighbours' share in a row's probabilities
 
 
 class Recipes:
@@ -88,15 +88,8 @@ class Recipes:
     @cached_property
     def smoothed(self) -> Kernel:
         """For targets that lie in clusters: labels spread among neighbours, and are then learnt."""
-        unit, size = on_sphere(self.target), len(self.target)
-        near = (unit @ unit.T).fill_diagonal_(-2).topk(min(NEIGHBOURS, size - 1)).indices
-        own = torch.arange(size).repeat_interleave(near.shape[1])
-        ends, starts = torch.cat([own, near.flatten()]), torch.cat([near.flatten(), own])
-        links = coo_array((np.ones(len(ends)), (ends, starts)), shape=(size, size)).tocsr()
-        first = p = self.kernel(self.target).numpy()
-        for _ in range(20):
-            p = PULL * (links @ p) / links.sum(1)[:, None] + (1 - PULL) * first
-        return self._taught(self.target, torch.from_numpy(p.argmax(1)))
+        p = propagated(self.target, self.kernel(self.target), PULL, SMOOTHING_ROUNDS)
+        return self._taught(self.target, p.argmax(1))
 
     @cached_property
     def centred(self) -> Kernel:

@@ -11,6 +11,9 @@ from crma.methods.base import Method, Update
 from crma.nn.network import Network
 from crma.options import CrmaOptions
 
+# A pretrained network has features to lose, and diverges at about five times this.
+AST_WEIGHT = 0.4
+
 
 class Crma(Method, name="crma", options=CrmaOptions):
     heads_each = 2
@@ -70,7 +73,8 @@ class Crma(Method, name="crma", options=CrmaOptions):
         beta = beta / ranks.mean(beta.mean())
         class_shares = ranks.mean((beta[:, None] * log_pseudo.exp()).mean(0))
         log_pseudo = losses.sharpened(log_pseudo, class_shares)
-        return self.options.ast_weight * losses.self_training_loss(log_p, log_pseudo, beta)
+        weight = self.options.ast_weight or AST_WEIGHT
+        return weight * losses.self_training_loss(log_p, log_pseudo, beta)
 
     def weigh(self, log_p: Tensor) -> Tensor:
         """Eq. 9's authorities [M, B], after this batch has joined the running means."""
