@@ -11,6 +11,7 @@ import pytest
 import crma
 from crma import defaults
 from crma.checks import columns, language
+from crma.reporting import page, words
 from crma.settings import Settings
 from crma.survey import survey
 from crma.tables import kinds
@@ -102,7 +103,7 @@ def test_a_source_in_other_units_loses_that_column_alone():
     assert "about 18 times smaller" in finding.text and run(sources, ward(9))[1] > 0.88
 
 
-@pytest.mark.parametrize("code", [-999, 9999, -1, 0, -999.9])
+@pytest.mark.parametrize("code", [-999, 9999, -1, 0, -999.9, -888, -9])
 def test_a_missing_code_is_taken_as_empty(code):
     target, gaps = ward(9), np.arange(200) % 10 < 3
     coded, empty = (target.assign(glucose=target["glucose"].mask(gaps, x)) for x in (code, None))
@@ -210,12 +211,14 @@ def visits(seed, name, spell):
         ("visit_id", lambda site, at: 1000 * site + 7 * at),
         ("who", lambda site, at: f"secret{site}x{at}"),
         ("contact", lambda site, at: f"secret{at}@example.org"),
+        ("Name", lambda site, at: f"Anna Maria Secret{at}"),
         ("k", lambda site, at: at + 1),
     ],
 )
 def test_subjects_are_found_and_kept_together(name, spell):
     model, _ = run({"a": visits(0, name, spell)}, visits(1, name, spell), only="kernel")
     assert model.summary["unused_columns"] == {name: "identifies a subject"}
+    assert model.summary["verdict"]["status"] != "unreliable"
     assert max(each["score"] for each in model.summary["verdict"]["rehearsals"]) < 0.9
 
 
@@ -297,3 +300,55 @@ def test_paths_are_never_features(here):
     Path(first).touch()
     with pytest.raises(crma.CrmaError, match="add --ignore 'path'"):
         crma.adapt(sources["a"][["path", "age", "label"]], target)
+
+
+@pytest.mark.parametrize(
+    "form", ["{}/take{}.aac", "C:\\My Data\\{}\\take {}.wma", "https://example.org/{}/{}.wav?dl=1"]
+)
+def test_a_manifest_of_any_other_files_is_refused(form):
+    table = ward(0)[["label"]]
+    table["file"] = [form.format(label, row // 8) for row, label in enumerate(table["label"])]
+    with pytest.raises(crma.CrmaError, match="lists files such as"):
+        crma.adapt(table, table[["file"]])
+
+
+def test_an_outcome_column_that_means_something_else_in_the_target_is_left_out():
+    target = (
+        ward(9)
+        .assign(follow_up=np.random.default_rng(0).random(200) < 0.1)
+        .astype({"follow_up": int})
+    )
+    assert found_in(wards(with_outcome), target) == [("link", "ok", "follow_up")]
+    rare = ward(9, 600).sort_values("label")[260:]
+    assert ("link", "ok", "follow_up") not in found_in(wards(with_outcome), with_outcome(rare))
+
+
+def test_one_column_that_was_sorted_apart_is_doubted():
+    target = ward(9, 400).assign(glucose=lambda table: np.sort(table["glucose"]))
+    assert found_in(wards(), target) == [("link", "doubtful", "glucose")]
+
+
+def test_target_labels_hide_no_fault(here):
+    target = ward(9).eval("glucose = glucose / 18")
+    target[:30].assign(id=range(1, 31))[["id", "label"]].to_csv("known.csv", index=False)
+    model = crma.adapt(wards(), target, target_labels="known.csv", **QUICK)
+    assert "glucose" in model.summary["unused_columns"]
+
+
+def test_a_category_survives_grouping_by_a_few_batches():
+    def batched(table):
+        return table.assign(smear=np.where(table["age"] > 40, "pos", "neg"), batch=table.index % 4)
+
+    model, _ = run(wards(batched), batched(ward(9)), group="batch")
+    assert model.blueprint.inputs.levels["smear"] == ["neg", "pos"]
+
+
+def test_only_scores_on_the_target_lead_the_report(here):
+    for name, table in (wards() | {"t": ward(9), "other": ward(8)}).items():
+        table.to_csv(f"{name}.csv", index=False)
+    model = crma.adapt(["a.csv", "b.csv"], "t.csv", out="run", **QUICK)
+    leading = []
+    for data in (here / "a.csv", "t.csv", "other.csv"):
+        crma.report("run", costly=False, scores=model.evaluate(data))
+        leading.append((words.measured(model.summary, page.stored(Path("run"))) or {}).get("data"))
+    assert leading == [None, "t.csv", "t.csv"]

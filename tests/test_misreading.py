@@ -47,6 +47,7 @@ def read(text):
     [
         "a.csv --target b.csv --target c.csv",
         "a.csv --target b.csv c.csv",
+        "--target t1.csv t2.csv a.csv",
         "--target new/b.csv new/c.csv a.csv",
     ],
 )
@@ -65,8 +66,8 @@ def test_sources_may_follow_the_target(here, run_cli):
 
 def test_a_name_that_ends_in_id_is_no_id():
     amounts = np.random.default_rng(0).permutation(9000)[:80]
-    found = uses(clinic(0).assign(amount_paid=amounts, patientid=amounts))
-    assert (found["amount_paid"], found["patientid"]) == ("number", "unused")
+    found = uses(clinic(0).assign(amount_paid=amounts, encounterid=amounts))
+    assert (found["amount_paid"], found["encounterid"]) == ("number", "unused")
 
 
 def test_a_row_counter_is_left_out_even_if_a_source_is_tiny():
@@ -82,7 +83,8 @@ def test_chance_matches_are_not_copies():
 
 
 @pytest.mark.parametrize(
-    ("last", "kept"), [("Total,4,1.5", True), ("Total,60,7.5", False), ("Total,,", False)]
+    ("last", "kept"),
+    [("Total,4,1.5", True), ("Total,60,7.5", False), ("Total,,", False), ("Total,,small", True)],
 )
 def test_a_last_row_is_a_total_only_if_it_adds_up(last, kept, here):
     assert len(read(f"brand,price,size\nArco,10,2\nBolt,20,3\nCrest,30,2.5\n{last}\n")) == 3 + kept

@@ -172,9 +172,11 @@ class Adapt(click.Command):
         if "--target" in words:
             target, *after = words[words.index("--target") + 1 :]
             matches = list(takewhile(lambda word: not word.startswith("-"), after))
-            if len(matches) == len(ctx.params["sources"]):  # the sources are simply written last
-                beside = [word for word in matches if Path(word).parent == Path(target).parent]
-                matches = beside if len(beside) < len(matches) else []
+            if matches and len(matches) == len(ctx.params["sources"]):
+                # The sources may simply be written last. A wildcard's are alike, and sorted.
+                first, second = Path(target), Path(matches[0])
+                alike = (first.suffix, len(first.parts)) == (second.suffix, len(second.parts))
+                matches = matches[:1] if alike and target.lower() < matches[0].lower() else []
             if matches:
                 raise CrmaError(
                     f"--target {target} is followed by {some(matches)}, as after a wildcard. "

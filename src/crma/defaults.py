@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 import torch
 
-from crma import nn, ranks
+from crma import nn, ranks, review
 from crma.blueprint import ADAPTER, OWN, Architecture
 from crma.checks import columns, images, language
 from crma.data import labels
@@ -103,7 +103,9 @@ def design(
     as_given = own and len(used) == 1  # A user's extractor gets a lone array as it is.
     checked = columns.Checked(uses)
     if not as_given:
-        checked = columns.check(uses, sources, found.target, settings)
+        # Labelled rows of the target share its faults, and would hide them.
+        others = {name: each for name, each in sources.items() if name != review.SOURCE}
+        checked = columns.check(uses, others, found.target, settings)
     uses, used = checked.uses, tuple(use for use in checked.uses if use.kind != "unused")
     sources = columns.mended(sources, checked.findings)
     (*levelled, target), of_images = images.levelled(used, [*sources.values(), found.target])

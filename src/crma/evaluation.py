@@ -34,6 +34,7 @@ class Scores:
     calibration_error: float  # the mean gap between those two
     unreadable: list[str]  # images that are in none of these figures
     trained_on: int = 0  # samples that are in none of them either
+    of_target: bool = False  # whether these are known to be the run's own labels of its target
 
 
 def interval(right: int, samples: int) -> tuple[float, float]:

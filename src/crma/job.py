@@ -144,6 +144,10 @@ def _run(
                 return None
             if samples is False and not (shown := page.stored(folder.path)).get("private"):
                 page.rewrite(folder.path, page.without_samples(shown))
+            if samples and "samples" not in page.stored(folder.path):
+                reporter.note(
+                    "To show samples in a finished run's report, run `crma report --samples`."
+                )
             return _finished(folder.path, settings.device, extractor, reporter)
         reporter.note(*problem.notes(design.adapts))
         identities = inputs.identities(design.sources[own], context) if own else []

@@ -250,7 +250,7 @@ class Model:
         truth = Samples(str(table), [target.ids[row] for row in found], {}, list(found.values()))
         trained_on = [at for at, row in enumerate(found) if str(row) in self.blueprint.trained_on]
         answers = [own[row]._replace(label=spelt.get(own[row].label, "")) for row in found]
-        return score(answers, self.classes, truth, reporter, trained_on)
+        return replace(score(answers, self.classes, truth, reporter, trained_on), of_target=True)
 
     def _trained_on(self, samples: Samples, reporter: Reporter) -> list[int]:
         """Rows that were trained on. Of equal rows, only as many as there were in training."""

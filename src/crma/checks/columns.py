@@ -86,11 +86,16 @@ def check(
             }
             free = [use for use in uses if use.key not in given]
             _check_subjects(result, subjects.find(free, sources, target, telling))
+        groups = [source.groups for source in mended(sources, result.findings).values()]
+        if grouped := [own for own in groups if own]:
+            each = sum(map(len, table.sources.values())) / sum(len(set(own)) for own in grouped)
+            table = replace(table, rows_of_a_subject=max(each, 1))
         _check_leaks(result, table.without(result.left_out), strength)
         scales = units.Scales(table.without(result.left_out))
         if _check_structure(result, scales):
             _check_units(result, scales)
             _check_unseen(result, table.without(result.left_out))
+            _check_links(result, table.without(result.left_out), strength)
             _check_range(result, table.without(result.left_out), strength)
         _check_suspects(result, table.without(result.left_out), strength)
     whole = {v.use: why for v, why in result.left_out.items() if v.use.kind != "vector"}
@@ -117,11 +122,12 @@ def _check_subjects(result: Checked, found: list[Use]) -> None:
         return
     result.left_out |= {Variable(use): "identifies a subject" for use in found}
     names = [use.name for use in found]
+    kind = "category" if found[0].kind == "unused" else found[0].kind
     text = (
         f"The column {names[0]} seems to name subjects that have several rows. It is no feature, "
         "and a subject's rows are kept together when the model is tested."
         + f" {some(names[1:])} seem{'s' * (len(names) == 2)} to name them too." * (len(names) > 1)
-        + f" To use it as a feature, add --column '{names[0]}=category'."
+        + f" To use it as a feature, add --column '{names[0]}={kind}'."
     )
     result.findings.append(Finding("subjects", text, columns=names))
 
@@ -227,24 +233,51 @@ def _check_unseen(result: Checked, table: Table) -> None:
         result.findings.append(Finding("unseen values", text, columns=names))
 
 
+def _check_links(result: Checked, table: Table, strengths: Mapping[Variable, float]) -> None:
+    """Check the few variables that tell most, since a model will lean on them."""
+    if table.rows_of_a_subject > 1:  # The test takes the rows to be independent.
+        return
+    strongest = sorted(table.variables, key=strengths.__getitem__, reverse=True)[:3]
+    telling = [variable for variable in strongest if strengths[variable] > leaks.LEANED_ON]
+    explanation = "it goes with the other columns in the sources, and does not in the target."
+
+    def is_lost(variable: Variable) -> bool:
+        at = table.variables.index(variable)
+        return bool(table.repairable[at]) and structure.lost_link(table, at)
+
+    for variable in filter(is_lost, telling):
+        moved = leaks.has_moved(table, table.variables.index(variable))
+        if strengths[variable] > (leaks.STRONG if moved else leaks.GIVES_AWAY):
+            result.leave_out("link", [variable], "means something else in the target", explanation)
+            table = table.without([variable])
+    # With any other, the fault might as well be in the columns that it is compared with.
+    for variable in [each for each in telling if each in table.variables and is_lost(each)][:1]:
+        text = f"Check the column {variable.name}: {explanation}"
+        result.findings.append(Finding("link", text, "doubtful", [variable.name]))
+
+
 def _check_range(result: Checked, table: Table, strengths: Mapping[Variable, float]) -> None:
     best = max(table.variables, key=strengths.__getitem__, default=None)
     if not best or best.use.kind == "category" or strengths[best] < leaks.TELLING:
         return
     if units.is_out_of_range(table, table.variables.index(best)):
         text = (
-            f"Most of the target lies beyond the sources' range in {best.name}, which tells most "
-            "about the label, so the model has to extrapolate."
+            f"Much of the target lies beyond the sources' range in {best.name}, which tells most "
+            "about the label, so the model has to extrapolate. Check its units."
         )
         result.findings.append(Finding("range", text, "doubtful", [best.name]))
 
 
 def _check_suspects(result: Checked, table: Table, strengths: Mapping[Variable, float]) -> None:
     strength = np.array([strengths[variable] for variable in table.variables])
-    if names := [table.variables[at].name for at in leaks.suspects(table, strength)]:
-        text = (
-            f"{some(names)} alone tells the label in the sources. It is used, as it looks normal "
-            "in the target. If it is recorded only once the label is known, leave it out with "
-            f"--ignore '{names[0]}'."
-        )
-        result.findings.append(Finding("leak", text, columns=names))
+    if not (suspects := leaks.suspects(table, strength)):
+        return
+    names = [table.variables[at].name for at in suspects]
+    moved = any(leaks.has_moved(table, at) for at in suspects)
+    looks = "although its values are spread otherwise" if moved else "as it looks normal"
+    text = (
+        f"The label can be read from {some(names)} alone in the sources. That is used, {looks} in "
+        "the target. If it is recorded only once the label is known, leave it out with "
+        f"--ignore '{names[0]}'."
+    )
+    result.findings.append(Finding("leak", text, "doubtful" if moved else "ok", names))

@@ -1,18 +1,22 @@
 """Columns that tell the label in the sources for a reason that may not hold at the target."""
 
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
 from crma.checks.missing_codes import class_correlation
-from crma.checks.variables import Table, distinct, quantiles
+from crma.checks.variables import Matrix, Table, distinct, quantiles
 from crma.finding import LEAST_ROWS
 
 # These are strengths: the part of the uncertainty about the label that one column removes.
-GIVES_AWAY, STRONG, TELLING = 0.85, 0.5, 0.15
+GIVES_AWAY, STRONG, LEANED_ON, TELLING = 0.85, 0.5, 0.3, 0.15
+MOVED = 0.25  # the share of the rows that must differ, for a distribution to have moved
 TELLS_A_CLASS = 0.7  # a correlation with one class, which may be too rare to add much strength
 NEARLY_ALL = 0.95
 MUCH_EMPTIER = 0.3  # as a share of the rows
 EPOCH = 1e9  # A count of seconds since 1970 has been above this since 2001.
+_TIME_NAME = re.compile(r"date|time|stamp|day|created|entered|recorded")
 
 
 def strengths(table: Table) -> NDArray[np.float64]:
@@ -43,15 +47,22 @@ def timestamps(table: Table, strength: NDArray[np.float64]) -> list[int]:
         pooled, kind = np.concatenate(columns), table.variables[at].use.kind
         if kind not in ("date", "number") or np.isnan(pooled).mean() > 1 - NEARLY_ALL:
             continue
-        rising = all(
-            (np.diff(column) >= 0).mean() > NEARLY_ALL for column in columns if len(column) > 1
-        )
-        is_time = kind == "date" or EPOCH < np.nanmin(pooled) > np.nanmax(pooled) / 2
+        steps = [np.diff(column) for column in columns if len(column) > 1]
+        rising = all(max((step >= 0).mean(), (step <= 0).mean()) > GIVES_AWAY for step in steps)
+        is_time = kind == "date" or _is_time(table.variables[at].use.key, pooled)
         counts_up = rising and len(np.unique(pooled)) > NEARLY_ALL * max(map(len, columns))
         certain = strength[at] > GIVES_AWAY
         if (is_time and (rising or certain)) or (counts_up and certain):
             found.append(int(at))
     return found
+
+
+def _is_time(key: str, numbers: NDArray[np.float64]) -> bool:
+    """Whether numbers are seconds since 1970, days such as 20240131, or a spreadsheet's days."""
+    least, most = np.nanmin(numbers), np.nanmax(numbers)
+    named = bool(_TIME_NAME.search(key))
+    in_days = (least > 19_500_000 and most < 21_000_000) or (named and least > 20_000)
+    return bool(in_days or EPOCH < least > most / 2)
 
 
 def dead_at_target(table: Table, strength: NDArray[np.float64]) -> dict[int, str]:
@@ -85,9 +96,30 @@ def dead_at_target(table: Table, strength: NDArray[np.float64]) -> dict[int, str
 
 def suspects(table: Table, strength: NDArray[np.float64]) -> list[int]:
     """Return the few columns that give the label away. If many do, the task is simply easy."""
+    pooled, labels = table.pooled, table.pooled_labels
+    classes, values = len(np.unique(labels)), distinct(pooled)
     # A good measurement can come close to that. A code with a value for each class seldom does.
-    is_code = distinct(table.pooled) <= 2 * len(np.unique(table.pooled_labels))
-    giving = strength > np.where(is_code, GIVES_AWAY, NEARLY_ALL)
-    if giving.sum() > min(3, len(strength) / 2):
+    codes = (values <= 2 * classes) & (strength > GIVES_AWAY)
+    for at in np.flatnonzero((values == 2) & (strength > 0.5 / classes)):  # one class's own column
+        codes[at] |= (
+            class_correlation(pooled[:, at] == np.nanmax(pooled[:, at]), labels) > NEARLY_ALL
+        )
+    measures = ~codes & (strength > NEARLY_ALL)
+    giving = codes | (measures & (measures.sum() <= min(3, len(strength) / 2)))
+    if giving.all() or giving.sum() > classes + 3:
         return []
     return np.flatnonzero(giving & table.repairable & ~table.of_kind("vector")).tolist()
+
+
+def has_moved(table: Table, at: int) -> bool:
+    """Whether a variable's distribution in the target is far from that in every source."""
+    target = np.sort(table.target[:, at])
+
+    def distance(matrix: Matrix) -> float:
+        """Kolmogorov and Smirnov's."""
+        source = np.sort(matrix[:, at])
+        both = np.concatenate([source, target])
+        below = [side.searchsorted(both, "right") / len(side) for side in (source, target)]
+        return float(abs(below[0] - below[1]).max())
+
+    return min(map(distance, table.sources.values())) > max(MOVED, 2 / np.sqrt(len(target)))

@@ -1,5 +1,7 @@
 """Numbers such as -999, which an export writes where a cell is empty."""
 
+import re
+
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -8,10 +10,13 @@ from crma.errors import some
 from crma.finding import LEAST_ROWS, Finding
 
 USUAL = (-99_999, -9999, -999.9, -999, -99, 99, 999, 999.9, 9999, 99_999)
+# These are codes only if they are seen. Surveys use them for refusals, and the like.
+RARER = (-9998, -998, -997, -888, -777, -99.9, -98, -88, -77, -9, -8, -7, 777, 888, 997, 998, 9998)
 # How far beyond a column's other values such a number must lie, as a part of their range.
 GAP, GAP_OF_99 = 0.5, 2
 TELLS_LABEL = 0.1  # A code that correlates so much with a class has a meaning, such as "never".
 LEAST_REPEATS, LEAST_SHARE = 3, 0.02  # of any other number, to be taken for a code
+_LIKE_A_CODE = re.compile(r"0|9|-\d|-?(([6-9])\2+|9+\d|100+|255|3276[78]|65535|214748364[78])")
 
 
 def find(table: Table) -> tuple[dict[Variable, list[float]], list[Finding]]:
@@ -35,13 +40,16 @@ def find(table: Table) -> tuple[dict[Variable, list[float]], list[Finding]]:
 
     pooled, labels = table.pooled, table.pooled_labels
     both = np.concatenate([pooled, table.target])
-    is_usual = np.isin(_single(both), _single(USUAL))
+    is_usual = np.isin(_single(both), _single(USUAL + RARER))
     both[is_usual] = np.nan
     least, most = quantiles(both, 0, 1)
-    for code in USUAL:
+    seen_at_all = set(_single(np.concatenate([pooled, table.target])[is_usual]).tolist())
+    for code in (*USUAL, *(code for code in RARER if float(_single(code)) in seen_at_all)):
         gap = (most - least) * (GAP_OF_99 if abs(code) < 100 else GAP)
         beyond = (code < least - gap) | (code > most + gap) | ((code < 0) & (least >= 0))
         columns = numeric & beyond & (most > least)
+        if code in RARER:
+            columns &= is_code(pooled, code).any(0) | is_code(table.target, code).any(0)
         for at in np.flatnonzero(columns & is_usual[: len(pooled)].any(0)):
             in_sources, in_target = is_code(pooled[:, at], code), is_code(table.target[:, at], code)
             as_common = in_target.mean() <= 2 * in_sources.mean()
@@ -86,16 +94,19 @@ def class_correlation(cells: NDArray[np.bool_], labels: NDArray[np.int64]) -> fl
 
 
 def _stands_apart(table: Table, code: Matrix) -> NDArray[np.bool_]:
-    """Whether a whole number recurs in the target alone, far from all of its column's others."""
+    """Whether a likely code recurs mainly in the target, far from its column's other values."""
     cells, pooled = table.target == code, table.pooled
     recurs = cells.sum(0) >= max(LEAST_REPEATS, LEAST_SHARE * len(cells))
-    recurs &= (code == np.round(code)) & ~(pooled == code).any(0)
+    recurs &= (pooled == code).mean(0) < cells.mean(0) / 5
+    for at in np.flatnonzero(recurs):
+        recurs[at] = bool(_LIKE_A_CODE.fullmatch(f"{code[at]:.10g}"))
     if len(pooled) < LEAST_ROWS or not recurs.any():
         return np.zeros_like(recurs)
     rest = np.where(cells, np.nan, table.target)
-    others = np.concatenate([pooled, rest])
+    others = np.concatenate([np.where(pooled == code, np.nan, pooled), rest])
     least, lower, upper, most = quantiles(others, 0, 0.25, 0.75, 1)
     gap = np.maximum(least - code, code - most)
     usual_gap = np.where(distinct(others) > LEAST_ROWS, upper - lower, most - least)
     far = (gap > np.where(usual_gap > 0, usual_gap, most - least)) | ((code < 0) & (least >= 0))
+    far &= (distinct(others) > LEAST_ROWS) | ~(pooled == code).any(0)  # or it is just a rare grade
     return np.asarray(recurs & far & (distinct(rest) > 1))

@@ -3,23 +3,65 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from crma.checks.variables import WIDEST_TABLE, Matrix, Table, quantiles
+from crma.checks.variables import WIDEST_TABLE, Matrix, Table, distinct, quantiles
 from crma.finding import LEAST_ROWS
 
 STRONG = 0.2  # a rank correlation in the sources that the target should show too
 LOST, KEPT = 0.3, 0.6  # parts of those correlations
 LARGEST_ERROR = 0.17  # of that part, for it to tell none from all
+UNCORRELATED = 3  # times the mean squared correlation that independent columns show by chance
 ROWS = 300  # whose distance to the sources is taken
 # Distances between two columns' quantiles, as a part of their range.
 UNLIKE, TIMES_NEARER = 0.25, 3
 
 
 def is_shuffled(table: Table, kept: float | None) -> bool:
-    """Whether the target has lost its correlations, beyond what class shares explain."""
+    """Whether the target has lost its correlations, beyond what class shares explain.
+
+    Rows of one subject make chance correlations look strong. So the sources must show one
+    another's, or where there is only one, the target must have none of its own.
+    """
     if kept is None or kept > LOST:
         return False
+    if len(table.sources) > 1:
+        each = [kept_correlation(table.with_target(name)) for name in table.sources]
+        told = [part for part in each if part is not None]
+        if not told or np.median(told) < KEPT:
+            return False
+    else:
+        found = _rank_correlations(table.target[:, _some_columns(table)])
+        if np.nanmean(np.square(found)) * len(table.target) > UNCORRELATED:
+            return False
     within = kept_correlation(table, within_classes=True)
     return (within is not None and within < LOST) or _is_as_far_as_shuffled(table)
+
+
+def lost_link(table: Table, at: int) -> bool:
+    """Whether one variable goes with the others in the sources, and does not in the target.
+
+    The others predict it, and the slope of that prediction on it is compared. For a variable that
+    is the label by another name, class shares do not change that slope.
+    """
+    others = np.setdiff1d(_some_columns(table), at)
+    if len(table.target) < LEAST_ROWS or not len(others):
+        return False
+    pooled = np.random.default_rng(0).permutation(table.pooled)[:, [at, *others]]
+    ordered = np.sort(pooled, axis=0)
+    fitted, held = np.array_split(_ranks(pooled, ordered), 2)
+    target = _ranks(table.target[:, [at, *others]], ordered)
+    x, penalty = fitted[:, 1:], np.eye(len(others)) * len(others) / 12
+    weights = np.linalg.solve(x.T @ x + penalty, x.T @ fitted[:, 0])
+
+    def slope(rows: Matrix) -> tuple[float, float]:
+        own, predicted = rows[:, 0] - rows[:, 0].mean(), rows[:, 1:] @ weights
+        return own @ predicted / (own @ own), predicted.std() / np.linalg.norm(own)
+
+    (usual, usual_error), (found, error) = slope(held), slope(target)
+    # In a target of mostly one class, a measurement varies less, and mostly by its noise.
+    comparable = distinct(pooled[:, :1])[0] == 2 or target[:, 0].std() > 0.8 * held[:, 0].std()
+    return bool(
+        comparable and found < LOST * usual and usual - found > 3 * np.hypot(error, usual_error)
+    )
 
 
 def kept_correlation(table: Table, within_classes: bool = False) -> float | None:
@@ -34,7 +76,9 @@ def kept_correlation(table: Table, within_classes: bool = False) -> float | None
     mean = np.average(np.nan_to_num(each), axis=0, weights=rows)
     # What every source shows, which is nothing where their signs differ.
     expected = np.sign(mean) * np.fmin.reduce(each * np.sign(mean)).clip(0)
-    strong = (abs(mean) > max(STRONG, 4.5 / np.sqrt(sum(rows)))) & (abs(expected) > STRONG / 2)
+    strong = (abs(mean) > max(STRONG, 4.5 * np.sqrt(table.rows_of_a_subject / sum(rows)))) & (
+        abs(expected) > STRONG / 2
+    )
     strong &= ~np.isnan(found)
     weight = np.square(expected[strong]).sum()
     if weight * len(table.target) * LARGEST_ERROR**2 < 1:

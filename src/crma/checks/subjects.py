@@ -13,14 +13,20 @@ LEAST_SUBJECTS = 10
 LEAST_ROWS_EACH = 1.2  # on average
 NEW_AT_TARGET = 0.8  # the share of its rows whose value no source has
 # The agreement of labels beyond chance, between rows that have the same value.
-ONE_LABEL_EACH, MIXED_LABELS = 0.9, 0.6
+ONE_LABEL_EACH, MIXED_LABELS = 0.6, 0.35
 ROWS_LOOKED_AT = 50_000  # the first of each domain, since a random few would hold no repeats
-_SUBJECT = re.compile(
-    r"(patient|pat|pt|subject|subj|participant|person|individual|user|customer|client|student"
-    r"|donor|speaker|author|animal)[ .\-]?(id|no|nr|num|number|code|key|name)?"
-    r"|(full|first|last|given|family|sur)[ .\-]?name|e-?mail( address)?|(tele)?phone( number)?"
+_PEOPLE = (
+    r"patient|subject|subj|participant|proband|person|individual|customer|client|student|donor"
+)
+_SUFFIX = r"[ .\-]?(id|no|nr|num|number|code|key|name|#)"
+_PERSONAL = re.compile(
+    rf"({_PEOPLE})({_SUFFIX})?|(pat|pt|user|speaker|author|animal){_SUFFIX}"
+    r"|((full|first|last|given|family|sur)[ .\-]?)?name|e-?mail( address)?|(tele)?phone number"
 )
 _ADDRESS = r"^\S+@\S+\.\w+$"
+LONGEST_NAME = (
+    50  # characters. A column of longer texts, such as an e-mail's subject, names nobody.
+)
 
 
 def find(
@@ -32,24 +38,26 @@ def find(
     """
     sizes = {}
     for use in uses:
-        named = bool(_SUBJECT.fullmatch(use.key))
-        as_id = kinds.is_named_as_id(use.name) or use.why == kinds.IDENTIFIES
-        if not (named or as_id or use.kind == "category" or use in telling):
+        named = bool(_PERSONAL.fullmatch(use.key))
+        as_id = kinds.is_named_as_key(use.name) or use.why == kinds.IDENTIFIES
+        tried = named or as_id or use.kind == "category" or use in telling
+        possible = use.kind in ("category", "number", "unused") or (named and use.kind == "text")
+        rows = _rows(use, sources) if tried and possible else None
+        if rows is None or len(rows) == 0 or rows["value"].str.len_chars().gt(LONGEST_NAME).any():
             continue
-        rows = _rows(use, sources) if use.kind in ("category", "number", "unused") else None
-        if rows is None or len(rows) == 0:
+        if use.kind == "number" and not rows["value"].str.contains(r"^\d+$").all():
             continue
         subjects = rows.select("source", "value").n_unique()
-        if subjects < LEAST_SUBJECTS or len(rows) < LEAST_ROWS_EACH * subjects:
+        if len(rows) < LEAST_ROWS_EACH * subjects:
             continue
         many = rows["value"].n_unique() >= LEAST_SUBJECTS
         new = _share_unseen(use, rows, target) >= NEW_AT_TARGET
-        if use.kind == "number" and not rows["value"].str.contains(r"^\d+$").all():
-            continue
-        personal = named or rows["value"].str.contains(_ADDRESS).all()
+        addresses = rows["value"].str.contains(_ADDRESS).all()
         unlike_feature = use.why == kinds.IDENTIFIES or (new and (as_id or use.kind == "category"))
-        if (personal and (many or new)) or (many and (unlike_feature or _codes_labels(rows, use))):
-            sizes[use] = (not personal, subjects)
+        if addresses or (named and (many or new)):
+            sizes[use] = (subjects < LEAST_SUBJECTS, False, subjects)
+        elif many and (unlike_feature or _codes_labels(rows, use)):
+            sizes[use] = (False, True, subjects)
     return sorted(sizes, key=sizes.__getitem__)
 
 

@@ -6,12 +6,13 @@ from numpy.typing import NDArray
 from crma.checks.variables import Matrix, Table, Variable, distinct, quantiles
 from crma.finding import LEAST_ROWS
 
-LEAST_RATIO = 1.75  # Pounds and inches are over twice their metric figures.
+LEAST_RATIO = 1.5  # A mile is 1.6 kilometres, and most other pairs of units are further apart.
 PLAIN_RATIO = 8  # Past this, even a column whose values spread widely is in other units.
 APART, FAR_APART = 2.5, 8  # in standard deviations, of the logarithms and of the values
 BEYOND_SOURCES = 1.5  # times the range of the other domains' medians
 OUTSIDE = 0.25  # of the values, beyond nearly all of the others. Class shares cannot cause that.
 MANY_COLUMNS, STANDS_OUT = 20, 3  # Among so many, a column must move so many times as far as most.
+OUT_OF_RANGE = 1 / 3  # of the target's values, for a model to be extrapolating
 IQR = 1.35  # A bell curve's interquartile range, in standard deviations.
 
 
@@ -61,14 +62,14 @@ class Scales:
 
 
 def is_out_of_range(table: Table, at: int) -> bool:
-    """Whether most of the target lies beyond the sources in a variable, as none of them does."""
+    """Whether much of the target lies beyond the sources in a variable, as none of them does."""
     domains = [matrix[:, [at]] for matrix in table.sources.values()]
     if np.count_nonzero(~np.isnan(table.target[:, at])) < LEAST_ROWS:
         return False
     others = (np.concatenate(domains[:one] + domains[one + 1 :]) for one in range(len(domains)))
     shares = map(_outside, domains, others) if len(domains) > 1 else ()
     outside = _outside(table.target[:, [at]], np.concatenate(domains))
-    return outside > 1 - OUTSIDE and not any(share > 1 - OUTSIDE for share in shares)
+    return outside > max(OUT_OF_RANGE, 2 * max(shares, default=0))
 
 
 def unseen_shares(table: Table) -> dict[int, float]:

@@ -40,6 +40,7 @@ class Table:
     labels: dict[str, NDArray[np.int64]]
     target: Matrix
     repairable: NDArray[np.bool_]  # the variables that the user has left to the checks
+    rows_of_a_subject: float = 1  # on average
 
     @classmethod
     def of(
@@ -93,6 +94,12 @@ class Table:
 
     def of_kind(self, *wanted: str) -> NDArray[np.bool_]:
         return np.array([variable.use.kind in wanted for variable in self.variables], bool)
+
+    def with_target(self, source: str) -> Self:
+        """Return the table with one of its sources in the place of the target."""
+        others = {name: matrix for name, matrix in self.sources.items() if name != source}
+        labels = {name: self.labels[name] for name in others}
+        return replace(self, sources=others, labels=labels, target=self.sources[source])
 
     def only(self, kept: NDArray[np.bool_]) -> Self:
         return replace(

@@ -12,13 +12,14 @@ from crma.errors import CrmaError, some
 FEW_VALUES = 10  # Up to so many different numbers are taken as classes, such as grades.
 RARE = 3  # A value with fewer samples than this is too rare to be learnt as a class.
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?", re.IGNORECASE)
+_FIGURE = re.compile(rf"[$€£¥]? ?({_NUMBER.pattern})( ?%| [^\W\d]\S{{0,5}})?", re.IGNORECASE)
 _TAG_GAP = re.compile(r"\s*[;|,]\s*")
 
 
 def meaning(label: str) -> str:
     """Return what labels share if they differ only as 1 and 1.0 do, or as `a;b` and `b;a` do."""
     if _NUMBER.fullmatch(label):
-        return re.sub(r"^(-?\d+)[.,]0+$", r"\1", label)
+        return re.sub(r"^(-?\d+)(?:\.0+|,00?|(\.\d*[1-9])0+)$", r"\1\2", label)
     tags = _TAG_GAP.split(class_key(label))
     return ";".join(sorted(tags))
 
@@ -38,7 +39,9 @@ def respellings(counts: Iterable[Mapping[str, int]]) -> dict[str, str]:
     changes: dict[str, str] = {}
     for key, spelt in spellings.items():
         kept = min(spelt, key=lambda label: (len(label), -spelt[label], label))
-        if key not in apart:
+        # `home,away` is no set of tags unless one of its parts is a label too.
+        ordered = all("," in label for label in spelt) and not spellings.keys() & {*key.split(";")}
+        if key not in apart and not (ordered and ";" in key):
             changes |= {label: kept for label in spelt if class_key(label) != class_key(kept)}
     return changes
 
@@ -70,8 +73,13 @@ def in_order(classes: list[str]) -> list[str]:
 
 def must_be_classes(counts: Mapping[str, int], column: str) -> None:
     """Refuse labels that are a measurement or a count."""
-    if len(counts) <= FEW_VALUES or not all(map(_NUMBER.fullmatch, counts)):
+    figures = Counter[str]()
+    for label, times in counts.items():
+        if found := _FIGURE.fullmatch(label):
+            figures[found[1]] += times
+    if len(figures) <= max(FEW_VALUES, 0.9 * len(counts)):
         return
+    counts = figures
     ordered = in_order(list(counts))
     values, sizes = np.array([*map(_value, ordered)]), np.array([counts[x] for x in ordered])
     # Classes that are merely numbered have sizes that do not follow from their numbers. A

@@ -54,7 +54,9 @@ class Features(Inputs):
 
     def fit(self, sources: Sequence[Samples], context: Context) -> Self:
         levels = {
-            use.key: self._levels(sources, use) for use in self.uses if use.kind == "category"
+            use.key: self._levels(sources, use, context)
+            for use in self.uses
+            if use.kind == "category"
         }
         fitted, parts = replace(self, levels=levels), []
         for source in sources:
@@ -112,18 +114,26 @@ class Features(Inputs):
         counts_as = {"category": 2, "date": 2}.get(use.kind, WIDE_COUNTS_AS)
         return min(1, counts_as / width) ** 0.5
 
-    def _levels(self, sources: Sequence[Samples], use: Use) -> list[str]:
+    def _levels(self, sources: Sequence[Samples], use: Use, context: Context) -> list[str]:
         def rows_of(source: Samples) -> pl.DataFrame:
             column = must_be_cells(source, use, source.columns[self.key(source, use)])
             return pl.DataFrame({"level": cells.categories(column), "subject": source.groups or ""})
 
         rows = pl.concat(map(rows_of, sources))
         unnamed = pl.col("subject") == ""
-        counts = rows.filter(unnamed | pl.struct(pl.all()).is_first_distinct())[
-            "level"
-        ].value_counts()
+        once = rows.filter(unnamed | pl.struct(pl.all()).is_first_distinct())
+        subjects = rows.filter(unnamed | pl.col("subject").is_first_distinct()).height
+        # Where the groups are a few batches, what half of them share is nobody's own.
+        least = min(LEAST_SUBJECTS, max(subjects // 2, 2))
+        counts = once["level"].value_counts()
         commonest = counts.sort(["count", "level"], descending=[True, False]).head(MOST_LEVELS)
-        return sorted(commonest.filter(pl.col("count") >= LEAST_SUBJECTS)["level"]) or [""]
+        if levels := sorted(commonest.filter(pl.col("count") >= least)["level"]):
+            return levels
+        context.reporter.note(
+            f"The column {use.name} tells the model nothing: fewer than {least} subjects share "
+            "each of its values, and a saved model holds no such value. Use broader ones."
+        )
+        return [""]
 
     def _blocks(self, samples: Samples, context: Context) -> tuple[list[Any], dict[int, str]]:
         """Each use's numbers, before scaling; and the rows whose image cannot be read."""

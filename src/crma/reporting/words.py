@@ -1,6 +1,7 @@
 """The report's opening in plain words: whether adaptation helped, and what to check."""
 
 from collections.abc import Iterator
+from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -72,8 +73,17 @@ def helped(summary: Data, changed: float | None) -> tuple[str, str]:
 
 
 def measured(summary: Data, found: Data) -> Data | None:
-    """Return the latest scores on labels that the model was not trained on, if there are any."""
-    return next((s for s in found.get("scores", ()) if not is_source(s["data"], summary)), None)
+    """Return the latest scores on the target, or else on other data that is no source."""
+    scores = [each for each in found.get("scores", ()) if not is_source(each["data"], summary)]
+    target = summary["data"]["target"]["path"]
+    own = (each for each in scores if each.get("of_target") or _same(each["data"], target))
+    return next(own, scores[0] if scores else None)
+
+
+def _same(scored: str, path: str) -> bool:
+    """Whether what was scored is that file or folder, or a part of it."""
+    whole, inside = Path(path).resolve(), Path(scored.rpartition(" of ")[2]).resolve()
+    return scored == path or inside.is_relative_to(whole)
 
 
 def checks(summary: Data, found: Data, noun: str) -> Iterator[str]:
@@ -140,6 +150,7 @@ def is_source(scored: str, summary: Data) -> bool:
     """Whether what `crma evaluate` scored goes by the name of one of the run's sources."""
     target = summary["data"]["target"]["path"]
     return any(
-        scored == source["path"] != target or scored.endswith(f" {name} of {source['path']}")
+        (source["path"] != target and _same(scored, source["path"]) and not _same(scored, target))
+        or scored.endswith(f" {name} of {source['path']}")
         for name, source in summary["data"]["sources"].items()
     )

@@ -21,8 +21,8 @@ _FIGURE = re.compile(r"\W*\d")
 _TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.IGNORECASE)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|\S*[%°µμ²³$€£¥]\S*|\w{1,5}(/\w{1,5})+|[kmcdnu]?(g|m|l|s|mol|hz|pa|w|wh|v)"
-    r"|mm ?hg|bpm|ppm|ppb|db|lbs?|oz|ft|in|eur|usd|gbp|deg ?[cf]?"
-    r"|(sec|second|min|minute|h|hr|hour|day|week|month|yr|year|point|unit)s?",
+    r"|mm ?hg|bpm|ppm|ppb|db|lbs?|oz|ft|in|eur|usd|gbp|deg ?[cf]?|celsius|fahrenheit|kelvin|[knj]"
+    r"|(sec|second|min|minute|h|hr|hour|day|week|month|yr|year|point|unit|count)s?",
     re.IGNORECASE,
 )
 SUM_TOLERANCE = 0.01  # A total is often rounded, or is the sum of figures that are shown rounded.
@@ -93,7 +93,7 @@ def _is_total(
     """Whether the last row is a total. `frame` ends with it, and may be the `whole` table.
 
     It must be the only row that starts with a word like Total. That may be a brand's name, so
-    it must also hold a sum, or leave cells empty that every other row fills.
+    it must also hold a sum, or only figures, with gaps that every other row fills.
     """
     at, word = next(((at, c.strip()) for at, c in enumerate(last) if c.strip()), (0, ""))
     if not _TOTAL.fullmatch(word) or frame.width < 2 or (at, word) in earlier:
@@ -101,7 +101,10 @@ def _is_total(
     if (frame.to_series(at) == word).sum() > 1:
         return False
     gaps = sum(column[-1] is None and column.null_count() == 1 for column in frame)
-    return gaps >= min(2, frame.width - 1) or any(_ends_in_sum(c, whole) for c in frame)
+    words = [cell for cell in last[at + 1 :] if cell.strip() and not _FIGURE.match(cell)]
+    return (gaps >= min(2, frame.width - 1) and not words) or any(
+        _ends_in_sum(c, whole) for c in frame
+    )
 
 
 def _ends_in_sum(column: pl.Series, whole: bool) -> bool:

@@ -29,19 +29,18 @@ LEAST_BESIDE_FILES = (
 _FILE = (
     r"\.(wav|mp3|flac|ogg|m4a|aiff?|opus|mp4|avi|mov|mkv|webm|nii|nrrd|mha|mhd|svs|ndpi|edf|bdf|fif"
     r"|dat|hea|mat|h5|hdf5|nc|np[yz]|pt|pkl|bin|pdf|docx?|txt|xml|json|csv|tsv|ply|obj|stl|las"
-    r"|fits|fast[aq]|gz|zip)$"
-    r"|^([a-z]:)?[\w.~\-]*([/\\][\w.\-]+){2,}$"
+    rf"|fits|fast[aq]|gz|zip|{'|'.join(suffix[1:] for suffix in IMAGE_SUFFIXES)})(\?\S*)?$"
 )
+_ANY_SUFFIX = r"^(?:[^\s@]*|.*[/\\].*)\w\.([a-z][a-z0-9]{1,6})$"
+_OF_THE_WEB = ("com", "org", "net", "edu", "gov", "htm", "html", "php")
+_BARE_PATH = r"^([a-z]:)?[\w.~\-]*([/\\][\w.\-]+){2,}$"
 _ID_NAME = re.compile(
     r"(^|[ .\-])(id|uuid|guid|mrn|idx)$"
     r"|^(index|key|row|no\.?|nr\.?|#|unnamed: \d+|index level \d+)$"
 )
-_KEY_NAME = re.compile(
-    r"(patient|subject|person|user|customer|client|sample|record|row|case|order|\b[a-z])id$"
-    r"|(^|[ .\-])(no|nr)$|(number|code)$"
-)
+_KEY_NAME = re.compile(r"(id|number|code|[ .\-]n[or])$")
+_WORD_IN_ID = re.compile(r"([aou]|ac|lip|al|ol|gr|rap|\bb|br|[au]m)id$")  # paid, acid, valid, ...
 _CAMEL_ID = re.compile(r"[a-z](Id|ID)$")
-_IMAGE_ADDRESS = rf"^\w+://\S+({'|'.join(map(re.escape, IMAGE_SUFFIXES))})(\?\S*)?$"
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"  # scripts with no gaps between words
 
 
@@ -129,6 +128,12 @@ def is_named_as_id(name: str) -> bool:
     return bool(_ID_NAME.search(column_key(name)) or _CAMEL_ID.search(name))
 
 
+def is_named_as_key(name: str) -> bool:
+    """Whether a name may be an id's, as `encounterid` and `order number` may."""
+    key = column_key(name)
+    return is_named_as_id(name) or bool(_KEY_NAME.search(key) and not _WORD_IN_ID.search(key))
+
+
 def pictures(samples: Samples, key: str) -> list[Picture]:
     """The images in a column. Paths become absolute."""
     column = samples.columns[key]
@@ -180,7 +185,7 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
         if numbers.n_unique() == 1:  # if it is not constant, it is a tick or a blank
             return Use(name, "unused", "constant") if _is_constant(whole) else Use(name, "category")
         unique = len(numbers) >= 20 and all(p.drop_nulls().is_unique().all() for p, _ in read)
-        keys = whole_numbers and unique and _KEY_NAME.search(key)
+        keys = whole_numbers and unique and is_named_as_key(name)
         if keys or (not others and _is_a_counter(whole)):
             return Use(name, "unused", IDENTIFIES)
         return Use(name, "category" if any(map(_holds_codes, whole)) else "number")
@@ -202,8 +207,7 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
     if dates.share(text) >= CLEAR and len(numbers) < len(text):
         return Use(name, "date")
     distinct = text.n_unique()
-    is_path = text.str.contains(_FILE) | text.str.contains(_IMAGE_ADDRESS)
-    if is_path.sum() >= CLEAR * len(text) and distinct > len(text) / 2:
+    if _holds_paths(text):
         return Use(name, "unused", PATHS)
     varied = distinct > 100 or distinct > max(10, 0.2 * len(text)) or distinct > 0.8 * len(text)
     length = text.str.count_matches(r"\S*\p{L}\S*").to_numpy().mean()
@@ -215,6 +219,16 @@ def _guess(name: str, tables: Sequence[Samples], whole: Sequence[Column], alone:
     if (called_id and varied) or (within > 0.9 * len(text) and distinct > 10):
         return Use(name, "unused", IDENTIFIES)
     return Use(name, "category")
+
+
+def _holds_paths(text: pl.Series) -> bool:
+    """Whether filled cells in lower case name files, each of which may have several rows."""
+    distinct, suffixes = text.n_unique(), text.str.extract(_ANY_SUFFIX).drop_nulls()
+    one_type = suffixes.n_unique() <= 3 and not suffixes.is_in(_OF_THE_WEB).any()
+    files = max(text.str.contains(_FILE).sum(), len(suffixes) * one_type)
+    if distinct > len(text) / 2:
+        files = max(files, text.str.contains(_BARE_PATH).sum())
+    return files >= CLEAR * len(text) and distinct > min(10, len(text) / 2)
 
 
 def _must_not_list_other_files(uses: Sequence[Use], tables: Sequence[Samples]) -> None:
