@@ -176,6 +176,8 @@ def task(name, splits, target):
         train, test = (keep(each, lambda k: k in (3, 5)) for each in (train, test))
     elif name == "skewed":  # each class has 0.6 times the images of the one before
         train, test = (keep(each, lambda k: 0.6**k) for each in (train, test))
+    elif name == "dominant":  # one class is about nine tenths of the target
+        train, test = (keep(each, lambda k: 1 if k == 3 else 0.012) for each in (train, test))
     elif name == "missing-classes":  # only the first source has the last three
         sources |= {domain: keep(sources[domain], lambda k: k < 7) for domain in [*sources][1:]}
     return Survey(sources, replace(train, labels=None)), test
@@ -206,7 +208,7 @@ def measure(found, test, options, variant, read):
 
 
 def main():
-    tasks = ["whole", "two-classes", "skewed", "missing-classes"]
+    tasks = ["whole", "two-classes", "skewed", "dominant", "missing-classes"]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("data", type=Path)
     parser.add_argument("--targets", nargs="+", required=True)

@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge as ReferenceRidge
 from tiny_encoders import save_open_clip
 
 import crma
-from crma.auto import blending, guards, networks, rehearsals, ridge, trees
+from crma.auto import blending, guards, networks, propagation, rehearsals, ridge, trees
 from crma.auto.recipes import Recipes
 from crma.collapse import Collapse
 from crma.data.batches import Pool
@@ -282,3 +282,27 @@ def test_class_shares_never_empty_a_class_that_the_blend_finds(monkeypatch):
     monkeypatch.setattr(blending, "class_factors", extreme)
     model = adapt([cloud(seed, (60, 60)) for seed in range(3)], cloud(3, (80, 20)))
     assert model.summary["predicted"]["1"] > 15
+
+
+def test_propagation_mends_stray_labels_and_keeps_clusters_apart():
+    truth = torch.arange(3).repeat_interleave(40)
+    vectors = torch.eye(3)[truth] + 0.1 * torch.randn(120, 3)
+    given = torch.where(torch.arange(120) % 8 == 0, (truth + 1) % 3, truth)
+    p = propagation.propagated(vectors, torch.eye(3)[given], propagation.PULL, propagation.ROUNDS)
+    assert p.argmax(1).equal(truth)
+    torch.testing.assert_close(p.sum(1), torch.ones(120))
+
+
+def test_a_fine_tuned_network_learns_its_propagated_labels(labs, monkeypatch):
+    def all_dots(vectors, p, *_):
+        return torch.eye(3)[[CLASSES.index("dot")] * len(p)]
+
+    save_open_clip(labs / "clip")
+    for name in ("LEAST_SAMPLES", "LEAST_FOR_A_CLASS"):
+        monkeypatch.setattr(propagation, name, 1)
+    monkeypatch.setattr(propagation, "propagated", all_dots)
+    monkeypatch.setattr(CollapseMonitor, "finish", lambda _: None)
+    options = QUICK | {"encoder": "./clip", "image_size": 32, "finetune": True}
+    model = crma.adapt(["lab_a", "lab_b"], "lab_c", **options)
+    assert candidates(model) == {"crma": 1}
+    assert set(model.predict("lab_c")) == {"dot"}

@@ -264,6 +264,43 @@ def test_photos_and_text_get_frozen_defaults_and_a_model_says_what_it_needs(
     assert f"hf download {defaults.PHOTO_ENCODER} --revision {COMMIT}" in said
 
 
+def test_fine_tuned_e5_gets_its_prompt(tiny, published):
+    published(tiny / "text", defaults.TEXT_ENCODER)
+    model = crma.adapt(reviews(0), reviews(1), finetune=True, **FAST | {"steps": 2})
+    assert model.blueprint.inputs.tokeniser().ends("good", 9).tolist() == [2, 1, 1, 4, 3]
+
+
+def test_texts_that_the_tokeniser_cannot_read_are_not_copies(tiny):
+    def unknown(first):
+        return reviews(0).assign(review=[f"word{first + at} is not known" for at in range(60)])
+
+    options = FAST | {"encoder": str(tiny / "text"), "columns": ["review=text"]}
+    copies = [
+        crma.adapt([reviews(1), unknown(0)], unknown(first), **options).summary["verdict"]["copies"]
+        for first in (60, 40)
+    ]
+    assert copies == [0, 20]
+
+
+@pytest.mark.parametrize("lost", ["model.safetensors", "tokenizer.json", "1_Pooling/config.json"])
+def test_a_partly_downloaded_encoder_is_not_at_hand(lost, tiny, here, published):
+    SentenceTransformer(str(tiny / "text")).save("whole", create_model_card=False)
+    home, model = published("whole", "some/encoder"), hub.Published("some/encoder")
+    assert hub.at_hand(model)[0].revision == COMMIT
+    (home / "snapshots" / COMMIT / lost).unlink()
+    assert hub.at_hand(model) is None
+
+
+def test_a_gated_encoder_says_how_to_log_in(monkeypatch):
+    def refuse(*_, **__):
+        gated = huggingface_hub.errors.GatedRepoError
+        raise gated.__new__(gated)  # Its arguments differ between releases.
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
+    with pytest.raises(crma.CrmaError, match=r"is gated\. Accept its terms .* `hf auth login`"):
+        hub.fetch(hub.Published("some/encoder"))
+
+
 def test_a_local_encoder_may_move_but_not_change(tiny, labs, own_cache):
     shutil.copytree(tiny / "clip", "mine")
     expected = crma.adapt(*LABS, out="run", encoder="mine", precision="fp32", **FAST).predict(

@@ -66,6 +66,13 @@ def photos(labs):
     return pd.DataFrame({"image": [*found, "wide.jpg", "clear.png"]})
 
 
+def test_deep_grey_images(agrees, labs):
+    for path in labs.glob("lab_?/*/*.png"):
+        Image.fromarray(np.asarray(Image.open(path).convert("L"), np.uint16) * 16).save(path)
+    model = crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK | BRIEF)
+    agrees(model, pd.DataFrame({"image": [*map(str, sorted(Path().glob("lab_c/*/*0.png")))]}))
+
+
 def test_a_table_under_a_blend(agrees):
     tables = [clinic(seed).assign(Zip=["02139", "10115"] * 40) for seed in range(3)]
     new = tables[2].copy()

@@ -12,6 +12,7 @@ import pandas as pd
 import polars as pl
 import pytest
 import torch
+import xlsxwriter
 from pictures import rows
 from PIL import Image
 from sheets import clinic
@@ -152,6 +153,16 @@ def test_a_file_that_cannot_be_read_is_refused_by_its_cause(here):
     for name in ("bare.csv", "unique.csv"):
         with pytest.raises(crma.CrmaError, match="seems to have no header"):
             crma.adapt(name, clinic(0))
+
+
+def test_a_chart_sheet_is_passed_over(here):
+    with xlsxwriter.Workbook("t.xlsx") as book:
+        chart = book.add_chart({"type": "line"})
+        chart.add_series({"values": "=rows!$A$2:$A$3"})
+        book.add_chartsheet("chart").set_chart(chart)
+        pl.DataFrame({"size": [4, 5], "label": ["a", "b"]}).write_excel(book, "rows")
+    table = layout.read(Path("t.xlsx"), "t.xlsx", Settings())
+    assert layout.labelled(table, Settings()).labels == ["a", "b"]
 
 
 def test_no_damage_to_a_parquet_file_ends_the_process(here):

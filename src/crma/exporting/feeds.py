@@ -12,7 +12,7 @@ from crma.data.decode import Framing
 from crma.data.samples import column_key
 from crma.encoders.tokens import Tokeniser
 from crma.exporting import steps
-from crma.inputs import Features, Pixels, Tensors, Tokens
+from crma.inputs import Features, Inputs, Pixels, Tensors, Tokens
 from crma.options import pairs
 from crma.tables import cells
 from crma.tables.kinds import Use
@@ -33,7 +33,8 @@ HOW = {
     "tokens, filled up with -1. Strip the text, put it in the form NFC, and if `lower`, in lower "
     "case. A cell that in lower case is among `empty` is an empty text.",
     "image": "uint8 [N, size, size, 3]: RGB, turned upright, laid on white, and resized with "
-    "`interpolation`. If `crop` is set, only a central square of that share of the shorter side.",
+    "`interpolation`. If `crop` is set, only a central square of that share of the shorter side. "
+    "In an image of more than 8 bits, the two values of `black_and_white` become 0 and 255.",
     "vector": "float64 [N, D]: the columns' numbers side by side, with NaN where empty.",
 }
 
@@ -54,7 +55,7 @@ def of(blueprint: Blueprint) -> list[Feed]:
         return [_of_features(kind, inputs, blueprint) for kind in kinds]
     uses, example = list(inputs.uses), inputs.example()
     if isinstance(inputs, Pixels):
-        return [_feed(uses, example, asdict(Framing(inputs.size)))]
+        return [_feed(uses, example, asdict(Framing(inputs.size)) | _depth(inputs))]
     if isinstance(inputs, Tokens):
         tokeniser = inputs.tokeniser()
         length = min(inputs.length, tokeniser.longest)
@@ -72,13 +73,17 @@ def _feed(
     return Feed(NAMES[uses[0].kind], uses, example, known | about, step)
 
 
+def _depth(inputs: Inputs) -> dict[str, Any]:
+    return {"black_and_white": inputs.image_levels or (0, 2**16 - 1)}
+
+
 def _of_features(kind: str, inputs: Features, blueprint: Blueprint) -> Feed:
     places = {use: place for use, place in inputs.places().items() if use.kind == kind}
     uses, widths = list(places), [place.stop - place.start for place in places.values()]
     if kind in inputs.encoders:
         graph = inputs.encoders[kind].graph()
         if kind == "image":
-            about, step = graph.preparation, steps.each_image(graph, widths[0])
+            about, step = graph.preparation | _depth(inputs), steps.each_image(graph, widths[0])
         else:
             tokeniser = Tokeniser(**graph.preparation)
             about, step = tokeniser.about, steps.each_text(graph, tokeniser, len(uses), widths[0])
