@@ -155,6 +155,12 @@ def test_a_file_that_cannot_be_read_is_refused_by_its_cause(here):
             crma.adapt(name, clinic(0))
 
 
+def test_an_empty_domain_column_is_named_as_the_cause(here):
+    clinic(0).assign(Site=None).to_csv("t.csv")
+    with pytest.raises(crma.CrmaError, match=r"--domain column of t\.csv is empty"):
+        crma.adapt("t.csv", "north", domain="Site", **QUICK)
+
+
 def test_a_chart_sheet_is_passed_over(here):
     with xlsxwriter.Workbook("t.xlsx") as book:
         chart = book.add_chart({"type": "line"})

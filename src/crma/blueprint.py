@@ -33,6 +33,7 @@ class Architecture:
     name: str
     revision: str | None = None
     listed: bool = True  # if not, building it takes the encoder's files
+    rescaled: bool = False  # whether a text encoder's output is brought to the size that heads need
 
     def describe(self, takes: Inputs) -> str:
         if isinstance(takes, Features) and takes.encoders:
@@ -59,7 +60,8 @@ class Architecture:
             return extractors.adapter(takes.example().shape[1])
         model = Published(self.name, self.revision)
         if not isinstance(takes, Pixels):
-            return backbones.load(model, "text").extractor(pretrained)
+            extractor = backbones.load(model, "text").extractor(pretrained)
+            return extractors.rescaled(extractor) if self.rescaled else extractor
         if not self.listed:
             return backbones.load(model, "image", takes.size).extractor(pretrained)
         if self.name in nn.BUILT_IN:

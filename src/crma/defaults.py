@@ -177,8 +177,7 @@ def _schedule(settings: Settings, inputs: Inputs, sizes: list[int]) -> Settings:
         steps, size = min(max(samples // 4, 500), 1500), 32
         rate = 2e-3 if settings.encoder == "compact" else 1e-3
     elif settings.pretrained:
-        steps, size = min(max(samples // 40, 100), 2000), 16
-        rate = 3e-4 if isinstance(inputs, Tokens) else 1e-3
+        steps, rate, size = min(max(samples // 40, 100), 2000), 1e-3, 16
     else:
         steps, rate, size = min(max(samples // 4, 500), 1500), 1e-3, 16
     together = ranks.count()
@@ -311,7 +310,7 @@ class _Choice:
         return (
             replace(self.settings, encoder=str(model), text_encoder=None),
             Tokens(self.uses, model.name, model.revision, FINETUNED_TOKENS, _prompt(model)),
-            Architecture(model.name, model.revision, listed=False),
+            Architecture(model.name, model.revision, listed=False, rescaled=True),
         )
 
     def _frozen(self, architecture: Architecture) -> Chosen:

@@ -1,7 +1,7 @@
 """Feature extractors: the compact CNN, the paper's LeNet, an adapter, and a user's own."""
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -99,6 +99,16 @@ def adapter(width: int) -> Extractor:
         nn.Dropout(0.3),
     )
     return Extractor(module, head_widths=(256,), mean=(), std=())
+
+
+def rescaled(extractor: Extractor) -> Extractor:
+    """Give each feature a size of about 1.
+
+    Sentence embeddings have a length of 1 and lie close together, so heads on them as they are
+    take longer than a whole run to learn anything.
+    """
+    norm = nn.LayerNorm(extractor.head_widths[0], elementwise_affine=False)
+    return replace(extractor, module=nn.Sequential(extractor.module, norm))
 
 
 def own(module: nn.Module, example: Tensor, images: bool, pretrained: bool) -> Extractor:

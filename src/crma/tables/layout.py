@@ -200,6 +200,8 @@ def match(parts: Collection[str], value: str) -> str | None:
 def choose(parts: Collection[str], value: str, where: str) -> str:
     if (name := match(parts, value)) is not None:
         return name
+    if not parts:
+        raise CrmaError(f"The --domain column of {where} is empty. Fill it in, or name another.")
     raise CrmaError(
         f"{where} has no domain {value}: it has {some(list(parts), 12)}.{suggestion(value, parts)}"
     )
