@@ -63,7 +63,10 @@ def test_graphs_change_nothing(method, bf16, batch):
     assert (replayed[1] - plain[1]).norm() < 0.1 * plain[1].norm()
 
 
-def test_fp32_agrees_with_the_cpu(method, batch):
+def test_fp32_agrees_with_the_cpu(method, batch, monkeypatch):
+    # One seed gives other numbers on each device. LtC-MSDA and MDDA draw some in every step.
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, *_: x)
+    monkeypatch.setattr(torch, "rand_like", lambda x: torch.full_like(x, 0.5))
     first, batches = with_two_phases(method, views="none"), [batch() for _ in range(6)]
     with torch.backends.cudnn.flags(enabled=True, allow_tf32=False):
         cpu, cuda = (trained(first, batches, device) for device in ("cpu", "cuda"))
