@@ -139,7 +139,8 @@ def _ranks(matrix: Matrix, ordered: Matrix) -> Matrix:
     ranks = np.zeros_like(matrix)
     for at, (cells, known) in enumerate(zip(matrix.T, ordered.T, strict=True)):
         places = known.searchsorted(cells, "left") + known.searchsorted(cells, "right")
-        ranks[:, at] = places / (2 * max(np.count_nonzero(~np.isnan(known)), 1)) - 0.5
+        filled = int(np.count_nonzero(~np.isnan(known)))
+        ranks[:, at] = places / (2 * max(filled, 1)) - 0.5
     return np.where(np.isnan(matrix), 0, ranks)
 
 
