@@ -1,7 +1,5 @@
 """The library's entry points. They import PyTorch only once the arguments have passed."""
 
-from __future__ import annotations
-
 import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload

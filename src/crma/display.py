@@ -127,7 +127,7 @@ def _size(domain: dict[str, Any]) -> int:
     return domain["images" if "images" in domain else "rows"]
 
 
-def preview(found: "Preview") -> None:
+def preview(found: Preview) -> None:
     text(found.description + "\n")
     shown = list(found.classes.items())[:MOST_CLASSES]
     if len(found.sources) <= MOST_SOURCES:

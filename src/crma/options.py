@@ -165,7 +165,7 @@ class ViewOptions(Options):
         None, "Share of the steps that train on sources only.", least=0, below=1
     )
 
-    def completed(self, steps: int, augment: bool = True) -> "ViewOptions":
+    def completed(self, steps: int, augment: bool = True) -> ViewOptions:
         """Labels take a few hundred steps to be worth learning from, however short the run."""
         warmup = min(max(0.15, 300 / steps), 0.6) if self.warmup is None else self.warmup
         return ViewOptions(self.views if augment else "none", warmup)

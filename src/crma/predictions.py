@@ -40,7 +40,7 @@ class Predictions:
     checks: Sequence[Finding] = ()  # what the checks of new data found
 
     @classmethod
-    def joined(cls, blocks: Sequence["Predictions"]) -> "Predictions":
+    def joined(cls, blocks: Sequence[Predictions]) -> Predictions:
         flags = [block.unfamiliar for block in blocks if block.unfamiliar is not None]
         return replace(
             blocks[-1],
@@ -76,7 +76,7 @@ class Predictions:
             )
         )
 
-    def with_known(self, rows: Sequence[int], classes: Sequence[int]) -> "Predictions":
+    def with_known(self, rows: Sequence[int], classes: Sequence[int]) -> Predictions:
         """Return these predictions, with a certain class in each of the `rows`."""
         probabilities = self.probabilities.copy()
         probabilities[rows] = 0
@@ -87,7 +87,7 @@ class Predictions:
         return replace(self, probabilities=probabilities, unfamiliar=flags)
 
     def answers(self) -> list[Answer]:
-        return [*map(Answer, self.labels.tolist(), self.confidence.tolist())]
+        return [*map(Answer, self.labels.tolist(), self.confidence.tolist(), strict=True)]
 
     def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
         """With `probabilities`, there is a column `p_CLASS` for each class too."""

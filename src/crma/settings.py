@@ -36,7 +36,7 @@ class Layout(Options):
         choices=("day-first", "month-first"),
     )
 
-    def updated(self, given: Mapping[str, Any]) -> "Layout":
+    def updated(self, given: Mapping[str, Any]) -> Layout:
         """This layout, as changed for one more table. Stand-ins for empty add to those known."""
         for key in given.keys() - {*READING}:
             raise CrmaError(f"There is no option {key}.{suggestion(key, [*READING, 'target'])}")
@@ -125,7 +125,7 @@ class Settings(Layout):
     method_options: Options = field(default_factory=AutoOptions)
 
     @classmethod
-    def of(cls, given: Mapping[str, Any]) -> "Settings":
+    def of(cls, given: Mapping[str, Any]) -> Settings:
         """Settings from one flat mapping of shared options and the chosen method's own."""
         shared = {key: value for key, value in given.items() if key in names(cls)}
         if given.keys() & names(CrmaOptions):  # they have flags of their own, which imply it

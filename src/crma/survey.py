@@ -34,7 +34,7 @@ class Survey:
         spelt = {name: source.labels or [] for name, source in self.sources.items()}
         classes.classes(spelt, exempt=review.SOURCE)
 
-    def with_labels(self, path: Path, options: Layout) -> "Survey":
+    def with_labels(self, path: Path, options: Layout) -> Survey:
         """With the target's samples that a file labels as one more source."""
         if review.SOURCE in self.sources:
             raise CrmaError(f"A source is called {review.SOURCE} already. Rename it.")

@@ -67,7 +67,7 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     centring = whole.recipes.case_for_centring() if "centred" in found else 0
     tilt = None if settings.metric == "balanced" or centring > 1 else whole.tilt()
     times = (TIMES[0], TIMES[0]) if whole.costly else TIMES
-    planned = rehearsals.plan(task, rng, times, rehearsal_rows(sources.sum()), tilt)
+    planned = rehearsals.plan(task, rng, times, rehearsal_rows(int(sources.sum())), tilt)
     trial = Trial(whole, planned, list(found), reporter)
     for name, candidate in found.items():
         candidate.rehearsed = trial.scores(name)

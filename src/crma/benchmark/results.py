@@ -44,7 +44,7 @@ class Results:
     collapsed: list[str]  # the runs behind the figures that did, in words
 
     @classmethod
-    def of(cls, cells: Sequence[Cell], paper: Mapping[str, Mapping[str, float]]) -> "Results":
+    def of(cls, cells: Sequence[Cell], paper: Mapping[str, Mapping[str, float]]) -> Results:
         """`paper` has published figures by row title and target, for rows that have any."""
         targets = list(dict.fromkeys(cell.target for cell in cells))
         seeds = len({cell.seed for cell in cells})

@@ -81,7 +81,7 @@ def _single(numbers: ArrayLike) -> NDArray[np.float32]:
 
 def _tells_label(cells: NDArray[np.bool_], labels: NDArray[np.int64]) -> bool:
     least = max(TELLS_LABEL, 4 / np.sqrt(len(labels)))
-    return cells.sum() >= LEAST_ROWS and class_correlation(cells, labels) > least
+    return bool(cells.sum() >= LEAST_ROWS and class_correlation(cells, labels) > least)
 
 
 def class_correlation(cells: NDArray[np.bool_], labels: NDArray[np.int64]) -> float:

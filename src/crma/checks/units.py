@@ -67,7 +67,7 @@ def is_out_of_range(table: Table, at: int) -> bool:
     if np.count_nonzero(~np.isnan(table.target[:, at])) < LEAST_ROWS:
         return False
     others = (np.concatenate(domains[:one] + domains[one + 1 :]) for one in range(len(domains)))
-    shares = map(_outside, domains, others) if len(domains) > 1 else ()
+    shares = map(_outside, domains, others, strict=True) if len(domains) > 1 else ()
     outside = _outside(table.target[:, [at]], np.concatenate(domains))
     return outside > max(OUT_OF_RANGE, 2 * max(shares, default=0))
 

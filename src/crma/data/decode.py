@@ -33,7 +33,7 @@ PILLOWS_DEFAULT = 2**30 // 12  # pixels. A program that has set another limit ke
 class Levelled:
     """An image of a domain that has deep images, with that domain's black and white."""
 
-    picture: "Picture"
+    picture: Picture
     levels: Levels
 
     def __str__(self) -> str:

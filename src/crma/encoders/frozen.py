@@ -79,8 +79,8 @@ class Frozen:
         }
         every, content = np.empty((len(items), 0), np.float32), chunk.values.tobytes()
         for at in range(shares):
-            if (part := np.frombuffer(ranks.share(content, at), np.float32)).size:
-                part = part.reshape(len(every[at::shares]), -1)
+            if (flat := np.frombuffer(ranks.share(content, at), np.float32)).size:
+                part = flat.reshape(len(every[at::shares]), -1)
                 if not every.size:
                     every = np.full((len(items), part.shape[1]), np.nan, np.float32)
                 every[at::shares] = part
@@ -117,14 +117,14 @@ class Frozen:
         }
         return Chunk(np.stack([known.get(key, blank) for key in keys]), unreadable)
 
-    def engine(self, device: torch.device, reporter: Reporter) -> "Engine":
+    def engine(self, device: torch.device, reporter: Reporter) -> Engine:
         store = self.store
         if self.precision == "int8" and not (store.folder / int8.ABOUT).exists():
             reporter.say(f"Converting {self.name} to int8. This is done once, and takes a while.")
         store.make()
         return _engine(self, store.folder, device)
 
-    def graph(self) -> "EncoderGraph":
+    def graph(self) -> EncoderGraph:
         """The encoder in ONNX, in the precision that it runs in."""
         if self.precision == "int8":
             converted = self.engine(torch.device("cpu"), Reporter(quiet=True)).graph

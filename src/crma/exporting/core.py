@@ -91,7 +91,7 @@ def exported(
             with torch.no_grad():
                 if not np.allclose(found, core(*trial), atol=TOLERANCE):
                     raise ValueError("its graph gives other answers")
-    except (CrmaError, OSError):
+    except CrmaError, OSError:
         raise
     except Exception as error:  # the exporter fails in many ways on a user's own module
         cause = str(error.__cause__ or error).strip().partition("\n")[0][:300]

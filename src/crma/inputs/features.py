@@ -81,7 +81,7 @@ class Features(Inputs):
 
     def scaled(self, raw: Tensor) -> Tensor:
         """Rows of all the uses' numbers side by side, in float64, as a model takes them."""
-        weights = np.repeat([*map(self._weight, self.uses, self.widths)], self.widths)
+        weights = np.repeat([*map(self._weight, self.uses, self.widths, strict=True)], self.widths)
         return (self.standardised(raw) * raw.new_tensor(weights.tolist())).float()
 
     def standardised(self, raw: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from crma.nn.network import Network
 from crma.nn.norm import last_batch_norms
 from crma.options import METHOD_OPTIONS, Options
 
-METHODS: dict[str, type["Method"]] = {}
+METHODS: dict[str, type[Method]] = {}
 
 
 class Update(NamedTuple):

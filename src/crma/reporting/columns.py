@@ -123,8 +123,11 @@ def _of_numbers(sources: list[Samples], target: Samples, key: str) -> str:
     sides = [np.concatenate([cells.numbers(s, key) for s in each]) for each in (sources, [target])]
     known = [side[np.isfinite(side)] for side in sides]
     coarse = all(len(np.unique(side[:1000])) < 5 for side in known)  # its median would not move
-    name, middle = ("mean", np.mean) if coarse else ("median", np.median)
-    before, after = (f"{middle(k):,.{3 if coarse else 6}g}" if len(k) else "none" for k in known)
+    name = "mean" if coarse else "median"
+    before, after = (
+        "none" if not len(k) else f"{np.mean(k):,.3g}" if coarse else f"{np.median(k):,.6g}"
+        for k in known
+    )
     empty = [np.isnan(side).mean() for side in sides]
     gaps = f"; empty {empty[0]:.0%} → {empty[1]:.0%}" if abs(empty[0] - empty[1]) > 0.05 else ""
     return f"{name} {before} → {after}{gaps}"

@@ -83,7 +83,7 @@ def _stacked(values: list[Any]) -> Column | None:
     try:
         arrays = [np.asarray(np.nan if v is None else v) for v in values]
         arrays = [a if a.dtype.kind in "biuf" else a.astype(np.float64) for a in arrays]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         return None
     shapes = {array.shape for array in arrays if array.ndim}
     if len(shapes) == 1:
