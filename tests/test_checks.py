@@ -7,6 +7,7 @@ import numpy as np
 import onnxruntime
 import pandas as pd
 import pytest
+from sheets import clinic
 
 import crma
 from crma import defaults
@@ -321,6 +322,14 @@ def test_an_outcome_column_that_means_something_else_in_the_target_is_left_out()
     assert found_in(wards(with_outcome), target) == [("link", "ok", "follow_up")]
     rare = ward(9, 600).sort_values("label")[260:]
     assert ("link", "ok", "follow_up") not in found_in(wards(with_outcome), with_outcome(rare))
+
+
+@pytest.mark.parametrize("constant", [True, False])
+def test_the_best_column_is_not_lost_for_a_fault_in_the_one_that_it_goes_with(constant):
+    wards = "west" if constant else np.random.default_rng(0).choice(["east", "west"], 200)
+    target = clinic(2, 200).assign(Ward=wards)
+    checked = check([clinic(0, 200), clinic(1, 200)], target, label="Result")
+    assert "Score" not in [variable.name for variable in checked.left_out]
 
 
 def test_one_column_that_was_sorted_apart_is_doubted():

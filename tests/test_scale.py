@@ -31,7 +31,7 @@ def test_streamed_images_give_the_run_that_held_ones_give(labs, monkeypatch, met
     assert weights(streamed) == weights(held) and streamed.plan == held.plan
     for name in (runs.PREDICTIONS, runs.FINDINGS):
         assert streamed.records[name] == held.records[name]
-    assert "Where the model looks" in crma.report("run", quiet=True).read_text()
+    assert "Where the model looks" in crma.report("run", samples=True, quiet=True).read_text()
 
 
 def test_an_image_that_goes_missing_stops_the_run(labs):

@@ -241,13 +241,14 @@ def _check_links(result: Checked, table: Table, strengths: Mapping[Variable, flo
     telling = [variable for variable in strongest if strengths[variable] > leaks.LEANED_ON]
     explanation = "it goes with the other columns in the sources, and does not in the target."
 
-    def is_lost(variable: Variable) -> bool:
+    def is_lost(variable: Variable, through_label: bool = False) -> bool:
         at = table.variables.index(variable)
-        return bool(table.repairable[at]) and structure.lost_link(table, at)
+        return bool(table.repairable[at]) and structure.lost_link(table, at, through_label)
 
     for variable in filter(is_lost, telling):
         moved = leaks.has_moved(table, table.variables.index(variable))
-        if strengths[variable] > (leaks.STRONG if moved else leaks.GIVES_AWAY):
+        strong = strengths[variable] > (leaks.STRONG if moved else leaks.GIVES_AWAY)
+        if strong and is_lost(variable, through_label=True):
             result.leave_out("link", [variable], "means something else in the target", explanation)
             table = table.without([variable])
     # With any other, the fault might as well be in the columns that it is compared with.

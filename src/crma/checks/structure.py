@@ -36,18 +36,26 @@ def is_shuffled(table: Table, kept: float | None) -> bool:
     return (within is not None and within < LOST) or _is_as_far_as_shuffled(table)
 
 
-def lost_link(table: Table, at: int) -> bool:
+def lost_link(table: Table, at: int, through_label: bool = False) -> bool:
     """Whether one variable goes with the others in the sources, and does not in the target.
 
     The others predict it, and the slope of that prediction on it is compared. For a variable that
-    is the label by another name, class shares do not change that slope.
+    is the label by another name, class shares do not change that slope. With `through_label`, the
+    others predict only the variable's mean in each class, so that no other tie between them counts.
     """
     others = np.setdiff1d(_some_columns(table), at)
-    if len(table.target) < LEAST_ROWS or not len(others):
+    if len(table.target) < LEAST_ROWS:
         return False
-    pooled = np.random.default_rng(0).permutation(table.pooled)[:, [at, *others]]
+    others = others[distinct(table.target[:, others]) > 1]  # A constant goes with nothing.
+    if not len(others):
+        return False
+    rows = np.random.default_rng(0).permutation(len(table.pooled))
+    pooled = table.pooled[np.ix_(rows, [at, *others])]
     ordered = np.sort(pooled, axis=0)
     fitted, held = np.array_split(_ranks(pooled, ordered), 2)
+    if through_label:
+        labels = table.pooled_labels[rows[: len(fitted)]]
+        fitted[:, 0] = np.bincount(labels, fitted[:, 0])[labels] / np.bincount(labels)[labels]
     target = _ranks(table.target[:, [at, *others]], ordered)
     x, penalty = fitted[:, 1:], np.eye(len(others)) * len(others) / 12
     weights = np.linalg.solve(x.T @ x + penalty, x.T @ fitted[:, 0])
