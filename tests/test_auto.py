@@ -306,3 +306,14 @@ def test_a_fine_tuned_network_learns_its_propagated_labels(labs, monkeypatch):
     model = crma.adapt(["lab_a", "lab_b"], "lab_c", **options)
     assert candidates(model) == {"crma": 1}
     assert set(model.predict("lab_c")) == {"dot"}
+
+
+@pytest.mark.parametrize(("bars", "adapted"), [(0, True), (120, False)])
+def test_a_target_of_mostly_one_class_is_not_adapted_to(bars, adapted, labs):
+    write_domain(labs / "more", 100, np.random.default_rng(1), classes=["bar"], each=bars)
+    for path in Path("more/bar").iterdir():
+        path.rename(f"lab_c/bar/more-{path.name}")
+    model = crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK | {"steps": 120})
+    assert candidates(model) == {"adapted-shape" if adapted else "unadapted-shape": 1}
+    assert ("one class" in model.summary["auto"]["explanation"]) != adapted
+    assert model.evaluate("lab_c").accuracy > 0.9

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from crma import defaults, files, ranks
-from crma.auto import blending, propagation, rehearsals
+from crma.auto import blending, dominance, propagation, rehearsals
 from crma.auto.outcome import Candidate, Outcome, asked_for
 from crma.blueprint import Member
 from crma.data.batches import as_inputs
@@ -37,6 +37,9 @@ MOST_OPERATIONS = 6e7  # for one sample, of a network that is rehearsed
 LEAST_STEPS = 500  # of a run that is rehearsed. In a shorter one, that would be most of the work.
 # Short runs undersell strong views and self-training, so only a clear loss counts against them.
 CLEAR_LOSS = 0.05
+# A third of a run's steps, within these bounds, show whether one class dominates the target.
+LEAST_PILOT_STEPS, MOST_PILOT_STEPS = 30, 250
+UNADAPTED_COST = 0.45  # of a step, against one that adapts
 SILENT = 1e-3  # a source's share in the prediction
 
 
@@ -57,14 +60,27 @@ def rehearsal_steps(fitting: Fitting) -> int:
 
 
 def work(fitting: Fitting) -> tuple[Fitting, float, float]:
-    if _is_fine_tuned(fitting):
-        return _using(fitting, PRETRAINED, True), 1, 0
-    rehearsed = TIMES * rehearsal_steps(fitting) * (1 + len(levels(fitting))) * 0.45
-    return (
-        _using(fitting, levels(fitting)[0], True),
-        1 + rehearsed / (fitting.settings.steps or 1),
-        0,
-    )
+    level = PRETRAINED if _is_fine_tuned(fitting) else levels(fitting)[0]
+    rehearsed = TIMES * rehearsal_steps(fitting) * (1 + len(levels(fitting)))
+    extra = UNADAPTED_COST * (rehearsed + _pilot_steps(fitting))
+    return _using(fitting, level, True), 1 + extra / (fitting.settings.steps or 1), 0
+
+
+def _pilot_steps(fitting: Fitting) -> int:
+    """A fine-tuned network has no pilot: it can send most of a mixed target to one class."""
+    steps = min((fitting.settings.steps or 0) // 3, MOST_PILOT_STEPS)
+    return steps if steps >= LEAST_PILOT_STEPS and not _is_fine_tuned(fitting) else 0
+
+
+def _one_class_dominates(fitting: Fitting, level: str, task: Task, reporter: Reporter) -> bool:
+    if not (steps := _pilot_steps(fitting)):
+        return False
+    settings, at_once = fitting.settings, fitting.blueprint.inputs.in_a_pass
+    pilot = _using(replace(fitting, settings=replace(settings, steps=steps)), level, False)
+    with reporter.task("Looking at the target's classes", 1, counts=False) as advance:
+        method, _ = pilot.train(task)
+        advance(1)
+    return dominance.one_class_dominates(method, task, settings.seed, at_once)
 
 
 def levels(fitting: Fitting) -> list[str]:
@@ -113,17 +129,23 @@ def train(fitting: Fitting, task: Task, reporter: Reporter, saved: Path | None) 
     offered = [*levels(fitting), *[PRETRAINED] * _is_fine_tuned(fitting)]
     ways = {_name(level, a): (level, a) for level in offered for a in (False, True)}
     scores, checks, remarks = dict[str, list[float]](), list[Check](), []
-    chosen = asked_for(fitting.settings, list(ways))
+    chosen = only = asked_for(fitting.settings, list(ways))
     if chosen is None and _is_fine_tuned(fitting):
         chosen = _name(PRETRAINED, True)
     if chosen is None:
         chosen, scores, checks = _rehearsed(fitting, task, reporter, saved)
         if not scores:
             remarks.append("Nothing was rehearsed: that takes a small network, and a full run.")
+    level, adapted = ways[chosen]
+    if adapted and not only and _one_class_dominates(fitting, level, task, reporter):
+        chosen, adapted = _name(level, False), False
+        remarks.append(
+            "Most of the target seems to be of one class, which adaptation would break up, so the "
+            "model is not adapted."
+        )
     found = {
         n: replace(_candidate(*ways[n]), rehearsed=scores.get(n, [])) for n in [*scores, chosen]
     }
-    level, adapted = ways[chosen]
     final = _using(fitting, level, adapted)
     method, earlier = final.train(task, reporter, saved)
     if adapted and method.collapse:
