@@ -332,6 +332,18 @@ def test_the_best_column_is_not_lost_for_a_fault_in_the_one_that_it_goes_with(co
     assert "Score" not in [variable.name for variable in checked.left_out]
 
 
+@pytest.mark.parametrize(("repeats", "found"), [(60, [("missing code", "ok", "balance")]), (2, [])])
+def test_a_code_among_a_columns_values_is_known_by_how_often_it_recurs(repeats, found):
+    rng = np.random.default_rng(0)
+
+    def with_balance(table):
+        return table.assign(balance=rng.normal(0, 5000, len(table)).round())
+
+    target = with_balance(ward(9))
+    target.loc[: repeats - 1, "balance"] = -999
+    assert found_in(wards(with_balance), target) == found
+
+
 def test_one_column_that_was_sorted_apart_is_doubted():
     target = ward(9, 400).assign(glucose=lambda table: np.sort(table["glucose"]))
     assert found_in(wards(), target) == [("link", "doubtful", "glucose")]

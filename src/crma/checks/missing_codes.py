@@ -16,6 +16,7 @@ RARER = (-9998, -998, -997, -888, -777, -99.9, -98, -88, -77, -9, -8, -7, 777, 8
 GAP, GAP_OF_99 = 0.5, 2
 TELLS_LABEL = 0.1  # A code that correlates so much with a class has a meaning, such as "never".
 LEAST_REPEATS, LEAST_SHARE = 3, 0.02  # of any other number, to be taken for a code
+SPIKE = 5  # times as often as any other value, for a code that lies among a column's values
 _LIKE_A_CODE = re.compile(r"0|9|-\d|-?(([6-9])\2+|9+\d|100+|255|3276[78]|65535|214748364[78])")
 
 
@@ -47,6 +48,8 @@ def find(table: Table) -> tuple[dict[Variable, list[float]], list[Finding]]:
     for code in (*USUAL, *(code for code in RARER if float(_single(code)) in seen_at_all)):
         gap = (most - least) * (GAP_OF_99 if abs(code) < 100 else GAP)
         beyond = (code < least - gap) | (code > most + gap) | ((code < 0) & (least >= 0))
+        if code <= -99 and float(_single(code)) in seen_at_all:
+            beyond |= _is_a_spike(table, code, numeric & ~beyond)
         columns = numeric & beyond & (most > least)
         if code in RARER:
             columns &= is_code(pooled, code).any(0) | is_code(table.target, code).any(0)
@@ -91,6 +94,18 @@ def class_correlation(cells: NDArray[np.bool_], labels: NDArray[np.int64]) -> fl
     return float(
         np.max(abs(covariance) / np.sqrt(shares * (1 - shares) * share * (1 - share) + 1e-12))
     )
+
+
+def _is_a_spike(table: Table, code: float, columns: NDArray[np.bool_]) -> NDArray[np.bool_]:
+    """Whether a code recurs in some domain far more often than any measured value does."""
+    found = np.zeros_like(columns)
+    for matrix in (*table.sources.values(), table.target):
+        cells = is_code(matrix, code)
+        repeats = cells.sum(0)
+        for at in np.flatnonzero(columns & (repeats >= LEAST_SHARE * len(matrix))):
+            rest = matrix[~cells[:, at] & ~np.isnan(matrix[:, at]), at]
+            found[at] |= repeats[at] >= SPIKE * np.unique_counts(rest).counts.max(initial=1)
+    return found
 
 
 def _stands_apart(table: Table, code: Matrix) -> NDArray[np.bool_]:
