@@ -13,7 +13,7 @@ from sklearn.linear_model import Ridge as ReferenceRidge
 from tiny_encoders import save_open_clip
 
 import crma
-from crma.auto import blending, guards, networks, propagation, rehearsals, ridge, trees
+from crma.auto import blending, dominance, guards, networks, propagation, rehearsals, ridge, trees
 from crma.auto.recipes import Recipes
 from crma.collapse import Collapse
 from crma.data.batches import Pool
@@ -317,3 +317,22 @@ def test_a_target_of_mostly_one_class_is_not_adapted_to(bars, adapted, labs):
     assert candidates(model) == {"adapted-shape" if adapted else "unadapted-shape": 1}
     assert ("one class" in model.summary["auto"]["explanation"]) != adapted
     assert model.evaluate("lab_c").accuracy > 0.9
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "confidence_of_the_rest", "expected"),
+    [
+        (90, 90, 0.9, True),
+        (100, 75, 0.6, True),  # the target's statistics break a true class up
+        (100, 50, 0.6, False),  # they undo a change of style
+        (100, 75, 0.95, False),  # and bring a second class to light
+        (60, 60, 0.9, False),
+    ],
+)
+def test_dominance_is_told_from_a_change_of_style(before, after, confidence_of_the_rest, expected):
+    def probabilities(first):
+        p = np.where(np.arange(100) < first, 0.9, 1 - confidence_of_the_rest)
+        return np.stack([p, 1 - p], 1)
+
+    even = np.array([0.5, 0.5])
+    assert dominance.dominates(probabilities(before), probabilities(after), even) == expected

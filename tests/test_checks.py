@@ -337,11 +337,44 @@ def test_a_code_among_a_columns_values_is_known_by_how_often_it_recurs(repeats, 
     rng = np.random.default_rng(0)
 
     def with_balance(table):
-        return table.assign(balance=rng.normal(0, 5000, len(table)).round())
+        balance = rng.normal(0, 5000, len(table)).round()
+        return table.assign(balance=np.where(rng.random(len(table)) < 0.2, 0, balance))
 
     target = with_balance(ward(9))
     target.loc[: repeats - 1, "balance"] = -999
     assert found_in(wards(with_balance), target) == found
+
+
+def pair(seed, fault=None):
+    """A score that nearly tells the label, and one weaker column, which may be faulty."""
+    rng = np.random.default_rng(seed)
+    ill = rng.random(300) < 0.5
+    other = 2 * ill + rng.normal(size=300)
+    other = {None: other, "reversed": 2 - other, "shuffled": rng.permutation(other)}[fault]
+    score, label = 4.5 * ill + rng.normal(size=300), np.where(ill, "ill", "well")
+    body = ward(seed + 100, 300)[["weight", "height", "waist"]]
+    return body.assign(score=score, other=other, label=label)
+
+
+@pytest.mark.parametrize("fault", ["reversed", "shuffled"])
+def test_where_either_of_two_columns_may_be_faulty_both_are_kept_and_named(fault):
+    checked = check([pair(0), pair(1)], pair(9, fault))
+    (finding,) = (each for each in checked.findings if each.check == "link")
+    assert not checked.left_out and finding.status == "doubtful"
+    assert "score goes with other" in finding.text
+
+
+def test_a_leak_is_doubted_although_its_by_product_still_goes_with_it():
+    rng = np.random.default_rng(0)
+
+    def billed(table):
+        return table.assign(cost=rng.normal(100 + 30 * table["follow_up"], 10))
+
+    target = billed(ward(9, 400).assign(follow_up=rng.integers(2, size=400)))
+    sources = wards(lambda table: billed(with_outcome(table)))
+    assert ("link", "doubtful", "follow_up") in found_in(sources, target)
+    intact = found_in(sources, billed(with_outcome(ward(9, 400))))
+    assert intact == [("leak", "ok", "follow_up")]
 
 
 def test_one_column_that_was_sorted_apart_is_doubted():

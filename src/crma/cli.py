@@ -65,7 +65,8 @@ class Commands(click.Group):
         try:
             return super().__call__(*args, **kwargs)
         finally:
-            gc.freeze()
+            if "triton" not in sys.modules:  # which would report its frozen objects as leaks
+                gc.freeze()
 
     def invoke(self, ctx: click.Context) -> Any:
         try:

@@ -16,12 +16,12 @@ from crma.nn.norm import estimate_statistics
 from crma.training import devices, inference
 
 LEAST_SAMPLES, MOST_SAMPLES = 20, 500  # of the target
-# A class dominates if it has this share of the labels, and this many times its share of the
-# sources. Adaptation still gains on a target whose largest class has 40%, and loses at 60%.
-SHARE, TIMES_THE_SOURCES = 0.45, 1.7
+# A class's excess is how far its share of the labels has gone from its share of the sources
+# towards all. Of ten digits, adaptation still gains where one has 40%, and loses where it has 60%.
+EXCESS = 0.39
 # A shift of style can also send most samples to one class, but then the target's statistics
-# spread them out again. They break up a true class too, though less.
-SHARE_WITH_TARGET_STATISTICS = 0.35
+# spread them out again. They break up a true class too, though less, and into doubtful labels.
+EXCESS_WITH_TARGET_STATISTICS, SPREAD_OUT = 0.28, 0.25
 
 
 def one_class_dominates(unadapted: Method, task: Task, seed: int, at_once: int) -> bool:
@@ -30,19 +30,26 @@ def one_class_dominates(unadapted: Method, task: Task, seed: int, at_once: int) 
         return False
     rng, device = np.random.default_rng(seed), inference.device_of(unadapted)
     values = task.target.sample(MOST_SAMPLES, rng)
-
-    def shares() -> NDArray[np.float64]:
-        labels = inference.probabilities(unadapted.eval(), values, at_once).argmax(1)
-        return np.bincount(labels, minlength=task.classes) / len(labels)
-
-    plain, sources = shares(), task.counts().sum(0)
-    largest = plain.argmax()
+    before = inference.probabilities(unadapted.eval(), values, at_once)
     padded = torch.from_numpy(task.padded_target().sample(MOST_SAMPLES, rng))
     parts = padded.tensor_split(max(len(padded) // LEAST_TARGET, 1))
     with devices.repeatable(device, seed):
         estimate_statistics(unadapted.train(), (as_inputs(part.to(device)) for part in parts))
-    dominates = (
-        plain[largest] >= max(SHARE, TIMES_THE_SOURCES * sources[largest] / sources.sum())
-        and shares()[largest] >= SHARE_WITH_TARGET_STATISTICS
+    after = inference.probabilities(unadapted.eval(), values, at_once)
+    sources = task.counts().sum(0)
+    return ranks.agreed(dominates(before, after, sources / sources.sum()))
+
+
+def dominates(
+    before: NDArray[np.float32], after: NDArray[np.float32], source_shares: NDArray[np.float64]
+) -> bool:
+    """Judge by the target's probabilities under the sources' statistics, and under its own."""
+    largest = np.bincount(before.argmax(1)).argmax()
+    usual, stays, confidence = source_shares[largest], after.argmax(1) == largest, after.max(1)
+    excess, remaining = (
+        (found.mean() - usual) / (1 - usual) for found in (before.argmax(1) == largest, stays)
     )
-    return ranks.agreed(bool(dominates))
+    if excess < EXCESS or remaining < EXCESS_WITH_TARGET_STATISTICS:
+        return False
+    spread_out = excess - remaining > SPREAD_OUT
+    return not (spread_out and confidence[~stays].mean() >= confidence[stays].mean())

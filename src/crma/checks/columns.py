@@ -21,6 +21,7 @@ from crma.tables.kinds import Use
 # More columns than these in other units are no slip, but a shift of the whole domain.
 MOST_IN_OTHER_UNITS, GREATEST_PART_IN_OTHER_UNITS = 8, 0.5
 ALL_UNSEEN, MOSTLY_UNSEEN = 0.9, 0.5  # of the target's values in a column
+MOST_PARTNERS = 5  # the strongest columns, which a suspect is compared with one by one
 
 
 @dataclass
@@ -237,24 +238,56 @@ def _check_links(result: Checked, table: Table, strengths: Mapping[Variable, flo
     """Check the few variables that tell most, since a model will lean on them."""
     if table.rows_of_a_subject > 1:  # The test takes the rows to be independent.
         return
-    strongest = sorted(table.variables, key=strengths.__getitem__, reverse=True)[:3]
-    telling = [variable for variable in strongest if strengths[variable] > leaks.LEANED_ON]
+    ranked = sorted(table.variables, key=strengths.__getitem__, reverse=True)
+    telling = [variable for variable in ranked[:3] if strengths[variable] > leaks.LEANED_ON]
+    strength = np.array([strengths[variable] for variable in table.variables])
+    suspects = [table.variables[at] for at in leaks.suspects(table, strength)]
     explanation = "it goes with the other columns in the sources, and does not in the target."
 
-    def is_lost(variable: Variable, through_label: bool = False) -> bool:
-        at = table.variables.index(variable)
-        return bool(table.repairable[at]) and structure.lost_link(table, at, through_label)
+    def is_lost(variable: Variable, among: Table, through_label: bool = False) -> bool:
+        at = among.variables.index(variable)
+        return bool(among.repairable[at]) and structure.link(among, at, through_label).is_lost
 
-    for variable in filter(is_lost, telling):
+    def partners(variable: Variable) -> list[Variable]:
+        """Return the other strong variables that this one goes with in the sources alone."""
+        others = [each for each in ranked if each != variable and each in table.variables]
+        return [
+            other
+            for other in others[:MOST_PARTNERS]
+            if is_lost(variable, table.without({*table.variables} - {variable, other}))
+        ]
+
+    for variable in telling:
         moved = leaks.has_moved(table, table.variables.index(variable))
         strong = strengths[variable] > (leaks.STRONG if moved else leaks.GIVES_AWAY)
-        if strong and is_lost(variable, through_label=True):
+        if not (strong and is_lost(variable, table) and is_lost(variable, table, True)):
+            continue
+        # The fault is this variable's if the strongest of the rest still goes with the others.
+        rest = table.without([variable])
+        best = rest.variables.index(max(rest.variables, key=strengths.__getitem__))
+        is_to_blame = structure.link(rest, best, through_label=True).holds
+        is_code = leaks.has_few_values(table)[table.variables.index(variable)]
+        if is_to_blame or (is_code and variable in suspects):
+            if not is_to_blame:
+                result.findings.append(_broken_link(variable, partners(variable)))
             result.leave_out("link", [variable], "means something else in the target", explanation)
-            table = table.without([variable])
-    # With any other, the fault might as well be in the columns that it is compared with.
-    for variable in [each for each in telling if each in table.variables and is_lost(each)][:1]:
-        text = f"Check the column {variable.name}: {explanation}"
-        result.findings.append(Finding("link", text, "doubtful", [variable.name]))
+            table = rest
+    if any(finding.check == "link" and finding.status != "ok" for finding in result.findings):
+        return
+    for variable in (each for each in telling if each in table.variables):
+        # A leak's by-product, such as a bill, keeps its link to the whole table alive.
+        if is_lost(variable, table) or (variable in suspects and partners(variable)):
+            result.findings.append(_broken_link(variable, partners(variable)))
+            return
+
+
+def _broken_link(variable: Variable, partners: Sequence[Variable]) -> Finding:
+    others = some([each.name for each in partners], 3) if partners else "the other columns"
+    text = (
+        f"The column {variable.name} goes with {others} in the sources, and does not in the "
+        "target. The fault may be on either side. Leave out the faulty one with --ignore."
+    )
+    return Finding("link", text, "doubtful", [variable.name])
 
 
 def _check_range(result: Checked, table: Table, strengths: Mapping[Variable, float]) -> None:

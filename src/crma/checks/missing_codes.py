@@ -16,7 +16,8 @@ RARER = (-9998, -998, -997, -888, -777, -99.9, -98, -88, -77, -9, -8, -7, 777, 8
 GAP, GAP_OF_99 = 0.5, 2
 TELLS_LABEL = 0.1  # A code that correlates so much with a class has a meaning, such as "never".
 LEAST_REPEATS, LEAST_SHARE = 3, 0.02  # of any other number, to be taken for a code
-SPIKE = 5  # times as often as any other value, for a code that lies among a column's values
+# A code that lies among a column's values must be so many times as common as its neighbours.
+SPIKE, NEIGHBOURS = 5, 10
 _LIKE_A_CODE = re.compile(r"0|9|-\d|-?(([6-9])\2+|9+\d|100+|255|3276[78]|65535|214748364[78])")
 
 
@@ -64,8 +65,8 @@ def find(table: Table) -> tuple[dict[Variable, list[float]], list[Finding]]:
     return codes, [
         Finding(
             "missing code",
-            f"{code:g} stands apart from the other values of {some(names)}, so it is taken as an "
-            f"empty cell. To keep it, add --column '{names[0].partition('[')[0]}=number'.",
+            f"{code:g} looks like a code for a missing value in {some(names)}, so it is taken as "
+            f"an empty cell. To keep it, add --column '{names[0].partition('[')[0]}=number'.",
             columns=names,
         )
         for code, names in seen.items()
@@ -97,14 +98,16 @@ def class_correlation(cells: NDArray[np.bool_], labels: NDArray[np.int64]) -> fl
 
 
 def _is_a_spike(table: Table, code: float, columns: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Whether a code recurs in some domain far more often than any measured value does."""
+    """Whether a code recurs in some domain far more often than the values beside it do."""
     found = np.zeros_like(columns)
     for matrix in (*table.sources.values(), table.target):
         cells = is_code(matrix, code)
         repeats = cells.sum(0)
         for at in np.flatnonzero(columns & (repeats >= LEAST_SHARE * len(matrix))):
             rest = matrix[~cells[:, at] & ~np.isnan(matrix[:, at]), at]
-            found[at] |= repeats[at] >= SPIKE * np.unique_counts(rest).counts.max(initial=1)
+            numbers, counts = np.unique_counts(rest)
+            beside = counts[abs(numbers - code).argsort()[:NEIGHBOURS]]
+            found[at] |= len(beside) == NEIGHBOURS and repeats[at] >= SPIKE * np.median(beside)
     return found
 
 

@@ -53,7 +53,7 @@ def _of_columns(inputs: Features, samples: Samples) -> list[Finding]:
     odd = {"far": squeezed | (abs(middle) > FAR), "empty": np.isnan(middle)}
     far, empty = ([v.name for at, v in variables.items() if odd[fault][at]] for fault in odd)
     told: list[tuple[str, list[str], str, Status]] = [
-        ("missing code", coded, "codes such as -999 in {}, which are taken as empty.", "ok")
+        ("missing code", coded, "codes for a missing value in {}, which are taken as empty.", "ok")
     ]
     if len(few) >= LEAST_ROWS:
         told += [

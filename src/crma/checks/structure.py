@@ -1,5 +1,8 @@
 """Whether the target's columns still go together as the sources' do."""
 
+import math
+from dataclasses import dataclass
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -36,19 +39,39 @@ def is_shuffled(table: Table, kept: float | None) -> bool:
     return (within is not None and within < LOST) or _is_as_far_as_shuffled(table)
 
 
-def lost_link(table: Table, at: int, through_label: bool = False) -> bool:
-    """Whether one variable goes with the others in the sources, and does not in the target.
+@dataclass(frozen=True)
+class Link:
+    """The slope of the other variables' prediction of one variable, on that variable.
 
-    The others predict it, and the slope of that prediction on it is compared. For a variable that
-    is the label by another name, class shares do not change that slope. With `through_label`, the
-    others predict only the variable's mean in each class, so that no other tie between them counts.
+    For a variable that is the label by another name, class shares do not change the slope.
+    """
+
+    in_sources: float = 0
+    in_target: float = 0
+    error: float = math.inf  # of their difference
+
+    @property
+    def is_lost(self) -> bool:
+        fall = self.in_sources - self.in_target
+        return self.in_target < LOST * self.in_sources and fall > 3 * self.error
+
+    @property
+    def holds(self) -> bool:
+        return self.in_target > max(self.in_sources / 2, 2 * self.error)
+
+
+def link(table: Table, at: int, through_label: bool = False) -> Link:
+    """Return how one variable goes with the others, which is not at all if that cannot be told.
+
+    With `through_label`, the others predict only the variable's mean in each class, so that no
+    other tie between them counts.
     """
     others = np.setdiff1d(_some_columns(table), at)
     if len(table.target) < LEAST_ROWS:
-        return False
+        return Link()
     others = others[distinct(table.target[:, others]) > 1]  # A constant goes with nothing.
     if not len(others):
-        return False
+        return Link()
     rows = np.random.default_rng(0).permutation(len(table.pooled))
     pooled = table.pooled[np.ix_(rows, [at, *others])]
     ordered = np.sort(pooled, axis=0)
@@ -62,14 +85,12 @@ def lost_link(table: Table, at: int, through_label: bool = False) -> bool:
 
     def slope(rows: Matrix) -> tuple[float, float]:
         own, predicted = rows[:, 0] - rows[:, 0].mean(), rows[:, 1:] @ weights
-        return own @ predicted / (own @ own), predicted.std() / np.linalg.norm(own)
+        return float(own @ predicted / (own @ own)), float(predicted.std() / np.linalg.norm(own))
 
     (usual, usual_error), (found, error) = slope(held), slope(target)
     # In a target of mostly one class, a measurement varies less, and mostly by its noise.
     comparable = distinct(pooled[:, :1])[0] == 2 or target[:, 0].std() > 0.8 * held[:, 0].std()
-    return bool(
-        comparable and found < LOST * usual and usual - found > 3 * np.hypot(error, usual_error)
-    )
+    return Link(usual, found, math.hypot(error, usual_error)) if comparable else Link()
 
 
 def kept_correlation(table: Table, within_classes: bool = False) -> float | None:

@@ -121,4 +121,5 @@ def blocks(path: Path, wanted: Collection[str], layout: Layout, size: int) -> It
         # Arrow reports damage with no error number, and a seek to nowhere gives EINVAL.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
-        raise CrmaError(f"{path} cannot be read: {str(error).strip()}. {fix}") from error
+        cause = str(error).strip().rstrip(".")
+        raise CrmaError(f"{path} cannot be read: {cause}. {fix}") from error
