@@ -240,8 +240,9 @@ def _check_links(result: Checked, table: Table, strengths: Mapping[Variable, flo
         return
     ranked = sorted(table.variables, key=strengths.__getitem__, reverse=True)
     telling = [variable for variable in ranked[:3] if strengths[variable] > leaks.LEANED_ON]
-    strength = np.array([strengths[variable] for variable in table.variables])
-    suspects = [table.variables[at] for at in leaks.suspects(table, strength)]
+    if not telling:
+        return
+    suspects = [table.variables[at] for at in _suspects(table, strengths)]
     explanation = "it goes with the other columns in the sources, and does not in the target."
 
     def is_lost(variable: Variable, among: Table, through_label: bool = False) -> bool:
@@ -258,7 +259,8 @@ def _check_links(result: Checked, table: Table, strengths: Mapping[Variable, flo
         ]
 
     for variable in telling:
-        moved = leaks.has_moved(table, table.variables.index(variable))
+        at = table.variables.index(variable)
+        moved = leaks.has_moved(table, at)
         strong = strengths[variable] > (leaks.STRONG if moved else leaks.GIVES_AWAY)
         if not (strong and is_lost(variable, table) and is_lost(variable, table, True)):
             continue
@@ -266,8 +268,7 @@ def _check_links(result: Checked, table: Table, strengths: Mapping[Variable, flo
         rest = table.without([variable])
         best = rest.variables.index(max(rest.variables, key=strengths.__getitem__))
         is_to_blame = structure.link(rest, best, through_label=True).holds
-        is_code = leaks.has_few_values(table)[table.variables.index(variable)]
-        if is_to_blame or (is_code and variable in suspects):
+        if is_to_blame or (variable in suspects and leaks.has_few_values(table, at)):
             if not is_to_blame:
                 result.findings.append(_broken_link(variable, partners(variable)))
             result.leave_out("link", [variable], "means something else in the target", explanation)
@@ -302,9 +303,12 @@ def _check_range(result: Checked, table: Table, strengths: Mapping[Variable, flo
         result.findings.append(Finding("range", text, "doubtful", [best.name]))
 
 
+def _suspects(table: Table, strengths: Mapping[Variable, float]) -> list[int]:
+    return leaks.suspects(table, np.array([strengths[variable] for variable in table.variables]))
+
+
 def _check_suspects(result: Checked, table: Table, strengths: Mapping[Variable, float]) -> None:
-    strength = np.array([strengths[variable] for variable in table.variables])
-    if not (suspects := leaks.suspects(table, strength)):
+    if not (suspects := _suspects(table, strengths)):
         return
     names = [table.variables[at].name for at in suspects]
     moved = any(leaks.has_moved(table, at) for at in suspects)

@@ -99,7 +99,7 @@ def suspects(table: Table, strength: NDArray[np.float64]) -> list[int]:
     pooled, labels = table.pooled, table.pooled_labels
     classes, values = len(np.unique(labels)), distinct(pooled)
     # A good measurement can come close to that. A code with a value for each class seldom does.
-    codes = has_few_values(table) & (strength > GIVES_AWAY)
+    codes = (values <= _most_values_of_a_code(table)) & (strength > GIVES_AWAY)
     for at in np.flatnonzero((values == 2) & (strength > 0.5 / classes)):  # one class's own column
         codes[at] |= (
             class_correlation(pooled[:, at] == np.nanmax(pooled[:, at]), labels) > NEARLY_ALL
@@ -111,9 +111,13 @@ def suspects(table: Table, strength: NDArray[np.float64]) -> list[int]:
     return np.flatnonzero(giving & table.repairable & ~table.of_kind("vector")).tolist()
 
 
-def has_few_values(table: Table) -> NDArray[np.bool_]:
-    """Whether each variable has about a value for each class, as a code for the label would."""
-    return distinct(table.pooled) <= 2 * len(np.unique(table.pooled_labels))
+def has_few_values(table: Table, at: int) -> bool:
+    """Whether a variable has about a value for each class, as a code for the label would."""
+    return bool(distinct(table.pooled[:, [at]])[0] <= _most_values_of_a_code(table))
+
+
+def _most_values_of_a_code(table: Table) -> int:
+    return 2 * len(np.unique(table.pooled_labels))
 
 
 def has_moved(table: Table, at: int) -> bool:
