@@ -18,19 +18,19 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
-from crma import job, losses, nn
+from crma import losses, nn, pipeline
 from crma.benchmark import domains
+from crma.config.options import from_text
+from crma.config.settings import Settings
 from crma.data import augment
 from crma.data.batches import Batches
-from crma.evaluation import score
+from crma.diagnostics.evaluation import score
+from crma.io.discovery import RawDomains
 from crma.methods.crma import Crma
 from crma.nn import extractors
 from crma.nn.heads import Heads
 from crma.nn.network import Network
-from crma.options import from_text
 from crma.progress import Reporter
-from crma.settings import Settings
-from crma.survey import Survey
 from crma.training import loop
 from crma.training.adam import Adam
 from crma.training.trainer import Trainer
@@ -76,8 +76,8 @@ def batch_authorities(authorities, each, *rest):
 def augmented_target(starting_at, self, step):
     rng = np.random.default_rng(self.seed)
     for batch in starting_at(self, step):
-        changes = torch.from_numpy(augment.draw(rng, (self.size,))).to(self.device)
-        yield replace(batch, target=augment.apply(batch.target, changes))
+        changes = torch.from_numpy(augment.draw_weak(rng, (self.size,))).to(self.device)
+        yield replace(batch, target=augment.weak(batch.target, changes))
 
 
 def state_for_each_update(step, self, batch):
@@ -140,7 +140,7 @@ VARIANTS = {
     "weight-1": {"ast_weight": 1},
     "no-frozen-batch-norm": {"frozen_batch_norm": 0},
     "all-frozen-batch-norm": {"frozen_batch_norm": 1},
-    "flips": wrap(augment, "apply", flipped),
+    "flips": wrap(augment, "weak", flipped),
     "fp32": {"precision": "fp32"},
     "no-warmup": {"warmup": 0},
     "paper-rate": {"learning_rate": 1e-3},
@@ -180,7 +180,7 @@ def task(name, splits, target):
         train, test = (keep(each, lambda k: 1 if k == 3 else 0.012) for each in (train, test))
     elif name == "missing-classes":  # only the first source has the last three
         sources |= {domain: keep(sources[domain], lambda k: k < 7) for domain in [*sources][1:]}
-    return Survey(sources, replace(train, labels=None)), test
+    return RawDomains(sources, replace(train, labels=None)), test
 
 
 def parts(variant):
@@ -188,7 +188,7 @@ def parts(variant):
     return [p for each in variant for p in parts(each)] if isinstance(variant, list) else [variant]
 
 
-def measure(found, test, options, variant, read):
+def measure(found, test, options, variant, cache):
     """Train one variant, and return its accuracy, its estimate and whether it collapsed."""
     reporter = Reporter(quiet=True)
     with ExitStack() as patches:
@@ -197,8 +197,10 @@ def measure(found, test, options, variant, read):
                 options = options | part
             else:
                 patches.enter_context(part)
-        model = job.run(found, Settings.of(options), None, reporter, read, report=False)
-        (held,) = read([test], model.blueprint.inputs, model.context(reporter))
+        model = pipeline.run(
+            found, Settings.of(options), reporter=reporter, cache=cache, report=False
+        )
+        (held,) = cache.read(model.spec.preprocessor, [test], model.read_context(reporter))
         answers = model.classify(test, reporter, held.chunks()).answers()
     return {
         "accuracy": score(answers, model.classes, test, reporter).accuracy,
@@ -223,13 +225,16 @@ def main():
     given.out.touch()
     done = [json.loads(line)["run"] for line in given.out.read_text().splitlines()]
     options = {"method": "crma"} | from_text(given.set)
-    splits, read = domains.read(given.data, given.out, Settings.of(options).layout()), job.Reader()
+    splits, cache = (
+        domains.read(given.data, given.out, Settings.of(options).read_options()),
+        pipeline.DataCache(),
+    )
     for seed, target, name in product(given.seeds, given.targets, given.variants):
         run = [given.task, target, name, seed, *given.set]
         if run in done:
             continue
         found, test = task(given.task, splits, target)
-        result = measure(found, test, options | {"seed": seed}, VARIANTS[name], read)
+        result = measure(found, test, options | {"seed": seed}, VARIANTS[name], cache)
         with given.out.open("a") as file:
             print(json.dumps({"run": run} | result), file=file)
         print(*run, f"{result['accuracy']:.1%}", "collapsed" * result["collapsed"], flush=True)

@@ -14,11 +14,11 @@ import choices
 import numpy as np
 import torch
 
-from crma import job, losses
+from crma import losses, pipeline
 from crma.benchmark import domains
+from crma.config.options import from_text
+from crma.config.settings import Settings
 from crma.methods.crma import Crma
-from crma.options import from_text
-from crma.settings import Settings
 from crma.training.adam import Adam
 from crma.training.trainer import Trainer
 
@@ -77,11 +77,11 @@ def main():
     given = parser.parse_args()
 
     options = {"method": "crma", "full_length": True} | from_text(given.set)
-    splits = domains.read(given.data, Path("results"), Settings.of(options).layout())
+    splits = domains.read(given.data, Path("results"), Settings.of(options).read_options())
     found, test = choices.task("whole", splits, given.target)
     variant = [choices.VARIANTS[given.variant], *Trace(given.every).patches()]
     print("step", *COLUMNS, sep=" | ")
-    print(choices.measure(found, test, options, variant, job.Reader()))
+    print(choices.measure(found, test, options, variant, pipeline.DataCache()))
 
 
 if __name__ == "__main__":

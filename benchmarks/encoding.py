@@ -18,9 +18,8 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
-from crma import defaults
-from crma.data import folders
-from crma.encoders import hub
+from crma.encoders import defaults, hub
+from crma.io import folders
 from crma.progress import Reporter
 
 
@@ -47,7 +46,7 @@ def plain_images(encoder):
 def plain_texts(encoder):
     from sentence_transformers import SentenceTransformer
 
-    model = SentenceTransformer(str(hub.fetch(encoder.published)[1]), device="cpu")
+    model = SentenceTransformer(str(hub.fetch(encoder.hub_model)[1]), device="cpu")
     return lambda texts: model.encode(texts, prompt=encoder.prompt, normalize_embeddings=True)
 
 
@@ -64,7 +63,7 @@ def main():
     else:
         kind, items = "image", folders.images(given.data).paths()
     items = items[:: max(1, len(items) // given.samples)][: given.samples]
-    encoder = defaults.frozen(kind, None, "int8")
+    encoder = defaults.frozen_encoder(kind, None, "int8")
     engine = encoder.engine(torch.device("cpu"), Reporter())
     sides = {
         "plain fp32": plain_texts(encoder) if given.column else plain_images(encoder),

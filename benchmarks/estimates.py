@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from crma.trust.estimate import FITTED, Check, estimate
+from crma.diagnostics.estimate import FITTED, FoldScore, estimate
 
 COVERAGE = 0.95  # that a fit must reach where it is made, so as to hold most of the time elsewhere
 PAIRS = list(product([step / 10 for step in range(16)], repeat=2))
@@ -27,7 +27,7 @@ def read(folder, method):
             run = folder / cell["target"] / f"{method}-seed{cell['seed']}"
             summary = json.loads((run / "summary.json").read_bytes())
             verdict, samples = summary["verdict"], sum(summary["predicted"].values())
-            checks = [Check(**check) for check in verdict["rehearsals"]]
+            checks = [FoldScore(fold.pop("hidden"), **fold) for fold in verdict["rehearsals"]]
             found.append(
                 (cell["accuracy"], verdict["signal"], verdict["distance"], samples, checks)
             )
@@ -36,13 +36,15 @@ def read(folder, method):
 
 def scored(runs, constants):
     """For each run: the estimate's error, whether the interval holds the truth, and its width."""
-    pairs = [(truth, estimate(*given, constants)) for truth, *given in runs]
+    pairs = [(truth, estimate(*given, constants=constants)) for truth, *given in runs]
     return np.array([(abs(e.value - t), e.low <= t <= e.high, e.high - e.low) for t, e in pairs])
 
 
 def fitted(runs):
-    """The narrowest intervals that cover. Runs without rehearsals have constants of their own."""
-    names = ("always", "follows") if runs[0][-1] else ("blind", "optimism")
+    """The narrowest intervals that cover. Runs without folds have constants of their own."""
+    names = (
+        ("least_width", "width_per_scatter") if runs[0][-1] else ("unvalidated_width", "optimism")
+    )
     grid = [replace(FITTED, **dict(zip(names, pair, strict=True))) for pair in PAIRS]
     found = {constants: scored(runs, constants).mean(0) for constants in grid}
     return min(grid, key=lambda c: (max(COVERAGE - found[c][1], 0), found[c][0] + found[c][2]))

@@ -14,7 +14,7 @@ import numpy as np
 import polars as pl
 
 import crma
-from crma.data import folders
+from crma.io import folders
 
 LABEL = "label"
 

@@ -14,11 +14,11 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from crma import defaults
 from crma.benchmark import domains
-from crma.data.decode import Framing, decode_all
+from crma.config.settings import ReadOptions
+from crma.encoders import defaults
 from crma.encoders.frozen import whole
-from crma.settings import Layout
+from crma.io.decode import Framing, decode_all
 from crma.training import devices
 
 
@@ -70,13 +70,13 @@ def main():
     given = parser.parse_args()
     torch.manual_seed(0)
 
-    backbone = defaults.frozen("image", None, "fp32").backbone()
+    backbone = defaults.frozen_encoder("image", None, "fp32").backbone()
     trunk = backbone.module.trunk
     top = Top(trunk, given.blocks)
     trunk.blocks, trunk.norm = trunk.blocks[: -given.blocks], torch.nn.Identity()
     backbone.module.forward = trunk.forward_features
     tokens, features, labels = {}, {}, {}
-    for name, split in domains.read(given.data, Path("results"), Layout()).items():
+    for name, split in domains.read(given.data, Path("results"), ReadOptions()).items():
         pixels = decode_all(split.source.columns["image"], Framing(**backbone.preparation)).values
         tokens[name] = in_batches(whole(backbone), torch.from_numpy(pixels))
         features[name], labels[name] = normalize(in_batches(top, tokens[name])), split.source.labels

@@ -19,7 +19,7 @@ from PIL import Image
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from crma.data import folders
+from crma.io import folders
 
 CASES = {  # the writer, the rows, the cap in GB, and options
     "embeddings": (generated.embeddings, 600_000, 6, []),

@@ -26,15 +26,12 @@ from torchvision.datasets import ImageFolder
 from transcription import Transcription
 from twin import plain_extractor, plain_heads
 
-from crma import defaults
-from crma.blueprint import Blueprint
+from crma.config.settings import Settings
 from crma.data import augment
-from crma.data.problem import Problem
-from crma.fitting import Fitting
-from crma.inputs import Context
+from crma.io.discovery import find_domains
+from crma.pipeline import config
+from crma.pipeline.prepare import DataCache, prepare
 from crma.progress import Reporter
-from crma.settings import Settings
-from crma.survey import survey
 from crma.training import devices
 
 
@@ -95,24 +92,19 @@ def main():
         {"encoder": given.encoder, "batch_size": given.batch_size, "warmup": 0, "steps": 10**5}
         | {"pretrained": not given.encoder}  # random weights take as long, and no download
     )
-    found = survey(
+    found = find_domains(
         sorted(given.data.glob("*/train")), given.data / given.target / "train", settings
     )
-    design = defaults.design(found, settings, device)
-    settings, inputs, context = design.settings, design.inputs, Context(reporter, device)
-    sources = {
-        name: inputs.read(s.spread(given.most), context) for name, s in found.sources.items()
-    }
-    problem = Problem(sources, inputs.read(found.target.spread(given.most), context))
-    counts = problem.counts.tolist()
-    blueprint = Blueprint("crma", design.architecture, inputs, problem.classes, counts)
+    sources = {name: source.spread(given.most) for name, source in found.sources.items()}
+    few = replace(found, sources=sources, target=found.target.spread(given.most))
+    context, data = prepare(config.resolve(few, settings), reporter, DataCache())
+    settings = context.settings
     changes = {"crma": {}, "crma --precision fp32": {"precision": "fp32"}}
     if device.type == "cuda":
         changes["crma --graphs"] = {"graphs": True}
     sides = {}
     for name, change in changes.items():
-        fitting = Fitting(blueprint, replace(settings, **change), device)
-        trainer, batches = fitting.set_up(problem.task)
+        trainer, batches = context.with_settings(**change).set_up(data)
         sides[name] = partial(our_step, trainer, batches.starting_at(0))
     method = trainer.method
 
@@ -141,7 +133,7 @@ def main():
             times[name].append((time.perf_counter() - start) / given.steps)
 
     print(
-        f"{settings.encoder}, {len(problem.sources)} sources, batch {settings.batch_size}, "
+        f"{settings.encoder}, {len(data.sources)} sources, batch {settings.batch_size}, "
         f"{device}, {torch.get_num_threads()} threads; the median of {given.rounds} rounds"
     )
     medians = {name: statistics.median(rounds[1:]) for name, rounds in times.items()}

@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 
 from crma import nn
-from crma.data.batches import Batches, Pool
+from crma.data.batches import Batches
+from crma.data.domain import DomainData
 from crma.training.checkpoint import portable
 
 CLASSES = ("bar", "dot", "pole")
@@ -44,7 +45,7 @@ def contents(folder):
 
 def weights(model):
     """The classifier's, without what the model keeps to watch its data."""
-    return safetensors.torch.save(portable(model.method.state_dict()))
+    return safetensors.torch.save(portable(model.classifier.state_dict()))
 
 
 def compact(known):
@@ -53,12 +54,11 @@ def compact(known):
 
 def blank_batches(device):
     """Endless batches of black images, from two sources and a target."""
-    pool = Pool(np.zeros((5, 16, 16, 3), np.uint8), np.arange(5))
-    labels = [np.zeros(5, np.int64)] * 2
-    batches = Batches([pool] * 2, labels, pool, size=4, seed=0, augmented=True, device=device)
+    pool = DomainData(np.zeros((5, 16, 16, 3), np.uint8), np.arange(5), np.zeros(5, np.int64))
+    batches = Batches([pool] * 2, pool, size=4, seed=0, augmented=True, device=device)
     return batches.starting_at(0)
 
 
 def extractor_of(model):
-    (member,) = model.method.members.values()
+    (member,) = model.classifier.members.values()
     return member.network.extractor

@@ -14,8 +14,8 @@ from shifts import cloud
 import crma
 from crma import cli
 from crma.encoders import frozen
-from crma.inputs import raw
 from crma.methods import METHODS
+from crma.modalities import image
 from crma.reporting import maps
 from crma.training import checkpoint, loop
 from crma.training.trainer import Trainer
@@ -52,9 +52,9 @@ def everything(rank):
     for method in EXACT:
         current = f"plain-{method}"
         plain(method)
-    current, held, raw.MOST_HELD = "streamed", raw.MOST_HELD, 0
+    current, held, image.MOST_HELD = "streamed", image.MOST_HELD, 0
     crma.adapt(*LABS, method="crma", report=False, **QUICK)
-    current, raw.MOST_HELD = "blend", held
+    current, image.MOST_HELD = "blend", held
     model = crma.adapt(*LABS, encoder="./encoder", out="frozen", steps=4, quiet=True)
     found["shared"], found["labels"] = found["encoded"], model.predict("lab_c").tolist()
     try:

@@ -13,15 +13,19 @@ from sklearn.linear_model import Ridge as ReferenceRidge
 from tiny_encoders import save_open_clip
 
 import crma
-from crma.auto import blending, dominance, guards, networks, propagation, rehearsals, ridge, trees
-from crma.auto.recipes import Recipes
-from crma.collapse import Collapse
-from crma.data.batches import Pool
-from crma.data.task import Source, Task
-from crma.data.views import view
+from crma.data.adaptation import AdaptationData
+from crma.data.augment import strong
+from crma.data.domain import DomainData
 from crma.encoders import names
 from crma.nn.shallow import Kernel
 from crma.progress import Reporter
+from crma.selection import dominance, folds, label_shift, networks, propagation, weighting
+from crma.selection.candidates import ridge, trees
+from crma.selection.candidates.self_training import LabelPropagation
+from crma.selection.label_shift import Correction
+from crma.selection.noisy_sources import noisy_sources
+from crma.tasks.classification import Classification
+from crma.tasks.collapse import Collapse
 from crma.training import loop
 from crma.training.monitor import CollapseMonitor
 from crma.training.trainer import Trainer
@@ -32,12 +36,14 @@ def candidates(model, field="weight"):
 
 
 def task_of(domains, groups=None):
-    pools = [Pool(x.astype("f"), np.arange(len(x))) for x, _ in domains]
+    pools = [DomainData(x.astype("f"), np.arange(len(x))) for x, _ in domains]
     sources = [
-        Source(str(at), pool, y, 1000 * at + pool.rows if groups is None else groups)
+        DomainData(
+            pool.values, pool.rows, y, 1000 * at + pool.rows if groups is None else groups, str(at)
+        )
         for at, (pool, (_, y)) in enumerate(zip(pools[:-1], domains, strict=False))
     ]
-    return Task(sources, pools[-1], 3)
+    return AdaptationData(sources, pools[-1], Classification([*"abc"]))
 
 
 def test_sites_with_offsets_are_centred():
@@ -63,17 +69,19 @@ def test_a_target_with_other_class_shares_is_not_centred_though_the_sources_are_
     assert accuracy(model, target) > accuracy(adapt(sources, target, only="linear"), target)
 
 
-def test_a_source_of_noise_gets_no_say_and_a_small_one_keeps_its_own():
+def test_a_source_of_noise_is_excluded_and_a_small_one_is_not():
     first, second, (x, y), target = (cloud(seed) for seed in range(4))
     noise = (x, np.random.default_rng(0).permutation(y))
-    model = adapt({"a": first, "b": second, "noise": noise, "small": cloud(5, (3, 3, 3))}, target)
+    sources = {"a": first, "b": second, "noise": noise, "small": cloud(5, (3, 3, 3))}
+    model = adapt(sources, target)
     assert model.summary["auto"]["ignored_sources"] == ["noise"]
-    assert (model.summary["authority"] or {"noise": 0})["noise"] == 0
+    weight = adapt(sources, target, only="crma").summary["authority"]
+    assert weight.pop("noise") == 0 < min(weight.values())
     assert accuracy(model, target) > 0.93
 
 
-def test_a_network_silences_a_source_of_noise(labs, short_rehearsals, monkeypatch):
-    monkeypatch.setattr(networks, "STEPS", 5)
+def test_a_network_silences_a_source_of_noise(labs, short_folds, monkeypatch):
+    monkeypatch.setattr(networks, "FOLD_STEPS", 5)
     write_domain(labs / "noise", 40, np.random.default_rng(1), each=150)
     for at, path in enumerate(sorted(Path("noise").glob("*/*.png"))):
         path.rename(Path("noise", CLASSES[at % 3], path.name))
@@ -97,15 +105,15 @@ def test_a_rare_class_is_found():
 
 
 def test_a_collapsed_candidate_is_rejected(monkeypatch):
-    def broken(recipes):
-        if len(recipes.task.sources) < 3:  # it rehearses well
-            return recipes.kernel
-        return Kernel(**recipes.kernel.state_dict() | {"bias": torch.tensor([99.0, 0, 0])})
+    def broken(candidate, data):
+        if len(data.domains.sources) < 3:  # It does well in the folds.
+            return data.kernel
+        return Kernel(**data.kernel.state_dict() | {"bias": torch.tensor([99.0, 0, 0])})
 
-    monkeypatch.setattr(Recipes, "smoothed", property(broken))
+    monkeypatch.setattr(LabelPropagation, "fit", broken)
     model = adapt([cloud(seed) for seed in range(3)], cloud(3))
     assert candidates(model, "collapsed")["smoothed"] and not candidates(model)["smoothed"]
-    assert "too few classes: smoothed" in model.summary["auto"]["explanation"]
+    assert "Rejected smoothed" in model.summary["auto"]["explanation"]
     assert sum(candidates(model).values()) == pytest.approx(1)
     assert model.summary["verdict"]["collapse"] is None
     forced = adapt([cloud(seed) for seed in range(3)], cloud(3), only="smoothed")
@@ -126,12 +134,12 @@ def test_a_network_that_collapses_is_trained_again_without_the_target(labs, monk
 
 
 @pytest.fixture
-def short_rehearsals(monkeypatch):
+def short_folds(monkeypatch):
     monkeypatch.setattr(networks, "LEAST_STEPS", 1)
-    monkeypatch.setattr(networks, "STEPS", 40)
+    monkeypatch.setattr(networks, "FOLD_STEPS", 40)
 
 
-def test_images_whose_class_is_their_colour_are_not_recoloured(short_rehearsals):
+def test_images_whose_class_is_their_colour_are_not_recoloured(short_folds):
     def domain(seed):
         rng, y = np.random.default_rng(seed), np.arange(60) % 3
         return (rng.integers(60, size=(60, 16, 16, 3)) + 150 * np.eye(3)[y, None, None]).astype(
@@ -143,8 +151,8 @@ def test_images_whose_class_is_their_colour_are_not_recoloured(short_rehearsals)
     assert accuracy(model, domain(2)) > 0.9
 
 
-def test_a_resumed_run_does_not_rehearse_again(labs, short_rehearsals, monkeypatch):
-    monkeypatch.setattr(networks, "STEPS", 3)
+def test_a_resumed_run_does_not_cross_validate_again(labs, short_folds, monkeypatch):
+    monkeypatch.setattr(networks, "FOLD_STEPS", 3)
     unbroken, step = crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK), Trainer.step
 
     def stopping(trainer, batch):
@@ -157,7 +165,7 @@ def test_a_resumed_run_does_not_rehearse_again(labs, short_rehearsals, monkeypat
         patch.setattr(Trainer, "step", stopping)
         with pytest.raises(KeyboardInterrupt):
             crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK)
-    monkeypatch.delattr(rehearsals, "plan")
+    monkeypatch.delattr(networks, "make_folds")
     resumed = crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK)
     assert (
         weights(resumed) == weights(unbroken)
@@ -168,23 +176,30 @@ def test_a_resumed_run_does_not_rehearse_again(labs, short_rehearsals, monkeypat
 @pytest.mark.parametrize("level", ["gentle", "shape", "colour"])
 def test_only_the_boldest_views_change_a_hue(level):
     red = torch.tensor([200.0, 40, 40]).view(1, 3, 1, 1).expand(200, 3, 16, 16).clone()
-    changed = view(red, level)
+    changed = strong(red, level)
     assert changed.min() >= 0 and changed.max() <= 255.01 and red[0, 0].eq(200).all()
     assert (changed.mean((2, 3)).argmax(1) == 0).all() == (level != "colour")
 
 
 @pytest.mark.parametrize("sources", [1, 2, 6])
-def test_a_rehearsal_never_trains_on_the_rows_or_subjects_that_it_scores(sources):
+def test_a_fold_never_trains_on_the_rows_or_subjects_that_it_scores(sources):
     domains = [cloud(seed) for seed in range(sources + 1)]
     for at, (x, _) in enumerate(domains):
         x[:, 0], x[:, 1] = np.arange(180) // 4, at
     task = task_of(domains, groups=np.arange(180) // 4)
-    planned = rehearsals.plan(task, np.random.default_rng(0), (3, 5), (500, 500))
+    planned = folds.make_folds(
+        task,
+        np.random.default_rng(0),
+        sketch=torch.from_numpy,
+        n_folds=(3, 5),
+        train_rows=500,
+        test_rows=500,
+    )
     assert len(planned) == min(max(sources, 3), 5)
     for each in planned:
-        trained_on = np.concatenate([source.pool.taken() for source in each.task.sources])
-        assert not {*trained_on[:, 0]} & {*each.hidden.pool.taken()[:, 0]}
-        assert sources not in {*trained_on[:, 1], *each.task.target.taken()[:, 1]}
+        trained_on = np.concatenate([source.x for source in each.data.sources])
+        assert not {*trained_on[:, 0]} & {*each.held_out.x[:, 0]}
+        assert sources not in {*trained_on[:, 1], *each.data.target.x[:, 1]}
 
 
 def test_the_group_column_is_no_feature_and_keeps_the_estimate_honest():
@@ -242,22 +257,30 @@ def test_the_kernel_regression_is_scikit_learns_however_its_rows_are_added():
     x, y = (torch.tensor(each) for each in cloud(0))
     x, weight = x.float(), torch.rand(len(y)) + 0.5
     ours = (
-        ridge.Ridge.empty(8, 3, 0)
+        ridge.RidgeStatistics.empty(8, 3, 0)
         .plus(x[:50], y[:50], weight[:50])
         .plus(x[50:], y[50:], weight[50:])
     )
-    lifted = ours.kernel.lift(x).double()
+    lifted = ours.kernel.features(x).double()
     theirs = (
         ReferenceRidge(ridge.PENALTY).fit(lifted, np.eye(3)[y], weight.double()).predict(lifted)
     )
-    np.testing.assert_allclose(ours.solved()(x), torch.tensor(8 * theirs).softmax(1), atol=1e-3)
+    np.testing.assert_allclose(ours.solve()(x), torch.tensor(8 * theirs).softmax(1), atol=1e-3)
 
 
 def test_class_shares_are_recovered_from_true_probabilities():
     x = torch.randn(20_000) + torch.where(torch.arange(20_000) < 2000, 1, -1)
     p, even = torch.stack([-x, x], dim=1).softmax(1), torch.tensor([0.5, 0.5])
-    found = blending.class_factors(p, even, (1, 0)) * even
+    found = label_shift.class_prior_ratio(p, even, Correction(1)) * even
     np.testing.assert_allclose(found, [0.9, 0.1], atol=0.015)
+
+
+def test_many_tied_candidates_share_the_weight():
+    data = task_of([cloud(seed) for seed in range(3)])
+    fold = folds.Fold(data, data.sources[0], whole_source=True)
+    np.testing.assert_allclose(
+        weighting.weightings(np.full((26, 1), 0.8), [0] * 26, [fold]), 1 / 26
+    )
 
 
 def test_an_unknown_candidate_is_refused():
@@ -271,15 +294,17 @@ def test_sources_of_few_subjects_are_not_taken_for_noise():
         task = task_of([(x.repeat(40, axis=0), y.repeat(40)) for x, y in domains])
         for at, source in enumerate(task.sources):
             source.groups[:] = 10 * at + np.arange(160) // 40
-        assert not guards.noisy_sources(task, np.random.default_rng(0))
+        assert not noisy_sources(task, np.random.default_rng(0))
 
 
-def test_class_shares_never_empty_a_class_that_the_blend_finds(monkeypatch):
+def test_class_shares_never_empty_a_class_that_the_ensemble_finds(monkeypatch):
     def extreme(p, shares, shift):
         return torch.tensor([1.0, 1e-9 if shift[0] else 1])
 
-    monkeypatch.setattr(blending, "shifts", lambda *_: {(0, 0): 0, (1, 0): 1})
-    monkeypatch.setattr(blending, "class_factors", extreme)
+    monkeypatch.setattr(
+        label_shift, "corrections", lambda *_, **__: {Correction(): 0, Correction(1): 1}
+    )
+    monkeypatch.setattr(label_shift, "class_prior_ratio", extreme)
     model = adapt([cloud(seed, (60, 60)) for seed in range(3)], cloud(3, (80, 20)))
     assert model.summary["predicted"]["1"] > 15
 
@@ -288,7 +313,9 @@ def test_propagation_mends_stray_labels_and_keeps_clusters_apart():
     truth = torch.arange(3).repeat_interleave(40)
     vectors = torch.eye(3)[truth] + 0.1 * torch.randn(120, 3)
     given = torch.where(torch.arange(120) % 8 == 0, (truth + 1) % 3, truth)
-    p = propagation.propagated(vectors, torch.eye(3)[given], propagation.PULL, propagation.ROUNDS)
+    p = propagation.propagated(
+        vectors, torch.eye(3)[given], propagation.NEIGHBOURS_SHARE, propagation.ROUNDS
+    )
     assert p.argmax(1).equal(truth)
     torch.testing.assert_close(p.sum(1), torch.ones(120))
 

@@ -1,7 +1,6 @@
 """Each baseline against loops over single samples, and its gain on a shift that suits it."""
 
 import math
-import re
 from functools import cache
 from itertools import combinations, product
 from pathlib import Path
@@ -10,19 +9,20 @@ from statistics import fmean
 import numpy as np
 import pytest
 import torch
+from manual import named
 from pictures import QUICK_FLAGS
 from torch import nn
 
 import crma
+from crma.config.registry import method_options
 from crma.methods import METHODS, Batch, dan, ltc_msda, mdda
 from crma.nn.critics import Critics
 from crma.nn.extractors import Extractor
-from crma.options import METHOD_OPTIONS
 
 M, B, D, K = 3, 4, 5, 3
 BASELINES = [
     name
-    for name in METHOD_OPTIONS
+    for name in method_options()
     if name not in ("crma", "auto", "crma-views", "source-views", "source-only", "pooled")
 ]
 
@@ -32,7 +32,7 @@ class Case:
 
     def __init__(self, name, **options):
         extractor = Extractor(nn.Linear(D, D), (D,), mean=(), std=())
-        known, options = torch.ones(M, K, dtype=torch.bool), METHOD_OPTIONS[name](**options)
+        known, options = torch.ones(M, K, dtype=torch.bool), method_options()[name](**options)
         self.method = METHODS[name].build(extractor, known, options).double().eval()
         for weight in self.method.parameters():  # so that copies differ from their originals
             weight.data += 0.05 * torch.randn_like(weight)
@@ -181,7 +181,9 @@ def test_dctn():
         sum(shares[m] * case.p(m, f, method.labellers) for m in range(M))
         for f in method.copies[0](case.t)
     ]
-    method.options = METHOD_OPTIONS["dctn"](threshold=float(mean(v.max() for v in votes).detach()))
+    method.options = method_options()["dctn"](
+        threshold=float(mean(v.max() for v in votes).detach())
+    )
     sure = [
         (f, v.argmax())
         for f, v in zip(case.F(case.t), votes, strict=True)
@@ -336,21 +338,19 @@ def test_it_beats_source_only_on_a_shift_that_suits_it(method):
 
 
 def test_the_manuals_new_method_is_usable_by_its_name(labs, run_cli, monkeypatch):
-    page = (Path(__file__).parents[1] / "docs/research.md").read_text()
-    Path("entropy.py").write_text(re.search(r"```python\n(# entropy\.py.*?)```", page, re.S)[1])
+    Path("entropy.py").write_text(named("docs/extending.md", "entropy.py"))
     try:
         line = f"--methods entropy,dan --set weight=0.2 --seeds 1 --targets lab_c {QUICK_FLAGS}"
         assert "entropy" in run_cli(f"--plugin entropy.py benchmark . --out grid {line}").stdout
         assert crma.load("grid/lab_c/entropy-seed0").summary["settings"]["weight"] == 0.2
-        assert crma.load("grid/lab_c/entropy-seed0").method.options.weight == 0.2
+        assert crma.load("grid/lab_c/entropy-seed0").classifier.options.weight == 0.2
         edited = "from __future__ import annotations\n" + Path("entropy.py").read_text()
         Path("entropy.py").write_text(edited)
         again = run_cli(f"--plugin entropy.py benchmark . --out grid {line}", status=1)
-        assert "another version of the method" in again.stderr
-        del METHODS["entropy"]
+        assert "another version of a plugin" in again.stderr
+        del METHODS.entries["entropy"]
         predict = "predict grid/lab_c/entropy-seed0 lab_c --out labels.csv"
         assert "--plugin FILE.py" in run_cli(predict, status=1).stderr
         run_cli(f"--plugin entropy.py {predict}")
     finally:
-        METHODS.pop("entropy", None)
-        METHOD_OPTIONS.pop("entropy", None)
+        METHODS.entries.pop("entropy", None)

@@ -6,19 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from crma.data import augment
-from crma.data.batches import BLOCK, Batches, Pool
+from crma.data.batches import BLOCK, Batches
+from crma.data.domain import DomainData
 
 
 def pool(first, images):
     """Flat images whose grey level names them."""
     levels = np.arange(first, first + images, dtype=np.uint8)
-    return Pool(np.tile(levels[:, None, None, None], (1, 4, 4, 3)), np.arange(images))
+    return DomainData(
+        np.tile(levels[:, None, None, None], (1, 4, 4, 3)), np.arange(images), np.arange(images)
+    )
 
 
 def batches(sizes, size, augmented=False, target=True):
     return Batches(
         [pool(50 * at, images) for at, images in enumerate(sizes)],
-        [np.arange(images) for images in sizes],
         pool(200, 7) if target else None,
         size=size,
         seed=3,
@@ -67,7 +69,7 @@ def test_a_change_moves_and_relights_as_it_says():
     images = torch.zeros(1, 3, 8, 8)
     images[..., 4, 4] = 100
     shift, gain, offsets = [1, 0, 2 / 8, 0, 1, 0], 2, [10] * 3 * augment.PATCHES**2
-    changed = augment.apply(images, torch.tensor([[*shift, gain, *offsets]]))
+    changed = augment.weak(images, torch.tensor([[*shift, gain, *offsets]]))
     expected = torch.full_like(images, 10)
     expected[..., 4, 3] = 210
     torch.testing.assert_close(changed, expected)
@@ -76,8 +78,8 @@ def test_a_change_moves_and_relights_as_it_says():
 def test_augmentation_keeps_colours_and_sides():
     images = torch.zeros(200, 3, 16, 16)
     images[:, 0, :, :8], images[:, 2, :, 8:] = 200, 200  # red on the left, blue on the right
-    changes = torch.from_numpy(augment.draw(np.random.default_rng(0), (200,)))
-    changed = augment.apply(images, changes)
+    changes = torch.from_numpy(augment.draw_weak(np.random.default_rng(0), (200,)))
+    changed = augment.weak(images, changes)
     assert (changed[:, :, 8, 1].argmax(1) == 0).all() and (
         changed[:, :, 8, 14].argmax(1) == 2
     ).all()

@@ -10,12 +10,13 @@ import pytest
 from sheets import clinic
 
 import crma
-from crma import defaults
-from crma.checks import columns, language
+from crma.config.settings import Settings
+from crma.diagnostics.checks import columns
+from crma.encoders import defaults
+from crma.io.discovery import find_domains
+from crma.io.tables import kinds
+from crma.pipeline import config
 from crma.reporting import page, words
-from crma.settings import Settings
-from crma.survey import survey
-from crma.tables import kinds
 
 QUICK = {"only": "linear", "quiet": True}
 
@@ -47,7 +48,7 @@ def wards(change=lambda table: table):
 
 def check(sources, target, **options):
     settings = Settings.of(options)
-    found = survey(sources, target, settings)
+    found = find_domains(sources, target, settings)
     uses = kinds.decide(found.sources, found.target, settings)
     return columns.check(uses, found.sources, found.target, settings)
 
@@ -279,11 +280,11 @@ def test_new_data_is_checked_too():
 )
 def test_the_encoder_is_chosen_from_the_language(text, languages):
     texts = [f"{text} {at}" for at in range(40)]
-    found = survey([(texts, ["a", "b"] * 20)], texts, Settings())
-    design = defaults.design(found, Settings(), defaults.torch.device("cpu"), pin=lambda m: m)
-    expected = language.MULTILINGUAL_ENCODER if languages else language.ENGLISH_ENCODER
-    assert design.settings.encoder == expected
-    assert [each in f.text for f, each in zip(design.findings, languages, strict=True)] == [
+    found = find_domains([(texts, ["a", "b"] * 20)], texts, Settings())
+    resolved = config.resolve(found, Settings(device="cpu"), pin=lambda m: m)
+    expected = defaults.MULTILINGUAL_ENCODER if languages else defaults.ENGLISH_ENCODER
+    assert resolved.settings.encoder == expected
+    assert [each in f.text for f, each in zip(resolved.findings, languages, strict=True)] == [
         True
     ] * len(languages)
 
@@ -394,7 +395,7 @@ def test_a_category_survives_grouping_by_a_few_batches():
         return table.assign(smear=np.where(table["age"] > 40, "pos", "neg"), batch=table.index % 4)
 
     model, _ = run(wards(batched), batched(ward(9)), group="batch")
-    assert model.blueprint.inputs.levels["smear"] == ["neg", "pos"]
+    assert model.spec.preprocessor.levels["smear"] == ["neg", "pos"]
 
 
 def test_only_scores_on_the_target_lead_the_report(here):

@@ -10,8 +10,9 @@ from pictures import QUICK, QUICK_FLAGS, contents, picture, rows, weights, write
 from PIL import Image
 
 import crma
-from crma import demo, progress
-from crma.predictions import as_text
+from crma import progress
+from crma.cli import demo
+from crma.io.predictions import as_text
 
 ADAPT = f"adapt lab_a lab_b --target lab_c --out run {QUICK_FLAGS}"
 

@@ -7,11 +7,13 @@ from pictures import QUICK, weights
 from shifts import accuracy, adapt, cloud
 
 import crma
-from crma import collapse, losses
+from crma import losses
 from crma.benchmark.grid import Cell
 from crma.benchmark.results import Results
+from crma.config.registry import Entry
 from crma.methods import METHODS, Method, Update
-from crma.options import METHOD_OPTIONS, Options
+from crma.tasks import collapse
+from crma.tasks.metrics import Accuracy, BalancedAccuracy
 from crma.training import loop, monitor
 from crma.training.trainer import Trainer
 
@@ -44,8 +46,8 @@ def test_many_classes_with_few_samples_each_are_no_collapse():
 
 def test_the_ceiling_is_the_best_score_that_the_expected_shares_allow():
     found = collapse.between(np.array([90, 10, 0]), np.array([50, 20, 30]), np.ones(3))
-    assert found.ceiling(balanced=False) == pytest.approx(0.5 + 0.1)
-    assert found.ceiling(balanced=True) == pytest.approx((1 + 0.5 + 0) / 3)
+    assert found.ceiling(Accuracy()) == pytest.approx(0.5 + 0.1)
+    assert found.ceiling(BalancedAccuracy()) == pytest.approx((1 + 0.5 + 0) / 3)
 
 
 class Greedy(Method):
@@ -70,8 +72,7 @@ class Greedy(Method):
 @pytest.fixture
 def greedy(monkeypatch):
     """Runs `Greedy` on a target that a spare column tells from the sources."""
-    monkeypatch.setitem(METHODS, "greedy", Greedy)
-    monkeypatch.setitem(METHOD_OPTIONS, "greedy", Options)
+    monkeypatch.setitem(METHODS.entries, "greedy", Entry(Greedy))
     monkeypatch.setattr(monitor, "PATIENCE", 75)
 
     def marked(domain, mark):
@@ -101,7 +102,7 @@ def test_the_report_opens_with_the_collapse(greedy, tmp_path):
 
 def test_full_length_trains_on_and_still_tells(greedy):
     model, _ = greedy(full_length=True)
-    assert model.method.taken == 300
+    assert model.classifier.taken == 300
     assert model.summary["verdict"]["collapse"]["stopped_at"] is None
 
 
@@ -112,7 +113,7 @@ def test_a_collapse_that_passes_is_forgiven(greedy, monkeypatch):
         collapse, "between", lambda *a, **k: seen.append(between(*a, **k)) or seen[-1]
     )
     model, _ = greedy(schedule="constant", learning_rate=0.01)
-    assert any(seen) and model.method.taken == 300
+    assert any(seen) and model.classifier.taken == 300
     assert model.summary["verdict"]["collapse"] is None
 
 

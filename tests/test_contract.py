@@ -15,16 +15,17 @@ from sheets import FAST, clinic
 from shifts import cloud
 
 import crma
-from crma import nn, runs
+from crma import nn
+from crma.config.registry import method_options
 from crma.data.batches import Batch
 from crma.encoders import graphs
-from crma.exporting import onnx_bytes
+from crma.io import run_folder
 from crma.methods import METHODS
-from crma.options import METHOD_OPTIONS
+from crma.model.export import onnx_bytes
 from crma.training import loop
 from crma.training.trainer import Trainer
 
-pytestmark = pytest.mark.parametrize("method", sorted(METHODS.keys() | METHOD_OPTIONS.keys()))
+pytestmark = pytest.mark.parametrize("method", sorted(method_options()))
 UNADAPTED = ("source-only", "pooled", "source-views")
 STEPS = 20  # enough for every stage of every method
 SOURCES = ["lab_a", "lab_b"]
@@ -34,7 +35,7 @@ def built(method, known=((True, True, True), (True, False, True))):
     if method == "auto":
         pytest.skip("It has no updates of its own: it trains other methods.")
     extractor = nn.BUILT_IN["compact"](16)
-    return METHODS[method].build(extractor, torch.tensor(known), METHOD_OPTIONS[method]())
+    return METHODS[method].build(extractor, torch.tensor(known), method_options()[method]())
 
 
 def test_an_update_changes_the_modules_that_it_names_and_no_others(method, batch):
@@ -123,7 +124,10 @@ def test_a_resumed_run_equals_an_unbroken_one(method, stop, labs, monkeypatch):
 
     assert taken == [*range(stop + 1), *range(stop, QUICK["steps"])]
     assert weights(resumed) == weights(unbroken)
-    for name in (runs.PREDICTIONS, runs.FINDINGS):  # the second has the training's curves
+    for name in (
+        run_folder.PREDICTIONS,
+        run_folder.FINDINGS,
+    ):  # the second has the training's curves
         assert resumed.records[name] == unbroken.records[name]
     assert resumed.summary["authority"] == unbroken.summary["authority"]
 
@@ -156,7 +160,7 @@ def test_saved_and_loaded_models_agree_without_the_training_data(method, labs):
 def test_an_exported_model_agrees(method):
     options = FAST | {"method": method, "report": False}
     model, (x, _) = crma.adapt([cloud(0), cloud(1)], cloud(2)[0], **options), cloud(3)
-    session = graphs.session(onnx_bytes(model.blueprint, model.method, model.watch), threads=1)
+    session = graphs.session(onnx_bytes(model.spec, model.classifier, model.calibrator), threads=1)
     (p,) = session.run(["probabilities"], {"vectors": x})
     np.testing.assert_allclose(p, model.predict_proba(x), atol=1e-4)
 

@@ -10,15 +10,15 @@ from pictures import QUICK, blank_batches, weights
 
 import crma
 from crma import nn
+from crma.config.registry import method_options
 from crma.data.batches import Batch
 from crma.methods import METHODS
-from crma.options import METHOD_OPTIONS
 from crma.training import devices
 from crma.training.trainer import Trainer
 
 pytestmark = [
     pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA"),
-    pytest.mark.parametrize("method", METHOD_OPTIONS),
+    pytest.mark.parametrize("method", method_options()),
 ]
 
 
@@ -49,7 +49,7 @@ def trained(first, batches, device, bf16=False, graphs=False):
 def with_two_phases(method, **changes):
     if method == "auto":
         pytest.skip("It has no steps of its own.")
-    options = METHOD_OPTIONS[method]()
+    options = method_options()[method]()
     changes = {k: v for k, v in (changes | {"warmup": 0.5}).items() if hasattr(options, k)}
     known = torch.ones(2, 3, dtype=torch.bool)
     return METHODS[method].build(nn.BUILT_IN["compact"](16), known, replace(options, **changes))
@@ -77,7 +77,7 @@ def test_fp32_agrees_with_the_cpu(method, batch, monkeypatch):
 def test_a_step_never_synchronises(method):
     if method == "auto":
         pytest.skip("It has no steps of its own.")
-    known, options = torch.ones(2, 3, dtype=torch.bool), METHOD_OPTIONS[method]()
+    known, options = torch.ones(2, 3, dtype=torch.bool), method_options()[method]()
     model = METHODS[method].build(nn.BUILT_IN["compact"](16), known, options)
     trainer = Trainer(model.cuda(), 20, 1e-3, bf16=True)
     cuda = torch.device("cuda")

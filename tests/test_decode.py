@@ -7,11 +7,12 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from crma.data import folders
-from crma.data.decode import Framing, decode, decode_all
-from crma.inputs import Context, Pixels, raw
+from crma.io import folders
+from crma.io.decode import Framing, decode, decode_all
+from crma.io.tables.kinds import ColumnSpec
+from crma.modalities import ReadContext, image
+from crma.modalities.image import ImagePreprocessor
 from crma.progress import Reporter
-from crma.tables.kinds import Use
 
 SIZE = 32
 ramp = np.linspace(0, 255, SIZE).round().astype(np.uint8)
@@ -114,12 +115,12 @@ def test_each_unreadable_image_has_a_reason(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("files_for_processes", [1, 1000])
 def test_workers_keep_the_order(labs, monkeypatch, files_for_processes):
-    monkeypatch.setattr(raw, "CHUNK", 5)
-    monkeypatch.setattr(raw, "FILES_FOR_PROCESSES", files_for_processes)
+    monkeypatch.setattr(image, "CHUNK", 5)
+    monkeypatch.setattr(image, "FILES_FOR_PROCESSES", files_for_processes)
     (labs / "lab_a/dot/dot03.png").write_text("not a picture")
     listing = folders.images(labs / "lab_a")
-    context = Context(Reporter(True), torch.device("cpu"))
-    domain = Pixels((Use("image", "image"),), 80).read(listing.samples(), context)
+    context = ReadContext(Reporter(True), torch.device("cpu"))
+    domain = ImagePreprocessor((ColumnSpec("image", "image"),), 80).read(listing.samples(), context)
     assert (domain.values == decode_all(listing.paths(), Framing(80)).values).all()
     assert list(domain.unreadable) == [15] and 15 not in domain.rows
 

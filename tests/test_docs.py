@@ -19,11 +19,17 @@ from shifts import cloud
 from tiny_encoders import reviews, save_sentences
 
 import crma
-from crma import cli, defaults
+from crma import cli
+from crma.encoders import defaults
+from crma.pipeline import config
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
 # These need the public data sets, so their commands are only parsed.
-PARSED = [f"docs/{name}.md" for name in ("benchmarks", "speed", "research", "baselines", "method")]
+PARSED = [
+    f"docs/{name}.md"
+    for name in ("benchmarks", "speed", "research", "baselines", "method", "extending")
+]
+# Other tests run the examples of extending.md.
 # These go on from the README's first run.
 AFTER_A_RUN = ("docs/report.md", "docs/shipping.md", "docs/trust.md")
 
@@ -37,9 +43,9 @@ def commands(code):
 @pytest.fixture
 def examples(labs, monkeypatch):
     """The files that the manual names, and the variables."""
-    schedule = defaults._schedule
+    schedule = config.with_schedule
     monkeypatch.setattr(
-        defaults, "_schedule", lambda s, *rest: schedule(replace(s, steps=5), *rest)
+        config, "with_schedule", lambda s, *rest: schedule(replace(s, steps=5), *rest)
     )
     save_sentences(labs / "encoder")
     monkeypatch.setattr(defaults, "TEXT_ENCODER", str(labs / "encoder"))

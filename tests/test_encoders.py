@@ -20,10 +20,9 @@ from sheets import FAST
 from tiny_encoders import reviews
 
 import crma
-from crma import defaults
-from crma.encoders import backbones, cache, frozen, hub, int8, tokens
-from crma.encoders.frozen import Frozen
-from crma.methods.blend import network_of
+from crma.encoders import backbones, cache, defaults, frozen, hub, int8, tokens
+from crma.encoders.frozen import FrozenEncoder
+from crma.methods.ensemble import network_of
 from crma.nn.norm import batch_norms
 from crma.progress import Reporter
 
@@ -71,8 +70,8 @@ def published(tmp_path, monkeypatch):
 
 
 def encoder_in(folder, precision):
-    model, _ = hub.fetch(hub.Published(str(folder)))
-    return Frozen(
+    model, _ = hub.fetch(hub.HubModel(str(folder)))
+    return FrozenEncoder(
         "text" if folder.name == "text" else "image", model.name, model.revision, precision
     )
 
@@ -127,7 +126,7 @@ def test_every_product_with_weights_is_in_int8(tiny, family):
 
 
 def test_a_long_text_loses_nothing_when_frozen_and_its_middle_when_trained(tiny):
-    loaded = backbones.load(hub.Published(str(tiny / "text")), "text")
+    loaded = backbones.load(hub.HubModel(str(tiny / "text")), "text")
     tokeniser, text = tokens.Tokeniser(**loaded.preparation), " ".join(tiny_encoders.WORDS[6:])
     windows = [window.tolist() for window in tokeniser.windows(text, 512)]
     assert windows == [[2, *range(first, first + 10), 3] for first in (6, 16, 26)]
@@ -234,7 +233,7 @@ def test_images_text_and_numbers_in_one_table(tiny, labs):
         text_encoder=str(tiny / "text"),
         **FAST,
     )
-    assert model.blueprint.inputs.widths == [24, 32, 1]
+    assert model.spec.preprocessor.widths == [24, 32, 1]
 
 
 def test_photos_and_text_get_frozen_defaults_and_a_model_says_what_it_needs(
@@ -248,7 +247,7 @@ def test_photos_and_text_get_frozen_defaults_and_a_model_says_what_it_needs(
     home = published(tiny / "clip", defaults.PHOTO_ENCODER)
     published(tiny / "text", defaults.TEXT_ENCODER)
     texts = crma.adapt(reviews(0), reviews(1), precision="fp32", **FAST)
-    engine = texts.blueprint.inputs.encoders["text"].engine(torch.device("cpu"), Reporter(True))
+    engine = texts.spec.preprocessor.encoders["text"].engine(torch.device("cpu"), Reporter(True))
     assert engine.tokeniser.ends("good", 9).tolist() == [2, 1, 1, 4, 3]  # after `query:`
     assert texts.summary["settings"]["encoder"] == f"{defaults.TEXT_ENCODER}@{COMMIT}"
     model = crma.adapt(*LABS, out="run", precision="fp32", **FAST)
@@ -267,7 +266,7 @@ def test_photos_and_text_get_frozen_defaults_and_a_model_says_what_it_needs(
 def test_fine_tuned_e5_gets_its_prompt(tiny, published):
     published(tiny / "text", defaults.TEXT_ENCODER)
     model = crma.adapt(reviews(0), reviews(1), finetune=True, **FAST | {"steps": 2})
-    assert model.blueprint.inputs.tokeniser().ends("good", 9).tolist() == [2, 1, 1, 4, 3]
+    assert model.spec.preprocessor.tokeniser().ends("good", 9).tolist() == [2, 1, 1, 4, 3]
 
 
 def test_texts_that_the_tokeniser_cannot_read_are_not_copies(tiny):
@@ -285,7 +284,7 @@ def test_texts_that_the_tokeniser_cannot_read_are_not_copies(tiny):
 @pytest.mark.parametrize("lost", ["model.safetensors", "tokenizer.json", "1_Pooling/config.json"])
 def test_a_partly_downloaded_encoder_is_not_at_hand(lost, tiny, here, published):
     SentenceTransformer(str(tiny / "text")).save("whole", create_model_card=False)
-    home, model = published("whole", "some/encoder"), hub.Published("some/encoder")
+    home, model = published("whole", "some/encoder"), hub.HubModel("some/encoder")
     assert hub.at_hand(model)[0].revision == COMMIT
     (home / "snapshots" / COMMIT / lost).unlink()
     assert hub.at_hand(model) is None
@@ -298,7 +297,7 @@ def test_a_gated_encoder_says_how_to_log_in(monkeypatch):
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", refuse)
     with pytest.raises(crma.CrmaError, match=r"is gated\. Accept its terms .* `hf auth login`"):
-        hub.fetch(hub.Published("some/encoder"))
+        hub.fetch(hub.HubModel("some/encoder"))
 
 
 def test_a_local_encoder_may_move_but_not_change(tiny, labs, own_cache):
@@ -346,7 +345,7 @@ def test_the_last_batch_norm_layers_keep_their_pretrained_statistics(
     options = QUICK | {"image_size": 32, "steps": 4, "finetune": True, "method": method}
     model = crma.adapt(*LABS, encoder="test_resnet", frozen_batch_norm=share, **options)
     before = batch_norms(timm.create_model("local-dir:original", pretrained=True))
-    trained = network_of(model.method)
+    trained = network_of(model.classifier)
     after = batch_norms(trained.copies[0] if trained.copies else trained.network.extractor)
     same = [a.running_mean.equal(b.running_mean) for a, b in zip(after, before, strict=True)]
     frozen = round(kept * len(same))
@@ -376,7 +375,7 @@ def test_an_open_clip_model_can_be_fine_tuned(tiny, labs):
     ],
 )
 def test_names(given, kind, name):
-    assert hub.parse(f"{given}@{COMMIT}", kind) == hub.Published(name, COMMIT)
+    assert hub.parse(f"{given}@{COMMIT}", kind) == hub.HubModel(name, COMMIT)
 
 
 def test_mistakes_get_a_message(tiny, labs, monkeypatch):

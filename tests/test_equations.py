@@ -12,8 +12,8 @@ from pictures import compact
 from pytest import approx  # noqa: PT013
 
 from crma import losses
+from crma.config.method_options import CrmaOptions
 from crma.methods.crma import Crma
-from crma.options import CrmaOptions
 
 P = torch.tensor([[[[0.9, 0.1]], [[0.7, 0.3]]], [[[0.2, 0.8]], [[0.6, 0.4]]]], dtype=torch.float64)
 RUNNING_MEAN = torch.tensor([0.5, 1.0], dtype=torch.float64)

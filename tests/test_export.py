@@ -81,7 +81,7 @@ def test_a_table_under_a_blend(agrees):
     new.loc[8:30, "Seen"] = pd.Timestamp("1900-01-01")
     missing = {"score": -99, "ward": "gone", "seen": "1900-01-01"}
     model = crma.adapt(tables[:2], tables[2], label="Result", missing=missing, **FAST)
-    assert len(model.blueprint.members) > 1
+    assert len(model.spec.members) > 1
     agrees(model, new)
 
 

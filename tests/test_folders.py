@@ -4,12 +4,12 @@ from pathlib import Path
 
 import pytest
 
-from crma.data import folders
-from crma.data.classes import classes
-from crma.data.paths import source_names
+from crma.config.settings import ReadOptions
 from crma.errors import CrmaError
-from crma.settings import Layout
-from crma.survey import survey
+from crma.io import folders
+from crma.io.discovery import find_domains
+from crma.io.paths import source_names
+from crma.tasks.classes import shared_classes
 
 
 @pytest.fixture
@@ -29,7 +29,7 @@ def domain(name, *splits, classes=("cat", "dog")):
 
 
 def found(*sources, target):
-    return survey([Path(s) for s in sources], Path(target), Layout())
+    return find_domains([Path(s) for s in sources], Path(target), ReadOptions())
 
 
 def test_stray_files_are_noted_and_hidden_ones_are_not(tree):
@@ -129,7 +129,7 @@ def test_a_source_that_may_be_a_folder_of_domains_gets_a_note(tree):
 
 def test_spellings_of_a_class_are_one_class():
     labels = {"a": ["Cat", "café"], "b": ["cat", "CAFE\u0301 "], "c": ["cat", "Dog", "DOG"]}
-    assert classes(labels) == ["café", "cat", "Dog"]
+    assert shared_classes(labels) == ["café", "cat", "Dog"]
 
 
 @pytest.mark.parametrize(

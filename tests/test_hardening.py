@@ -23,8 +23,9 @@ from shifts import cloud
 from tiny_encoders import reviews, save_sentences
 
 import crma
-from crma import files, job, limits
-from crma.data import decode
+from crma import files, pipeline
+from crma.config import limits
+from crma.io import decode
 from crma.methods.source_only import Pooled
 from crma.training import loop
 
@@ -115,7 +116,7 @@ def test_a_read_only_place_is_refused_before_any_work(here, monkeypatch, run_cli
     monkeypatch.setattr(files.tempfile, "TemporaryFile", refusing)
     assert "not added to the report" in run_cli("evaluate run x.npz").stderr
     assert adapt().summary  # a finished run is only read
-    monkeypatch.setattr(job.Reader, "fit", None)
+    monkeypatch.setattr(pipeline.DataCache, "fit", None)
     with pytest.raises(crma.CrmaError, match=r"written to deep/down \(Read-only"):
         adapt("deep/down")
     for line in ("predict run x.npz --out x.csv", "export run x.onnx", "report run"):

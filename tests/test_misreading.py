@@ -18,13 +18,13 @@ from PIL import Image
 from sheets import clinic
 
 import crma
-from crma import defaults
-from crma.data.decode import Framing, decode, decode_all
-from crma.inputs import Context
+from crma.config.settings import Settings
+from crma.io.decode import Framing, decode, decode_all
+from crma.io.discovery import find_domains
+from crma.io.tables import kinds, layout
+from crma.modalities import ReadContext
+from crma.pipeline import config
 from crma.progress import Reporter
-from crma.settings import Settings
-from crma.survey import survey
-from crma.tables import kinds, layout
 from crma.training import devices
 
 QUICK = {"only": "linear", "quiet": True, "label": "Result"}
@@ -32,7 +32,7 @@ CPU = torch.device("cpu")
 
 
 def uses(*tables):
-    found = survey(
+    found = find_domains(
         list(tables), clinic(9).assign(**dict.fromkeys(tables[0], 1)), Settings(label="Result")
     )
     return {use.name: use.kind for use in kinds.decide(found.sources, found.target, Settings())}
@@ -128,13 +128,15 @@ def test_a_quantity_is_not_taken_for_classes(kind):
     }
     table = clinic(0, 400).assign(Result=drawn[kind])
     with pytest.raises(crma.CrmaError, match="--task classification"):
-        survey(table, clinic(1), Settings(label="Result"))
-    assert survey(table, clinic(1), Settings(label="Result", task="classification")).sources
+        find_domains(table, clinic(1), Settings(label="Result"))
+    assert find_domains(table, clinic(1), Settings(label="Result", task="classification")).sources
 
 
 def test_many_numbered_classes_are_classes():
     labels = np.random.default_rng(0).integers(40, size=400)
-    assert survey(clinic(0, 400).assign(Result=labels), clinic(1), Settings(label="Result")).sources
+    assert find_domains(
+        clinic(0, 400).assign(Result=labels), clinic(1), Settings(label="Result")
+    ).sources
 
 
 def test_tags_in_another_order_are_one_class():
@@ -203,11 +205,11 @@ def deep_pixels(*tops):
             values = np.full((16, 16), top * share, np.uint16)
             values[0, 0] = 65_535 if at else values[0, 0]  # a hot pixel
             Image.fromarray(values).save(f"d{at}/{name}/1.png")
-    found = survey([f"d{at}" for at in range(len(tops) - 1)], f"d{len(tops) - 1}", Settings())
-    design = defaults.design(found, Settings(image_size=16), CPU)
-    domains = [*design.sources.values(), found.target]
-    read = design.inputs.read_all(domains, Context(Reporter(True), CPU))
-    return [sorted(domain.values[:, 8, 8, 0].tolist()) for domain in read], design.findings
+    found = find_domains([f"d{at}" for at in range(len(tops) - 1)], f"d{len(tops) - 1}", Settings())
+    resolved = config.resolve(found, Settings(image_size=16, device="cpu"))
+    domains = [*resolved.sources.values(), found.target]
+    read = resolved.preprocessor.read_all(domains, ReadContext(Reporter(True), CPU))
+    return [sorted(domain.values[:, 8, 8, 0].tolist()) for domain in read], resolved.findings
 
 
 def test_a_domain_has_one_white_level(here):

@@ -15,10 +15,10 @@ from hypothesis.extra import numpy as arrays
 from PIL import Image
 
 from crma import CrmaError, losses
-from crma.data import decode
-from crma.predictions import Predictions
-from crma.settings import Layout
-from crma.tables import cells, layout, values
+from crma.config.settings import ReadOptions
+from crma.io import decode
+from crma.io.predictions import Predictions
+from crma.io.tables import cells, layout, values
 
 shapes = st.tuples(st.integers(1, 4), st.just(2), st.integers(1, 5), st.integers(2, 6))
 logits = arrays.arrays("f", shapes, elements=st.floats(-60, 60, width=32)).map(torch.tensor)
@@ -92,7 +92,7 @@ def test_any_cells_come_back_in_blocks_of_any_size(folder, records, separator, s
             file.writelines(json.dumps({"x": x, "label": y}) + "\n" for x, y in records)
         else:
             csv.writer(file, delimiter=separator).writerows([("x", "label"), *records])
-    blocks = list(layout.blocks(path, "t", Layout(), ["x"], size))
+    blocks = list(layout.blocks(path, "t", ReadOptions(), ["x"], size))
     read = [row for b in blocks for row in zip(*map(values.texts, b.columns.values()), strict=True)]
     assert read == records
     assert [each for block in blocks for each in block.ids] == values.numbered(len(records))
@@ -104,7 +104,7 @@ def test_any_cells_come_back_in_blocks_of_any_size(folder, records, separator, s
 def test_numbers_are_read_with_any_marks(folder, numbers, marks):
     spelt = [f"{x:,.2f}".translate(str.maketrans(",.", marks)) for x in numbers]
     (folder / "t.csv").write_text("x;label\n" + "".join(f"{x};a\n" for x in spelt))
-    table = layout.read(folder / "t.csv", "t", Layout(), ["x"])
+    table = layout.read(folder / "t.csv", "t", ReadOptions(), ["x"])
     assert cells.numbers(table, "x").tolist() == [float(f"{x:.2f}") for x in numbers]
 
 
@@ -133,7 +133,7 @@ def damaged(content, data):
 def test_a_damaged_table_is_read_or_refused_by_name(folder, suffix, data):
     (path := folder / f"damaged{suffix}").write_bytes(damaged(sample_of(suffix), data))
     try:
-        table = layout.read(path, str(path), Layout(), ["x"])
+        table = layout.read(path, str(path), ReadOptions(), ["x"])
     except CrmaError as error:
         table = str(error)
     assert path.name in str(table)
@@ -145,7 +145,7 @@ def test_an_archive_that_cannot_be_unpacked_is_refused_by_name(folder, field):
     content[content.index(b"PK\x01\x02") + field] = 1
     (path := folder / "locked.npz").write_bytes(content)
     with pytest.raises(CrmaError, match=r"locked\.npz cannot be read"):
-        layout.read(path, str(path), Layout(), ["x"])
+        layout.read(path, str(path), ReadOptions(), ["x"])
 
 
 @given(st.sampled_from(["PNG", "JPEG", "TIFF", "WEBP", "BMP", "GIF"]), st.data())

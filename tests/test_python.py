@@ -55,7 +55,7 @@ def test_labels_come_back_in_their_type(here, names):
 
 
 def test_datasets_of_images_are_their_folders(labs, monkeypatch):
-    monkeypatch.setattr("crma.tables.memory.MOST_PIXELS_HELD", 0)
+    monkeypatch.setattr("crma.io.tables.memory.MOST_PIXELS_HELD", 0)
     expected = weights(crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK))
     for transform in (None, transforms.ToTensor()):
         a, b, c = (datasets.ImageFolder(f"lab_{name}", transform) for name in "abc")

@@ -50,7 +50,7 @@ def they_stay_in_step():
 def they_match_one_rank_where_the_mathematics_says_so():
     for method in ranked.EXACT:
         alone, two = (
-            ranked.plain(method).method.state_dict(),
+            ranked.plain(method).classifier.state_dict(),
             load_file(f"plain-{method}-0.safetensors"),
         )
         for name in alone.keys() - {"seen"}:  # which counts a rank's own samples

@@ -59,7 +59,7 @@ def test_maps_go_through_a_frozen_transformer(labs, save):
     assert len({card["after"]["image"] for card in cards} - {None}) == cam.IMAGES
 
 
-class Tokens(torch.nn.Module):
+class TextPreprocessor(torch.nn.Module):
     """A transformer in outline: a class token, patches, and a last norm that only the first has."""
 
     def __init__(self):
@@ -77,7 +77,7 @@ def test_a_map_points_at_what_decides(kind):
     image = torch.zeros(1, 3, 16, 16)
     image[0, 0, :4, 8:12] = image[0, 1, 12:, :4] = 1  # a red square, and a green one
     pooled = torch.nn.Sequential(torch.nn.AvgPool2d(4), torch.nn.AvgPool2d(4), torch.nn.Flatten())
-    module = pooled if kind == "convolution" else Tokens()
+    module = pooled if kind == "convolution" else TextPreprocessor()
     for label, place in ((0, 2), (1, 12)):
         heat = cam.heat(module, lambda x: module(x.requires_grad_()).softmax(1), image, label)
         assert heat.shape == (4, 4) and heat.argmax() == place

@@ -12,8 +12,8 @@ from scipy.stats import binom, hypergeom
 from sheets import clinic, clinics
 
 import crma
-from crma import review
-from crma.evaluation import interval
+from crma.io import review
+from crma.tasks.metrics import binomial_interval
 
 ADAPT = "adapt all.csv --domain Site --target c --label Result --set only=trees"
 
@@ -54,7 +54,7 @@ def test_a_filled_review_scores_the_runs_labels_however_it_is_saved(reviewed, ru
     for name in ("filled.csv", "odd.csv", "book.xlsx", "bare.csv"):
         scores = json.loads(run_cli(f"evaluate run {name} --json").stdout)
         assert 0 < right < 30 and scores["accuracy"] == right / 30
-        assert (scores["low"], scores["high"]) == interval(right, 30)
+        assert (scores["low"], scores["high"]) == binomial_interval(right, 30)
     assert "only ids" in run_cli("review run --out ids.csv").output
 
 
@@ -109,7 +109,7 @@ def test_bad_target_labels_are_refused(here, content, message):
 @pytest.mark.parametrize("size", [10, 30, 100])
 def test_intervals_cover_at_their_stated_rate(size):
     counts = np.arange(size + 1)
-    low, high = np.array([interval(right, size) for right in counts]).T
+    low, high = np.array([binomial_interval(right, size) for right in counts]).T
     for truth in np.linspace(0, 1, 101):
         holds = (low <= truth) & (truth <= high)
         assert binom.pmf(counts, size, truth)[holds].sum() >= 0.95
@@ -121,7 +121,7 @@ def test_drawn_reviews_cover_in_simulation():
     held = []
     for seed in range(400):
         drawn = review.draw(review.Target(ids, "t", []), range(500), 50, seed, 0.8, None)
-        low, high = interval(right[[*map(int, drawn.ids)]].sum(), 50)
+        low, high = binomial_interval(right[[*map(int, drawn.ids)]].sum(), 50)
         held.append(low <= 0.8 <= high)
     assert 0.95 <= np.mean(held) < 1
 

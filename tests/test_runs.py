@@ -13,7 +13,10 @@ import pytest
 from pictures import QUICK, contents, rows
 
 import crma
-from crma import files, runs
+from crma import files
+from crma.io import run_folder
+from crma.io.migrate import FORMAT
+from crma.io.summary import Summary
 
 FILES = {"model.json", "model.safetensors", "predictions.csv", "summary.json"}
 FILES |= {"report.html", "report.json"}
@@ -106,7 +109,10 @@ def test_a_stop_while_the_files_move_into_place_is_mended_by_the_same_call(labs,
 
 
 def test_two_runs_do_not_share_a_folder(labs):
-    with runs.RunFolder(Path("run")).claim({}), pytest.raises(crma.CrmaError, match="Another crma"):
+    with (
+        run_folder.RunFolder(Path("run")).claim({}),
+        pytest.raises(crma.CrmaError, match="Another crma"),
+    ):
         adapt()
 
 
@@ -121,7 +127,7 @@ def test_the_same_command_resumes_after_a_signal(labs, stop, real_maps):
     line = "adapt lab_a lab_b --target lab_c --steps 6 --batch-size 8 --image-size 16 --device cpu"
     arguments = [*line.split(), "--out", "run"]
     process = subprocess.Popen([sys.executable, "-c", waiting, *arguments], stderr=subprocess.PIPE)
-    while not runs.RunFolder(Path("run")).checkpoint.exists():
+    while not run_folder.RunFolder(Path("run")).checkpoint.exists():
         assert process.poll() is None
         time.sleep(0.05)
     process.send_signal(stop)
@@ -157,8 +163,6 @@ def test_a_damaged_or_newer_run_is_refused(labs, name, change, message):
 
 
 def test_every_format_has_a_saved_run():
-    from crma.runs import FORMAT
-
     assert [path.name for path in SAVED] == [f"format-{n}" for n in range(1, FORMAT + 1)]
 
 
@@ -177,10 +181,13 @@ def test_a_run_saved_by_an_earlier_release_opens_whole(run, tmp_path):
     np.testing.assert_allclose(predictions.confidence, confidence, atol=2e-3)
     if "unfamiliar" in expected[0]:
         assert list(predictions.unfamiliar) == [row["unfamiliar"] == "yes" for row in expected]
-    assert model.summary == json.loads((run / "summary.json").read_bytes())
+    for key, stored in json.loads((run / "summary.json").read_bytes()).items():
+        loaded = model.summary[key]  # It has the keys that later formats added, too.
+        assert (loaded.items() >= stored.items()) if key == "verdict" else loaded == stored
+    assert model.summary.keys() == Summary.__required_keys__
     model.save(tmp_path / "copy")
     assert contents(tmp_path / "copy").keys() == contents(run).keys()
-    assert (crma.load(tmp_path / "copy").blueprint) == model.blueprint
+    assert (crma.load(tmp_path / "copy").spec) == model.spec
     page = crma.report(tmp_path / "copy", costly=False).read_text()
     assert all(name in page for name in (*model.classes, *model.summary["data"]["sources"]))
     if (run / "report.html").exists():

@@ -9,12 +9,12 @@ from pictures import QUICK, weights
 from shifts import accuracy, adapt, cloud
 
 import crma
-from crma import runs
-from crma.auto import logistic
-from crma.auto.candidates import Candidates
-from crma.auto.recipes import Recipes
-from crma.data.streamed import Streamed
-from crma.inputs import raw
+from crma.io import run_folder
+from crma.io.streamed import StreamedImages
+from crma.modalities import image
+from crma.selection import PooledData
+from crma.selection.candidates import logistic
+from crma.selection.candidates.centred import Centred
 from crma.training.adam import Adam
 
 LABS = (["lab_a", "lab_b"], "lab_c")
@@ -25,18 +25,18 @@ def test_streamed_images_give_the_run_that_held_ones_give(labs, monkeypatch, met
     for lab in ("lab_a", "lab_c"):
         Path(lab, "dot/dot03.png").write_bytes(b"damaged")
     held = crma.adapt(*LABS, method=method, **QUICK)
-    monkeypatch.setattr(raw, "MOST_HELD", 0)
-    monkeypatch.setattr(raw.Pixels, "read", None)
+    monkeypatch.setattr(image, "MOST_HELD", 0)
+    monkeypatch.setattr(image.ImagePreprocessor, "read", None)
     streamed = crma.adapt(*LABS, method=method, out="run", **QUICK)
     assert weights(streamed) == weights(held) and streamed.plan == held.plan
-    for name in (runs.PREDICTIONS, runs.FINDINGS):
+    for name in (run_folder.PREDICTIONS, run_folder.FINDINGS):
         assert streamed.records[name] == held.records[name]
     assert "Where the model looks" in crma.report("run", samples=True, quiet=True).read_text()
 
 
 def test_an_image_that_goes_missing_stops_the_run(labs):
     paths = [*map(str, sorted(Path("lab_a/bar").iterdir()))]
-    images = Streamed(paths, 16, {}, workers=2)
+    images = StreamedImages(paths, 16, {}, workers=2)
     Path(paths[5]).unlink()
     assert images[np.array([4, 6])].shape == (2, 16, 16, 3)
     with pytest.raises(crma.CrmaError, match=r"bar05\.png could be read when the run began"):
@@ -45,25 +45,30 @@ def test_an_image_that_goes_missing_stops_the_run(labs):
 
 def test_a_regression_by_batches_is_the_exact_one():
     x, y = map(torch.tensor, cloud(0, (900, 300, 0, 50), noise=2))
-    given = (x.float(), y, torch.rand(len(y)) + 0.5, 4, 0)
-    exact, batched = (fit(*given)(x.float()) for fit in (logistic.fit, logistic.by_batches))
+    given = (x.float(), y, torch.rand(len(y)) + 0.5)
+    exact, batched = (
+        fit(*given, n_classes=4, seed=0)(x.float()) for fit in (logistic.fit, logistic.by_batches)
+    )
     assert (exact - batched).abs().mean() < 0.005 and batched[:, 2].max() == 0
 
 
 def test_further_rows_count_as_if_they_were_joined_on():
     x, y = map(torch.tensor, cloud(0, (300, 300, 300), noise=2))
-    x, rest = x.float(), (y, torch.rand(len(y)) + 0.5, 3, 0)
-    joined, apart = logistic.by_batches(x, *rest), logistic.fit(x[:500], *rest, more=x[500:])
+    x, rest = x.float(), (y, torch.rand(len(y)) + 0.5)
+    joined, apart = (
+        logistic.by_batches(x, *rest, n_classes=3, seed=0),
+        logistic.fit(x[:500], *rest, n_classes=3, seed=0, more_x=x[500:]),
+    )
     torch.testing.assert_close(apart(x), joined(x), atol=1e-3, rtol=0)
 
 
 def test_on_costly_data_a_hopeless_candidate_sits_out_and_another_joins(monkeypatch):
-    def misled(self):
-        return logistic.fit(self.x, (self.labels + 1) % 3, self.weights, 3, 0)
+    def misled(self, data):
+        return logistic.fit(data.x, (data.y + 1) % 3, data.sample_weight, n_classes=3, seed=0)
 
-    monkeypatch.setattr(Candidates, "costly", True)
-    monkeypatch.setattr(Recipes, "centred", property(misled))
-    monkeypatch.setattr(Recipes, "case_for_centring", lambda self: 0)
+    monkeypatch.setattr(PooledData, "is_large", True)
+    monkeypatch.setattr(Centred, "fit", misled)
+    monkeypatch.setattr(Centred, "prior_log_odds", lambda *_: 0)
     model = adapt([cloud(at) for at in range(4)], target := cloud(4), report=False)
     found = model.summary["auto"]["candidates"]
     assert len(found["centred"]["rehearsed"]) == 1 and not found["centred"]["weight"]

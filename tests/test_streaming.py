@@ -12,7 +12,8 @@ from shifts import cloud
 from tiny_encoders import save_timm
 
 import crma
-from crma import new_data, predictions
+from crma.io import predictions
+from crma.model import new_data
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def test_a_table_in_blocks(name, model, here, in_tens, monkeypatch):
     write(name, **{"separator": "\t"} if name == "t.tsv" else {})
     whole = model.predictions(name)
     in_tens()
-    monkeypatch.setattr("crma.tables.json_lines.CHARACTERS_AT_ONCE", 100)
+    monkeypatch.setattr("crma.io.tables.json_lines.CHARACTERS_AT_ONCE", 100)
     assert [len(block.ids) for block in model.stream(name)] == [10, 10, 10, 10, 17]
     same(model.predictions(name), whole)
 

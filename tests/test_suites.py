@@ -15,7 +15,7 @@ from scipy.io import savemat
 from crma import CrmaError
 from crma.benchmark import digit_five, download, plan, suites
 from crma.benchmark.download import Remote
-from crma.data.decode import Framing, decode
+from crma.io.decode import Framing, decode
 from crma.progress import Reporter
 
 DIGITS = np.arange(20) % 10

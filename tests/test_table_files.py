@@ -14,8 +14,8 @@ from pictures import weights
 from sheets import FAST, clinic
 
 import crma
-from crma.settings import Layout
-from crma.tables import cells, dates, layout
+from crma.config.settings import ReadOptions
+from crma.io.tables import cells, dates, layout
 
 
 def text(change=str, encoding="utf-8", suffix=".csv", **how):
@@ -97,7 +97,7 @@ def test_any_form_gives_the_clean_result(here, form):
 
 def column(cells_of, name="x", suffix=".csv", **options):
     Path("t" + suffix).write_text(cells_of, encoding="utf-8")
-    return layout.read(Path("t" + suffix), "t", Layout(**options), [name])
+    return layout.read(Path("t" + suffix), "t", ReadOptions(**options), [name])
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_numbers(here, written, values):
 def test_any_convention_of_numbers_reads_back(cents, marks):
     table = str.maketrans({".": marks[0], ",": marks[1]})
     frame = pd.DataFrame({"x": [f"{each / 100:,.2f}".translate(table) for each in cents]})
-    read = cells.numbers(layout.read(frame, "t", Layout()), "x")
+    read = cells.numbers(layout.read(frame, "t", ReadOptions()), "x")
     assert read.tolist() == [each / 100 for each in cents]
 
 
@@ -208,7 +208,9 @@ def test_sheets_may_be_domains(here):
 def test_a_merged_cell_holds_for_all_its_rows(here):
     table = pd.DataFrame({"site": list("aabb"), "n": [1, 2, 3, 4], "x": 0}).set_index(["site", "n"])
     table.to_excel("t.xlsx", startrow=1, startcol=2, merge_cells=True)
-    assert layout.read(Path("t.xlsx"), "t", Layout(), ["x"]).columns["site"].to_list() == [*"aabb"]
+    assert layout.read(Path("t.xlsx"), "t", ReadOptions(), ["x"]).columns["site"].to_list() == [
+        *"aabb"
+    ]
 
 
 def test_a_row_that_only_starts_like_a_rule_is_data(here):

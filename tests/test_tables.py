@@ -12,7 +12,7 @@ from pictures import QUICK, contents, rows, weights
 from sheets import FAST, FAST_FLAGS, clinic, clinics
 
 import crma
-from crma.inputs.scaling import Scaling
+from crma.modalities.scaling import Scaling
 
 ADAPT = f"adapt all.csv --domain site --target c --label result --out run {FAST_FLAGS}"
 

@@ -11,12 +11,12 @@ import transcription
 from transcription import Transcription
 from twin import plain_extractor, plain_heads
 
+from crma.config.method_options import CrmaOptions
 from crma.data.batches import Batch
 from crma.encoders import backbones
 from crma.methods import METHODS
 from crma.nn import extractors
 from crma.nn.network import Network
-from crma.options import CrmaOptions
 from crma.training.trainer import Trainer
 
 STEPS, BATCH, CLASSES, RATE = 5, 6, 4, 1e-3

@@ -4,9 +4,11 @@ import numpy as np
 import pytest
 from pictures import QUICK, write_domain
 from shifts import accuracy, adapt, cloud
+from sklearn.metrics import balanced_accuracy_score
 
 import crma
-from crma.trust.estimate import Check, estimate, expected, score
+from crma.diagnostics.estimate import FoldScore, estimate
+from crma.tasks.metrics import Accuracy, BalancedAccuracy, Metric
 
 
 @pytest.fixture(scope="module")
@@ -27,15 +29,15 @@ def test_the_estimate_follows_the_truth_and_the_confidence_follows_it(noise):
 
 
 def test_the_interval_widens_and_says_why():
-    checks = [Check("a", True, 1, 0.8, 0.82, 1.0), Check("b", True, 1, 0.84, 0.83, 1.2)]
+    checks = [FoldScore("a", True, 1, 0.8, 0.82, 1.0), FoldScore("b", True, 1, 0.84, 0.83, 1.2)]
     usual, far = estimate(0.8, 1.1, 1000, checks), estimate(0.8, 3, 1000, checks)
     small, alone = estimate(0.8, 1.1, 20, checks), estimate(0.8, 1.1, 1000, [])
     for wider in (far, small, alone):
         assert wider.low < usual.low and wider.high - wider.low > usual.high - usual.low
-    assert not usual.doubts and "further" in far.doubts[0] and "rehearsed" in alone.doubts[0]
+    assert not usual.doubts and "further" in far.doubts[0] and "never tested" in alone.doubts[0]
 
 
-def test_a_target_unlike_any_rehearsal_is_called_so(model):
+def test_a_target_unlike_any_fold_is_called_so(model):
     far = adapt([cloud(seed, offset=0.2) for seed in range(3)], cloud(3, offset=6))
     assert "further from the sources" in far.summary["verdict"]["text"]
     assert not model.summary["verdict"]["doubts"]
@@ -43,10 +45,21 @@ def test_a_target_unlike_any_rehearsal_is_called_so(model):
 
 def test_expected_scores_are_the_scores_when_the_truth_is_known():
     truth, labels = np.array([0, 0, 0, 1]), np.array([0, 0, 1, 0])
-    for balanced, wanted in ((False, 1 / 2), (True, 1 / 3)):
-        assert (
-            expected(np.eye(3)[truth], labels, balanced) == score(labels, truth, balanced) == wanted
-        )
+    for metric, right in ((Accuracy(), 1 / 2), (BalancedAccuracy(), 1 / 3)):
+        assert metric.compute(truth, labels) == pytest.approx(right)
+        assert metric.expected_score(np.eye(2)[truth], labels) == pytest.approx(right)
+
+
+@pytest.mark.parametrize("metric", [Accuracy(), BalancedAccuracy()])
+def test_the_built_in_shortcuts_are_what_any_metric_inherits(metric):
+    rng = np.random.default_rng(0)
+    p, labels = rng.dirichlet([1, 2, 3], 50), rng.integers(3, size=50)
+    inherited = Metric.expected_score(metric, p, labels)
+    assert metric.expected_score(p, labels) == pytest.approx(inherited)
+    truth = rng.integers(3, size=50)
+    assert BalancedAccuracy().compute(truth, labels) == pytest.approx(
+        balanced_accuracy_score(truth, labels)
+    )
 
 
 def test_the_verdict_names_a_class_that_goes_unpredicted():

@@ -21,8 +21,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import crma
-from crma import defaults
-from crma.data import folders
+from crma.encoders import defaults
+from crma.io import folders
 from crma.progress import Reporter
 from crma.training.devices import pick
 
@@ -61,7 +61,7 @@ def ours(data, target, options, most):
 
 
 def write_embeddings(data, folder):
-    encoder, found = defaults.frozen("image", None, "int8"), {}
+    encoder, found = defaults.frozen_encoder("image", None, "int8"), {}
     for domain in data.iterdir():
         listing = folders.images(domain)
         x = encoder.embed(listing.paths(), pick(), Reporter(), domain.name).values

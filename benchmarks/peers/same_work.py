@@ -12,6 +12,7 @@ import argparse
 import contextlib
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import contestant
@@ -22,12 +23,14 @@ from pytorch_adapt.models import MNISTFeatures
 from skada.deep.modules import MNISTtoUSPSNet
 from torch.utils.flop_counter import FlopCounterMode
 
-from crma.blueprint import OWN, Architecture, Blueprint
-from crma.data.batches import Pool
-from crma.data.task import Source, Task
-from crma.fitting import Fitting
-from crma.inputs import Pixels
-from crma.settings import Settings
+from crma.config.settings import Settings
+from crma.data.adaptation import AdaptationData
+from crma.data.domain import DomainData
+from crma.modalities.image import ImagePreprocessor
+from crma.model.fit_context import FitContext
+from crma.model.spec import ModelSpec
+from crma.nn.architecture import CUSTOM, Architecture
+from crma.tasks.classification import Classification
 from crma.training.devices import has_bf16
 
 
@@ -46,17 +49,27 @@ WORK = {
 
 
 def pool(x):
-    return Pool(x.permute(0, 2, 3, 1).contiguous().numpy(), np.arange(len(x)))
+    return DomainData(x.permute(0, 2, 3, 1).contiguous().numpy(), np.arange(len(x)))
 
 
 def ours(sources, target, seconds, precision, method, network, side, batch, pooled):
     """Samples and operations a second."""
     sources = [map(torch.cat, zip(*sources, strict=True))] if pooled else sources
-    task = Task([Source("", pool(x), y.numpy(), y.numpy()) for x, y in sources], pool(target), 10)
+    data = AdaptationData(
+        [replace(pool(x), labels=y.numpy()) for x, y in sources],
+        pool(target),
+        Classification([*"0123456789"]),
+    )
     options = {"steps": 10**6, "batch_size": batch, "learning_rate": 1e-4, "augment": False}
-    blueprint = Blueprint(method, Architecture(OWN), Pixels((), side), [*"0123456789"], [])
+    spec = ModelSpec(
+        method=method,
+        task=data.task,
+        preprocessor=ImagePreprocessor((), side),
+        architecture=Architecture(CUSTOM),
+        source_counts=[],
+    )
     settings = Settings.of(options | {"method": method, "precision": precision})
-    trainer, batches = Fitting(blueprint, settings, torch.device("cpu"), network()).set_up(task)
+    trainer, batches = FitContext(spec, settings, torch.device("cpu"), network()).set_up(data)
     stream = batches.starting_at(0)
     with FlopCounterMode(display=False) as counter:
         trainer.step(next(stream))

@@ -9,7 +9,7 @@ from crma.version import __version__
 if TYPE_CHECKING:
     from crma.api import adapt, load, report
     from crma.estimator import CRMAClassifier
-    from crma.model import Model
+    from crma.model.model import Model
 
 __all__ = ["CRMAClassifier", "CrmaError", "Model", "__version__", "adapt", "load", "report"]
 
@@ -17,7 +17,7 @@ _HOMES = {
     "adapt": "crma.api",
     "load": "crma.api",
     "report": "crma.api",
-    "Model": "crma.model",
+    "Model": "crma.model.model",
     "CRMAClassifier": "crma.estimator",
 }
 

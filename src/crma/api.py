@@ -4,18 +4,19 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
-from crma import files, runs
+from crma import files
+from crma.config.settings import Settings
 from crma.errors import CrmaError
+from crma.io import run_folder
+from crma.io.discovery import find_domains
 from crma.progress import Reporter
-from crma.settings import Settings
-from crma.survey import survey
 
 if TYPE_CHECKING:
     from torch import nn
 
-    from crma.evaluation import Scores
-    from crma.model import Model, StrPath
-    from crma.preview import Preview
+    from crma.diagnostics.evaluation import Scores
+    from crma.model.model import Model, StrPath
+    from crma.pipeline.dry_run import Preview
 
 
 @overload
@@ -50,21 +51,30 @@ def adapt(
     Raises `CrmaError` for anything that the caller can mend.
     """
     started, settings = time.monotonic(), Settings.of(options)
-    folder = None if out is None else runs.RunFolder(files.as_path(out), overwrite)
-    found = survey(sources, target, settings, folder.path if folder else None)
+    folder = None if out is None else run_folder.RunFolder(files.as_path(out), overwrite)
+    found = find_domains(sources, target, settings, folder.path if folder else None)
     if settings.target_labels:
-        found = found.with_labels(files.as_path(settings.target_labels), settings.layout())
+        found = found.with_labels(files.as_path(settings.target_labels), settings.read_options())
     if dry_run:
-        from crma.preview import preview
+        from crma.pipeline.dry_run import preview
 
         return preview(found, settings, Reporter(quiet), extractor)
 
-    from crma import job, ranks
+    from crma import pipeline, ranks
     from crma.training import devices
 
     with ranks.together(devices.pick(settings.device)):
         reporter = Reporter(quiet, mute=ranks.rank() > 0)
-        return job.run(found, settings, folder, reporter, None, extractor, started, report, samples)
+        return pipeline.run(
+            found,
+            settings,
+            reporter=reporter,
+            folder=folder,
+            extractor=extractor,
+            started=started,
+            report=report,
+            samples=samples,
+        )
 
 
 def load(
@@ -79,7 +89,7 @@ def load(
     A run with an `extractor` of your own needs one built in the same way. `encoder` is the new
     place of an encoder that was given as a local folder.
     """
-    from crma import loading
+    from crma.model import loading
 
     moved = None if encoder is None else files.as_path(encoder)
     return loading.load(files.as_path(run), device, extractor, moved)
@@ -105,18 +115,18 @@ def report(
     from crma.reporting import page
 
     folder, reporter = files.as_path(run), Reporter(quiet)
-    runs.description(folder)
+    run_folder.description(folder)
     files.must_be_writable(folder)
     found = page.stored(folder)
     found = page.with_scores(found, scores) if scores else found
     if samples is False:  # at once, whatever becomes of the rest
         page.rewrite(folder, found := page.without_samples(found))
-    if costly and (folder / runs.SUMMARY).is_file():
-        from crma import revisit
+    if costly and (folder / run_folder.SUMMARY).is_file():
+        from crma.pipeline import revisit
 
         model = load(folder, **loading)
         try:
-            data = revisit.problem(model, sources, target, reporter)
+            data = revisit.prepare_again(model, sources, target, reporter)
         except CrmaError as error:
             raise CrmaError(
                 f"The costly views need the run's data. {error} If it has moved, give it with "

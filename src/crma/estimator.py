@@ -11,9 +11,9 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from crma import api
+from crma.config.options import names
+from crma.config.settings import Settings
 from crma.errors import CrmaError
-from crma.options import names
-from crma.settings import Settings
 
 
 class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]

@@ -8,7 +8,7 @@ import atexit
 import json
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -51,9 +51,11 @@ def _leave() -> None:
         distributed.destroy_process_group()
 
 
-def alone() -> AbstractContextManager[None]:
+@contextmanager
+def alone() -> Iterator[None]:
     """For work that the other ranks take no part in."""
-    return _as(1, 0)
+    with _as(1, 0):
+        yield
 
 
 @contextmanager

@@ -10,7 +10,8 @@ from pathlib import Path
 import numpy as np
 
 import crma
-from crma.runs import FORMAT, checksum
+from crma.io.migrate import FORMAT
+from crma.io.run_folder import checksum
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))

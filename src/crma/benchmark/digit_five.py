@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.benchmark.domains import Split
-from crma.data import folders
-from crma.data.folders import IMAGE
-from crma.data.samples import Samples
+from crma.data.raw import RawDomain
 from crma.errors import CrmaError
-from crma.tables.values import numbered
+from crma.io import folders
+from crma.io.folders import IMAGE
+from crma.io.tables.values import numbered
 
 MOST = {"train": 25_000, "test": 9_000}
 # A domain's file for each split: any one of these names, with `{}` for the split.
@@ -38,7 +38,7 @@ def from_files(domain: str, found: Mapping[str, Path]) -> Split | None:
 def from_dassl(folder: Path) -> Split:
     """`train_images/000001_7.jpg` is a 7."""
 
-    def read(split: str) -> Samples:
+    def read(split: str) -> RawDomain:
         listing = folders.images(folder / f"{split}_images")
         labels = [Path(name).stem.rpartition("_")[2] for name in listing.ids]
         samples = replace(listing.samples(), labels=labels, notes=[])
@@ -48,7 +48,7 @@ def from_dassl(folder: Path) -> Split:
     return Split(train, train, test)
 
 
-def _read(domain: str, path: Path, split: str) -> Samples:
+def _read(domain: str, path: Path, split: str) -> RawDomain:
     from scipy.io import loadmat
     from scipy.io.matlab import MatReadError
 
@@ -66,7 +66,7 @@ def _read(domain: str, path: Path, split: str) -> Samples:
         (images * 255.0 if images.max() <= 1.001 else images).clip(0, 255).round().astype(np.uint8)
     )
     ids = numbered(len(images))
-    samples = Samples(f"{path} ({split})", ids, {IMAGE: images}, [*map(str, labels)], "image")
+    samples = RawDomain(f"{path} ({split})", ids, {IMAGE: images}, [*map(str, labels)], "image")
     # As in the code of M3SDA, whose split the paper follows.
     most = len(samples) if (domain, split) == ("mnist", "test") else MOST[split]
     return _cut(samples, most, at_random=domain.startswith("mnist") and split == "train")
@@ -86,7 +86,7 @@ def _arrays(mat: Mapping[str, Any], split: str) -> tuple[NDArray[Any], NDArray[A
     return mat[split], mat[f"label_{split}"]
 
 
-def _cut(samples: Samples, most: int, at_random: bool) -> Samples:
+def _cut(samples: RawDomain, most: int, at_random: bool) -> RawDomain:
     """A random draw is the same for every seed and method."""
     order = np.random.default_rng(0).permutation(len(samples)) if at_random else range(len(samples))
     return samples.take(np.sort(order[:most]))

@@ -4,21 +4,22 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from crma import files, runs, survey
-from crma.data import classes, folders, paths
-from crma.data.samples import Samples
+from crma import files
+from crma.config.settings import ReadOptions
+from crma.data.raw import RawDomain
 from crma.errors import CrmaError
-from crma.settings import Layout
-from crma.tables import layout
+from crma.io import discovery, folders, paths, run_folder
+from crma.io.tables import layout
+from crma.tasks import classes
 
 
 @dataclass(frozen=True)
 class Split:
     """A domain in each of its roles. Where it has no held-out part, all three are the same."""
 
-    source: Samples
-    target: Samples  # to adapt to. The grid takes its labels away.
-    test: Samples
+    source: RawDomain
+    target: RawDomain  # to adapt to. The grid takes its labels away.
+    test: RawDomain
 
 
 def chosen(found: Collection[str], targets: Sequence[str], data: Path) -> list[str]:
@@ -31,21 +32,25 @@ def _name(path: str) -> str:
     return Path(path).stem if Path(path).is_file() else Path(path).name
 
 
-def read(data: Path, out: Path, options: Layout) -> dict[str, Split]:
+def read(data: Path, out: Path, options: ReadOptions) -> dict[str, Split]:
     if files.is_table(data):
         if not options.domain:
             raise CrmaError(f"Name the column that splits {data} into domains, with --domain.")
-        found = _tables(survey.split({"": layout.read(data, str(data), options)}, options), options)
+        found = _tables(
+            discovery.split({"": layout.read(data, str(data), options)}, options), options
+        )
     else:
         folders.must_exist(data)
         inside = sorted(data.iterdir()) if data.is_dir() else []
-        inside = [p for p in inside if not files.is_clutter(p.name) and not runs.is_output(p, out)]
+        inside = [
+            p for p in inside if not files.is_clutter(p.name) and not run_folder.is_output(p, out)
+        ]
         inside = [path for path in inside if path.resolve() != out.resolve()]
-        tables = survey.data_tables(inside)
+        tables = discovery.data_tables(inside)
         if tables and (options.label or options.domain or sum(map(Path.is_dir, inside)) < 2):
             each = [layout.read(path, str(path), options) for path in tables]
             named = dict(zip(paths.source_names(tables), each, strict=True))
-            found = _tables(survey.split(named, options) if options.domain else named, options)
+            found = _tables(discovery.split(named, options) if options.domain else named, options)
         else:
             found = {path.name: folder(path) for path in inside if path.is_dir()}
     if len(found) < 2 or all(classes.class_key(name) in folders.SPLITS for name in found):
@@ -53,13 +58,13 @@ def read(data: Path, out: Path, options: Layout) -> dict[str, Split]:
             f"{data} does not hold two or more domains. Give a folder of tables, a folder of "
             "domains that each hold class folders, or one table with --domain."
         )
-    sources = survey.spelt_alike({name: split.source for name, split in found.items()})
-    survey.must_have_classes(sources.values(), options)
-    classes.classes({name: source.labels or [] for name, source in sources.items()})
+    sources = discovery.spelt_alike({name: split.source for name, split in found.items()})
+    discovery.must_have_classes(sources.values(), options)
+    classes.shared_classes({name: source.labels or [] for name, source in sources.items()})
     return found
 
 
-def _tables(tables: Mapping[str, Samples], options: Layout) -> dict[str, Split]:
+def _tables(tables: Mapping[str, RawDomain], options: ReadOptions) -> dict[str, Split]:
     layout.must_have_named(tables.values(), options)
     rows = (
         layout.labelled(layout.identified(table, options), options) for table in tables.values()

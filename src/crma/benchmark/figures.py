@@ -6,13 +6,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from crma import files, loading
+from crma import files
 from crma.benchmark.grid import Grid
 from crma.benchmark.plan import LAMBDAS
 from crma.benchmark.results import Results
-from crma.data.samples import Samples
+from crma.data.raw import RawDomain
 from crma.methods import Method
-from crma.model import Model
+from crma.model import loading
+from crma.model.model import Model
 from crma.progress import Reporter
 from crma.reporting.maps import placed
 from crma.training.inference import outputs
@@ -72,14 +73,16 @@ def tsne_panels(grid: Grid, target: str, path: Path, reporter: Reporter) -> None
     _save(figure, path)
 
 
-def _hidden(trained: Model, samples: Samples, most: int, reporter: Reporter) -> NDArray[np.float32]:
+def _hidden(
+    trained: Model, samples: RawDomain, most: int, reporter: Reporter
+) -> NDArray[np.float32]:
     """Batch norm has the target's statistics, as in prediction."""
-    assert isinstance(trained.method, Method)  # as every row of the ablation is
-    context, network = trained.context(reporter), trained.method.network
+    assert isinstance(trained.classifier, Method)  # as every row of the ablation is
+    context, network = trained.read_context(reporter), trained.classifier.network
     few = samples.take(np.sort(np.random.default_rng(0).permutation(len(samples))[:most]))
-    domain = trained.blueprint.inputs.read(few, context)
-    values, at_once = domain.values[domain.rows], trained.blueprint.inputs.in_a_pass
-    return outputs(network, lambda x: network.heads.hidden(network.features(x)), values, at_once)
+    domain = trained.spec.preprocessor.read(few, context)
+    values, batch_size = domain.x, trained.spec.preprocessor.inference_batch_size
+    return outputs(network, lambda x: network.heads.hidden(network.features(x)), values, batch_size)
 
 
 def _plain(name: str) -> str:

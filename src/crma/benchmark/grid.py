@@ -6,14 +6,15 @@ from itertools import product
 from pathlib import Path
 from urllib.parse import quote
 
-from crma import files, runs
+from crma import files
 from crma.benchmark.domains import Split
 from crma.benchmark.plan import Row
+from crma.config.settings import Settings
+from crma.diagnostics.evaluation import score
 from crma.errors import CrmaError
-from crma.evaluation import score
+from crma.io import run_folder
+from crma.io.discovery import RawDomains
 from crma.progress import Reporter, duration
-from crma.settings import Settings
-from crma.survey import Survey
 
 
 @dataclass(frozen=True)
@@ -46,10 +47,10 @@ class Grid:
         self, reporter: Reporter, overwrite: bool, shard: tuple[int, int] = (1, 1)
     ) -> list[Cell]:
         """Train and score the cells; with a `shard` (i, n), the i-th of n shares of them."""
-        from crma import job
+        from crma import pipeline
 
         self.out.mkdir(parents=True, exist_ok=True)
-        if not runs.is_benchmark(self.out):
+        if not run_folder.is_benchmark(self.out):
             self._record([])
         pairs = list(zip(self.rows, self.settings, strict=True))
         order = [
@@ -59,7 +60,7 @@ class Grid:
         ]
         if shard[1] > 1:  # by row, so that each share gets its part of the slow methods
             order = sorted(order, key=lambda cell: cell[2].title)[shard[0] - 1 :: shard[1]]
-        read, cells = job.Reader(), list[Cell]()
+        cache, cells = pipeline.DataCache(), list[Cell]()
         for seed, target, row, settings, source in order:
             named = f"{target}, {row.title}{f' from {source}' if source else ''}, seed {seed}"
             reporter.say(f"\n[{len(cells) + 1} of {len(order)}] {named}")
@@ -73,20 +74,26 @@ class Grid:
                 )
             split = self.domains[target]
             value = target if settings.domain else None
-            task = Survey(sources, replace(split.target, labels=None), target_value=value)
-            folder = runs.RunFolder(self.folder(target, row, seed, source), overwrite, reuse=True)
-            model = job.run(task, replace(settings, seed=seed), folder, reporter, read)
-            (test,) = read([split.test], model.blueprint.inputs, model.context(reporter))
+            domains = RawDomains(sources, replace(split.target, labels=None), target_value=value)
+            folder = run_folder.RunFolder(
+                self.folder(target, row, seed, source), overwrite, reuse=True
+            )
+            model = pipeline.run(
+                domains, replace(settings, seed=seed), reporter=reporter, folder=folder, cache=cache
+            )
+            (test,) = cache.read(
+                model.spec.preprocessor, [split.test], model.read_context(reporter)
+            )
             answers = model.classify(split.test, reporter, test.chunks()).answers()
             scores = score(answers, model.classes, split.test, reporter)
-            seconds, verdict = model.summary["seconds"], model.summary.get("verdict") or {}
-            collapsed = bool(verdict.get("collapse") and verdict["collapse"]["certain"])
+            seconds, verdict = model.summary["seconds"], model.summary["verdict"]
+            collapsed = bool(verdict and verdict["collapse"] and verdict["collapse"]["certain"])
             cells.append(
                 Cell(
                     target, row.method, seed, scores.accuracy, seconds, row.title, source, collapsed
                 )
             )
-            if collapsed:
+            if verdict and collapsed:
                 reporter.say(verdict["text"])
             reporter.say(f"Accuracy {scores.accuracy:.1%} on {scores.data}, in {duration(seconds)}")
             if shard[1] == 1:
@@ -98,11 +105,11 @@ class Grid:
 
     def _record(self, cells: Sequence[Cell]) -> None:
         content = files.json_bytes([asdict(cell) for cell in cells])
-        files.write(self.out / runs.BENCHMARK, content, shared=True)
+        files.write(self.out / run_folder.BENCHMARK, content, shared=True)
 
 
 def must_be_free(out: Path, overwrite: bool) -> None:
-    if out.is_file() or not (overwrite or files.is_vacant(out) or runs.is_benchmark(out)):
+    if out.is_file() or not (overwrite or files.is_vacant(out) or run_folder.is_benchmark(out)):
         raise CrmaError(f"{out} holds something other than a benchmark. Choose another --out.")
 
 

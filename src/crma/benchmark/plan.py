@@ -5,9 +5,11 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import Any
 
+from crma.config.method_options import CrmaOptions
+from crma.config.options import names
+from crma.config.registry import METHODS, method_options
+from crma.config.settings import Settings
 from crma.errors import CrmaError, suggestion
-from crma.options import METHOD_OPTIONS, CrmaOptions, names
-from crma.settings import Settings
 
 COMBINE, SINGLE_BEST = "source-combine", "single-best"
 PARTS = {"intra": "IntraDA", "inter": "InterDA", "ast": "AST"}
@@ -41,14 +43,12 @@ def comparison(methods: Sequence[str], protocols: Sequence[str]) -> list[Row]:
             raise CrmaError(
                 f"--protocols must be {COMBINE} or {SINGLE_BEST}, not {protocol}.{hint}"
             )
-    chosen = [m for given in methods for m in (METHOD_OPTIONS if given == "all" else [given])]
+    chosen = [m for given in methods for m in (method_options() if given == "all" else [given])]
     chosen = list(dict.fromkeys(Settings(method=method).method for method in chosen))
     if SINGLE_BEST not in protocols:
         return [Row(method, method, method) for method in chosen]
 
-    from crma.methods import METHODS
-
-    known = [n for n in METHOD_OPTIONS if n in METHODS and METHODS[n].single_source]
+    known = [name for name, method in METHODS.items() if method.single_source]
     single = [method for method in chosen if method in known]
     if not single:
         raise CrmaError(
@@ -87,7 +87,7 @@ def settings(rows: Sequence[Row], given: Mapping[str, Any], preset: str | None) 
         raise CrmaError("A benchmark sets the seed and the method. Use --seeds and --methods.")
     if "target_labels" in given:
         raise CrmaError("A benchmark hides all of each target's labels. Leave out target_labels.")
-    own = [set(names(METHOD_OPTIONS[row.method])) for row in rows]
+    own = [set(names(method_options()[row.method])) for row in rows]
     anyones = set[str]().union(*own)
     found = []
     for row, mine in zip(rows, own, strict=True):

@@ -10,7 +10,7 @@ from statistics import fmean, stdev
 
 from crma import files
 from crma.benchmark.grid import Cell
-from crma.predictions import as_text
+from crma.io.predictions import as_text
 from crma.progress import duration
 
 ORACLE = "An oracle row takes each target's best source, by the target's labels. No user could."

@@ -6,13 +6,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from crma import files, runs
+from crma import files
 from crma.benchmark import digit_five, domains, download
 from crma.benchmark.domains import Split
 from crma.benchmark.download import Remote
-from crma.data.folders import IMAGE
-from crma.data.samples import Samples
+from crma.data.raw import RawDomain
 from crma.errors import CrmaError, some
+from crma.io import run_folder
+from crma.io.folders import IMAGE
 from crma.progress import Reporter
 
 DEPTH = 3  # how far below the user's folder a domain or a list may lie
@@ -131,7 +132,7 @@ def _find(name: str, folder: Path) -> dict[str, Split]:
                 others.setdefault(path.name.lower(), path)
             elif _key(path.name) in names:
                 places.setdefault(names[_key(path.name)], path)
-            elif not runs.is_benchmark(path):
+            elif not run_folder.is_benchmark(path):
                 level.append(path)
     found = {domain: _split(name, domain, places.get(domain), others) for domain in suite.sizes}
     return {domain: split for domain, split in found.items() if split}
@@ -159,7 +160,7 @@ def _split(suite: str, domain: str, place: Path | None, others: Mapping[str, Pat
     return None if suite == "domainnet" and unsplit else split  # its splits are in its lists
 
 
-def _listed(path: Path, place: Path) -> Samples:
+def _listed(path: Path, place: Path) -> RawDomain:
     """Lines of `domain/class/file number`. The folder names the class, as the number does not."""
     ids = []
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
@@ -173,4 +174,4 @@ def _listed(path: Path, place: Path) -> Samples:
         raise CrmaError(f"{path} lists no images. Get it again.")
     root, ids = os.path.abspath(place), sorted(ids)
     images = [os.path.join(root, each) for each in ids]
-    return Samples(str(path), ids, {IMAGE: images}, [each.split("/")[0] for each in ids], "image")
+    return RawDomain(str(path), ids, {IMAGE: images}, [each.split("/")[0] for each in ids], "image")

@@ -1,7 +1,8 @@
-"""Light augmentation of a whole batch of sources at once, on its device.
+"""Augmentation of a batch of images [N, 3, S, S], with values from 0 to 255, on its device.
 
-It moves an image a little and changes its lighting. Nothing here flips, inverts or swaps
-colours, since any of those can change an image's class.
+It warps and relights them. `weak` is for the sources of every method, and takes its random numbers
+as an argument, so that all methods and devices see the same batches. `strong` is for consistency
+training. Nothing is flipped, since that can change an image's class.
 """
 
 import numpy as np
@@ -10,17 +11,28 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-ZOOM = 1.25  # the most that an image grows or shrinks by
-STRETCH = 1.2  # the same, for one axis against the other
-TURN = 8  # degrees
-SHIFT = 0.1  # of the side
-CONTRAST = 1.3
-SHADING = 0.3  # of the range: the most that uneven light adds to a channel, or takes from it
 PATCHES = 6  # of uneven light, along a side
 
+# The most that weak augmentation changes. A person would give each result the same label.
+ZOOM, STRETCH, CONTRAST = 1.25, 1.2, 1.3  # as factors
+TURN = 8  # degrees
+SHIFT = 0.1  # of the side
+SHADING = 0.3  # of the range of values
 
-def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.float32]:
-    """Random changes, [*shape, n]: the six entries of an affine map, a gain, and the offsets."""
+# The same for strong augmentation. Stronger warps were less accurate on the digits.
+STRONG_ZOOM, STRONG_STRETCH = 1.2, 1.17
+STRONG_TURN, STRONG_SHEAR = 0.18, 0.18  # radians
+STRONG_SHIFT = 0.15  # of half the side
+GENTLE = 0.3  # The level `gentle` warps by this part of those.
+BLURRED = 3  # One image in so many is blurred.
+MEAN_CONTRAST, CONTRAST_RANGE = 0.75, 0.45
+BRIGHTNESS, TINT = 0.2, 0.4  # of half the range of values
+CHANNEL_GAIN, CHANNEL_MIX = 0.5, 0.3
+STRONG_SHADING = 0.8  # of the image's own contrast
+
+
+def draw_weak(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.float32]:
+    """Return random changes, [*shape, n]: an affine map's six entries, a gain, and the offsets."""
     zoom, stretch, turn, right, down, contrast, shading = rng.uniform(-1, 1, (7, *shape))
     wide, high = ZOOM**zoom * STRETCH**stretch, ZOOM**zoom / STRETCH**stretch
     cos, sin = np.cos(np.deg2rad(TURN) * turn), np.sin(np.deg2rad(TURN) * turn)
@@ -32,11 +44,65 @@ def draw(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.float32
     return np.stack([*affine, gain, *offsets], axis=-1, dtype=np.float32)
 
 
-def apply(images: Tensor, changes: Tensor) -> Tensor:
-    """Change `images` [N, 3, S, S], with values in 0 to 255, by `changes` [N, n]."""
+def weak(images: Tensor, changes: Tensor) -> Tensor:
+    """Apply the `changes` [N, n] of `draw_weak`."""
     affine, gain, offsets = changes.split([6, 1, 3 * PATCHES**2], dim=1)
-    grid = functional.affine_grid(affine.view(-1, 2, 3), list(images.shape), align_corners=False)
-    moved = functional.grid_sample(images, grid, padding_mode="border", align_corners=False)
-    patches = offsets.view(-1, 3, PATCHES, PATCHES)
-    light = functional.interpolate(patches, images.shape[2:], mode="bilinear")
-    return torch.addcmul(light, moved, gain[..., None, None]).clamp_(0, 255)
+    light = _spread_over(images, offsets.view(-1, 3, PATCHES, PATCHES))
+    warped = _warped(images, affine, "border")
+    return torch.addcmul(light, warped, gain[..., None, None]).clamp_(0, 255)
+
+
+def strong(images: Tensor, level: str) -> Tensor:
+    """Change the images at random, so that a network must learn what stays the same.
+
+    What may change depends on what the classes are. `gentle` moves the images a little. `shape`
+    warps, blurs and relights them, and keeps their hues. `colour` also mixes and inverts colours.
+    """
+    if level == "none":
+        return images
+    affine = _strong_affine(images, GENTLE if level == "gentle" else 1)
+    images = _warped(images.contiguous(), affine, "reflection")  # channels last take twice as long
+    if level == "gentle":
+        return images
+    images[::BLURRED] = _spread_over(images, functional.avg_pool2d(images[::BLURRED], 2))
+    return _relit(images / 127.5 - 1, level == "colour").clamp_(-1, 1).add_(1).mul_(127.5)
+
+
+def _warped(images: Tensor, affine: Tensor, padding: str) -> Tensor:
+    with torch.autocast("cpu" if images.is_meta else images.device.type, enabled=False):
+        grid = functional.affine_grid(affine.view(-1, 2, 3), [*images.shape], align_corners=False)
+    return functional.grid_sample(images, grid, padding_mode=padding, align_corners=False)
+
+
+def _spread_over(images: Tensor, coarse: Tensor) -> Tensor:
+    return functional.interpolate(coarse, images.shape[2:], mode="bilinear")
+
+
+def _noise(images: Tensor, *shape: int) -> Tensor:
+    """Return uniform noise from -1 to 1, [N, *shape]."""
+    return images.new_empty(len(images), *shape).uniform_(-1, 1)
+
+
+def _strong_affine(images: Tensor, strength: float) -> Tensor:
+    zoom, stretch, turn, shear, right, down = strength * _noise(images, 6).T
+    wide = STRONG_ZOOM**zoom * STRONG_STRETCH**stretch
+    high = STRONG_ZOOM**zoom / STRONG_STRETCH**stretch
+    cos, sin = (STRONG_TURN * turn).cos(), (STRONG_TURN * turn).sin()
+    across = (wide * cos, STRONG_SHEAR * shear - high * sin, STRONG_SHIFT * right)
+    return torch.stack([*across, wide * sin, high * cos, STRONG_SHIFT * down], dim=1)
+
+
+def _relit(images: Tensor, recolour: bool) -> Tensor:
+    mean = images.mean((2, 3), keepdim=True)
+    detail = (images - mean) * (MEAN_CONTRAST + CONTRAST_RANGE * _noise(images, 1, 1, 1))
+    if recolour:
+        gains = torch.diag_embed(1 + CHANNEL_GAIN * _noise(images, 3))
+        mix = (gains + CHANNEL_MIX * _noise(images, 3, 3)) * _noise(images, 1, 1).sign()
+        detail = (mix @ detail.flatten(2)).view_as(images).to(images.dtype)
+        mean = TINT * _noise(images, 3, 1, 1)
+    else:
+        mean = mean + BRIGHTNESS * _noise(images, 1, 1, 1)
+    contrast = detail.square().mean((1, 2, 3), keepdim=True).sqrt()
+    depth = STRONG_SHADING * _noise(images, 1, 1, 1) * contrast
+    patches = depth * _noise(images, 3 if recolour else 1, PATCHES, PATCHES)
+    return detail + mean + _spread_over(images, patches)

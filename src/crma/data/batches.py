@@ -13,6 +13,7 @@ from torch import Tensor
 
 from crma import ranks
 from crma.data import augment
+from crma.data.domain import DomainData
 
 # Steps whose random draws are made, and sent to the device, together.
 BLOCK = 100
@@ -25,21 +26,6 @@ class Batch:
     sources: Tensor  # [M * B, ...], source after source
     labels: Tensor  # [M, B]
     target: Tensor  # [B, ...]; empty for a method that may not see the target
-
-
-@dataclass(frozen=True)
-class Pool:
-    """A domain's samples, and the rows to train on, in an order that names do not affect."""
-
-    values: NDArray[Any]  # or `Streamed` images, which act like one
-    rows: NDArray[np.int64]
-
-    def taken(self) -> NDArray[Any]:
-        return self.values[self.rows]
-
-    def sample(self, most: int, rng: np.random.Generator) -> NDArray[Any]:
-        """At most so many samples, in random order."""
-        return self.values[rng.permutation(self.rows)[:most]]
 
 
 def as_inputs(values: Tensor) -> Tensor:
@@ -56,9 +42,8 @@ class Batches:
 
     def __init__(
         self,
-        sources: Sequence[Pool],
-        labels: Sequence[NDArray[np.int64]],
-        target: Pool | None,
+        sources: Sequence[DomainData],
+        target: DomainData | None,
         *,
         size: int,
         seed: int,
@@ -66,15 +51,15 @@ class Batches:
         device: torch.device,
         target_size: int | None = None,
     ) -> None:
-        self.pools = [*sources] if target is None else [*sources, target]
-        self.labels = labels
+        self.domains = [*sources] if target is None else [*sources, target]
+        self.labels = [source.labels for source in sources]
         self.size, self.seed, self.augmented, self.device = size, seed, augmented, device
         self.sizes = [size] * len(sources) + [target_size or size] * (target is not None)
         self.rank, self.ranks = ranks.rank(), ranks.count()
-        self.streamed = not all(isinstance(pool.values, np.ndarray) for pool in self.pools)
+        self.streamed = not all(isinstance(domain.values, np.ndarray) for domain in self.domains)
         self.values: list[Any] = [
-            pool.values if self.streamed else torch.from_numpy(pool.values).to(device)
-            for pool in self.pools
+            domain.values if self.streamed else torch.from_numpy(domain.values).to(device)
+            for domain in self.domains
         ]
 
     def starting_at(self, step: int) -> Iterator[Batch]:
@@ -88,16 +73,16 @@ class Batches:
                 split = len(self.labels) * sizes[0]
                 sources, target = inputs[:split], inputs[split:]
                 if self.augmented:
-                    sources = augment.apply(sources, changes[at].flatten(0, 1))
+                    sources = augment.weak(sources, changes[at].flatten(0, 1))
                 yield Batch(sources, labels[at], target)
             skip = 0
 
     def plain(self, most: int) -> Iterator[Tensor]:
         """Unaugmented samples of the target, or else of all sources, for batch-norm statistics."""
-        has_target = len(self.pools) > len(self.labels)
-        domains = [len(self.labels)] if has_target else range(len(self.pools))
-        size = self.size * len(self.pools) // len(domains)
-        largest = max(len(self.pools[d].rows) for d in domains)
+        has_target = len(self.domains) > len(self.labels)
+        domains = [len(self.labels)] if has_target else range(len(self.domains))
+        size = self.size * len(self.domains) // len(domains)
+        largest = max(len(self.domains[d].rows) for d in domains)
         batches = -(-min(largest, most // len(domains)) // size) or 1
         rows = {d: self._places(self._rows(d, 0, batches * size)).view(-1, size) for d in domains}
         return self._drawn({d: rows[d][at] for d in domains} for at in range(batches))
@@ -131,7 +116,7 @@ class Batches:
         ]
         labels = [known[drawn] for known, drawn in zip(self.labels, rows, strict=False)]
         changes = [
-            augment.draw(self._rng(1, d, block), shape)[own]
+            augment.draw_weak(self._rng(1, d, block), shape)[own]
             if self.augmented
             else np.empty((0,), "f")
             for d in range(len(labels))
@@ -144,7 +129,7 @@ class Batches:
 
     def _rows(self, domain: int, start: int, draws: int) -> NDArray[np.int64]:
         """A stretch of the endless sequence of a domain's shuffled epochs."""
-        rows = self.pools[domain].rows
+        rows = self.domains[domain].rows
         first, offset = divmod(start, len(rows))
         epochs = range(first, (start + draws - 1) // len(rows) + 1)
         shuffled = [self._rng(0, domain, epoch).permutation(rows) for epoch in epochs]

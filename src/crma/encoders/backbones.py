@@ -11,11 +11,11 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from crma.data.decode import Framing
 from crma.encoders import hub
-from crma.encoders.hub import Published
+from crma.encoders.hub import HubModel
 from crma.encoders.tokens import PAD
 from crma.errors import CrmaError
+from crma.io.decode import Framing
 from crma.nn.extractors import Extractor
 
 WIDEST_HEAD = 1000  # the paper's heads are 512 wide on ResNet-18, and 1000 on ResNet-101
@@ -39,7 +39,7 @@ class Backbone:
         return Extractor(self.module.train(), widths, False, pretrained, self.mean, self.std)
 
 
-def load(model: Published, kind: str, size: int | None = None) -> Backbone:
+def load(model: HubModel, kind: str, size: int | None = None) -> Backbone:
     """An encoder of images, at its own size or at `size` pixels, or an encoder of text."""
     _, folder = hub.fetch(model)
     family = hub.family(folder)
@@ -72,9 +72,9 @@ def listed(name: str, size: int, pretrained: bool) -> Backbone:
         return _timm(timm.create_model(name, **arguments), size)
 
 
-def own_size(model: str | Published) -> int:
+def own_size(model: str | HubModel) -> int:
     """The side of the images that a model was made for. A name is one of timm's own list."""
-    if isinstance(model, Published):
+    if isinstance(model, HubModel):
         return load(model, "image").preparation["size"] if hub.at_hand(model) else USUAL_SIZE
     config = hub.library("timm", "photos").get_pretrained_cfg(model)
     return config.input_size[-1] if config else USUAL_SIZE

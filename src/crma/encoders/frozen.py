@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from crma import ranks
-from crma.data import decode
-from crma.data.decode import Chunk, Framing
+from crma.data.domain import Chunk
 from crma.encoders import backbones, cache, graphs, int8, tokens
 from crma.encoders.backbones import TOKENS_IN_A_PASS, Backbone
-from crma.encoders.hub import Published
+from crma.encoders.hub import HubModel
 from crma.errors import CrmaError, count
+from crma.io import decode
+from crma.io.decode import Framing
 from crma.progress import Reporter
 
 WINDOW = 256  # tokens. Longer windows cost more for each token.
@@ -32,7 +33,7 @@ Vector = NDArray[np.float32]
 
 
 @dataclass(frozen=True)
-class Frozen:
+class FrozenEncoder:
     kind: str  # image or text
     name: str
     revision: str | None
@@ -41,15 +42,15 @@ class Frozen:
     prompt: str = ""  # goes before each text, in place of any that the encoder's files give
 
     @property
-    def published(self) -> Published:
-        return Published(self.name, self.revision)
+    def hub_model(self) -> HubModel:
+        return HubModel(self.name, self.revision)
 
     @property
     def store(self) -> cache.Store:
         return cache.Store(asdict(self))
 
     def backbone(self) -> Backbone:
-        loaded = backbones.load(self.published, self.kind, self.size)
+        loaded = backbones.load(self.hub_model, self.kind, self.size)
         if self.prompt:
             loaded.preparation["prompt"] = self.prompt
         return loaded
@@ -144,7 +145,7 @@ class EncoderGraph(NamedTuple):
 class Engine:
     """A loaded encoder. A sample is one or more parts: an image, or the windows of a text."""
 
-    def __init__(self, encoder: Frozen, folder: Path, device: torch.device) -> None:
+    def __init__(self, encoder: FrozenEncoder, folder: Path, device: torch.device) -> None:
         self.encoder, self.device = encoder, device
         self.graph = int8.Graph(folder, self._convert) if encoder.precision == "int8" else None
         if self.graph:

@@ -20,7 +20,7 @@ _PINNED = re.compile(r"(.+)@([0-9a-f]{40})")
 
 
 @dataclass(frozen=True)
-class Published:
+class HubModel:
     name: str  # a repository, or a folder's absolute path
     revision: str | None = None  # a commit, or a hash of the folder's files; None for the latest
 
@@ -45,16 +45,16 @@ def library(module: str, extra: str) -> Any:
         ) from None
 
 
-def parse(given: str, kind: str) -> Published:
+def parse(given: str, kind: str) -> HubModel:
     """What a user means by a name. `kind` is image or text."""
     name, revision = found.groups() if (found := _PINNED.fullmatch(given)) else (given, None)
     path = files.as_path(name.removeprefix("local-dir:"))
     if path.is_absolute() or name.startswith(".") or any(path.glob("*config*.json")):
-        return Published(str(path.absolute()), revision)
+        return HubModel(str(path.absolute()), revision)
     name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
     if "/" not in name:
         name = f"sentence-transformers/{name}" if kind == "text" else _repository(name)
-    return Published(name, revision)
+    return HubModel(name, revision)
 
 
 def timm_name(name: str) -> str | None:
@@ -88,7 +88,7 @@ def _repository(name: str) -> str:
     return "/".join(repository.split("/")[:2])
 
 
-def at_hand(model: Published) -> tuple[Published, Path] | None:
+def at_hand(model: HubModel) -> tuple[HubModel, Path] | None:
     """The model with its revision, and its folder, if that takes no download."""
     if model.is_folder:
         return _local(model)
@@ -97,7 +97,7 @@ def at_hand(model: Published) -> tuple[Published, Path] | None:
         folder = _snapshot(hub, model, local_files_only=True)
         # A download may have been stopped, or another library have fetched only what it wanted.
         if _is_whole(folder):
-            return Published(model.name, folder.name), folder
+            return HubModel(model.name, folder.name), folder
     return None
 
 
@@ -120,7 +120,7 @@ def _is_whole(folder: Path) -> bool:
     )
 
 
-def fetch(model: Published) -> tuple[Published, Path]:
+def fetch(model: HubModel) -> tuple[HubModel, Path]:
     """The model with its revision, and its folder. A copy that is at hand is never updated."""
     if found := at_hand(model):
         return found
@@ -142,7 +142,7 @@ def fetch(model: Published) -> tuple[Published, Path]:
             f"{model.name.replace('/', '--')} folder into {hub.constants.HF_HUB_CACHE}."
         ) from error
     _must_hold_a_model(model.name, folder)
-    return Published(model.name, folder.name), folder
+    return HubModel(model.name, folder.name), folder
 
 
 def family(folder: Path) -> str:
@@ -160,7 +160,7 @@ def config(folder: Path, name: str = "config.json") -> Any:
         raise CrmaError(f"{folder / name} is damaged ({error}). Get the encoder again.") from error
 
 
-def _snapshot(hub: Any, model: Published, local_files_only: bool) -> Path:
+def _snapshot(hub: Any, model: HubModel, local_files_only: bool) -> Path:
     return Path(
         hub.snapshot_download(
             model.name,
@@ -171,7 +171,7 @@ def _snapshot(hub: Any, model: Published, local_files_only: bool) -> Path:
     )
 
 
-def _local(model: Published) -> tuple[Published, Path]:
+def _local(model: HubModel) -> tuple[HubModel, Path]:
     folder = Path(model.name)
     elsewhere = "Put it back, or give its place with --encoder."
     if not folder.is_dir():
@@ -186,7 +186,7 @@ def _local(model: Published) -> tuple[Published, Path]:
     revision = digest.hexdigest()[:40]
     if model.revision not in (None, revision):
         raise CrmaError(f"{folder} is not the encoder that the model was trained with. {elsewhere}")
-    return Published(model.name, revision), folder
+    return HubModel(model.name, revision), folder
 
 
 def _must_hold_a_model(name: str, folder: Path) -> None:

@@ -9,18 +9,18 @@ import torch
 from numpy.typing import NDArray
 
 from crma.encoders import backbones, cache, hub
-from crma.encoders.frozen import Frozen
+from crma.encoders.frozen import FrozenEncoder
 
 PROMPT = "an image of a {}."
 MOST_NAMES = 1000  # each takes a CPU about as long as two photos
 _WORD = re.compile(r"[^\W\d_]{2}")
 
 
-def embed(encoder: Frozen, names: Sequence[str]) -> NDArray[np.float32] | None:
+def embed(encoder: FrozenEncoder, names: Sequence[str]) -> NDArray[np.float32] | None:
     """[K, D]; None if the encoder reads no text, or the names are not words."""
     if len(names) > MOST_NAMES or not any(map(_WORD.search, names)):
         return None
-    _, folder = hub.fetch(encoder.published)
+    _, folder = hub.fetch(encoder.hub_model)
     if hub.family(folder) != "open_clip":
         return None
     texts = [PROMPT.format(re.sub(r"[_\-\s]+", " ", name)) for name in names]

@@ -1,23 +1,8 @@
-"""One file a method. Importing one makes it usable by its name."""
+"""The ways to train a network, one to a file. `config/registry.py` names them."""
 
+from crma.config.options import Options, option
+from crma.config.registry import METHODS
 from crma.data.batches import Batch
-from crma.methods import (
-    adda,
-    crma,
-    dan,
-    dann,
-    dctn,
-    ltc_msda,
-    m3sda,
-    mcd,
-    mdan,
-    mdda,
-    source_only,
-    views,
-)
-from crma.methods.base import METHODS, Method, Stage, Update
-from crma.options import Options, option
+from crma.methods.base import Method, Stage, Update
 
 __all__ = ["METHODS", "Batch", "Method", "Options", "Stage", "Update", "option"]
-__all__ += ["adda", "crma", "dan", "dann", "dctn", "ltc_msda", "m3sda", "mcd", "mdan", "mdda"]
-__all__ += ["source_only", "views"]

@@ -5,20 +5,19 @@ from collections.abc import Iterator
 import torch
 from torch.nn import functional
 
-from crma import losses
+from crma.config.method_options import TwoStageOptions
 from crma.data.batches import Batch
 from crma.methods.base import Method, Stage, Update
 from crma.nn.critics import Critics, domain_loss
 from crma.nn.network import Network
-from crma.options import Staged
 
 
-class Adda(Method, name="adda", options=Staged):
+class Adda(Method):
     """The network's extractor goes on to be the target's, and a copy stays the source's."""
 
     single_source = True
 
-    def __init__(self, network: Network, options: Staged) -> None:
+    def __init__(self, network: Network, options: TwoStageOptions) -> None:
         super().__init__(network, options)
         self.copy_extractor()
         self.critic = Critics(1, network.width)
@@ -28,8 +27,11 @@ class Adda(Method, name="adda", options=Staged):
         return [Stage(share, self.pretrain), Stage(1 - share, self.adapt, rate, self.keep_source)]
 
     def pretrain(self, batch: Batch, progress: float) -> Iterator[Update]:
-        log_p = self.network.heads.own(self.network.features(batch.sources))
-        yield Update("source", losses.source_loss(log_p, batch.labels), (self.network,))
+        yield Update(
+            "source",
+            self.source_loss(self.network.features(batch.sources), batch.labels),
+            (self.network,),
+        )
 
     def keep_source(self) -> None:
         self.copies[0].load_state_dict(self.network.extractor.state_dict())

@@ -6,15 +6,14 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 from torch import Tensor, nn
 
-from crma.collapse import Collapse
+from crma import losses
+from crma.config.options import Options
+from crma.config.registry import METHODS
 from crma.data.batches import Batch
-from crma.errors import CrmaError
 from crma.nn.extractors import Extractor
 from crma.nn.network import Network
 from crma.nn.norm import last_batch_norms
-from crma.options import METHOD_OPTIONS, Options
-
-METHODS: dict[str, type[Method]] = {}
+from crma.tasks.collapse import Collapse
 
 
 class Update(NamedTuple):
@@ -39,6 +38,7 @@ class Classifier(nn.Module):
 
     curves: dict[str, Any] | None = None  # of its training, if that was in this process
     collapse: Collapse | None = None  # if the same training ended in one
+    resumed_seconds: float = 0  # that stopped attempts had spent on that training
 
     def representation(self, inputs: Tensor) -> Tensor:
         """The samples as the classifier sees them just before it decides, [B, D]."""
@@ -62,7 +62,9 @@ class Method(Classifier):
     sees_target: ClassVar[bool] = True
     single_source: ClassVar[bool] = False  # if so, all sources are pooled into one
     heads_each: ClassVar[int] = 1  # classifiers for each source
-    own_views: ClassVar[bool] = False  # if so, it gets plain images, and a larger target batch
+    augments_itself: ClassVar[bool] = (
+        False  # if so, it gets plain images, and a larger target batch
+    )
     weight_decay: ClassVar[float] = 0
     ramp: ClassVar[float] = 0  # the share of the steps over which the learning rate first rises
 
@@ -70,11 +72,8 @@ class Method(Classifier):
         super().__init_subclass__()
         if "updates" in vars(cls) and "phase" not in vars(cls):  # a parent's is about its own
             cls.phase = Method.phase  # type: ignore[method-assign]
-        if name is None:
-            return
-        if name == "auto" or METHODS.get(name, cls).__module__ != cls.__module__:
-            raise CrmaError(f"There is a method called {name} already. Give yours another name.")
-        METHODS[name], METHOD_OPTIONS[name] = cls, options
+        if name:
+            METHODS.add(name, cls, options)
 
     def __init__(self, network: Network, options: Any) -> None:
         super().__init__()
@@ -119,6 +118,10 @@ class Method(Classifier):
     def opinions(self, inputs: Tensor) -> Tensor:
         """Every head's log-probabilities, [M, heads, B, K]."""
         return self.network.heads(self.network.features(inputs))
+
+    def source_loss(self, features: Tensor, labels: Tensor) -> Tensor:
+        """Return each head's loss on its own source's `features`, [M * B, D] or [M, B, D]."""
+        return losses.source_loss(self.network.heads.own(features.flatten(0, -2)), labels)
 
     def phase(self, progress: float) -> Hashable:
         """A value that is the same wherever `updates` computes the same, whatever the progress.

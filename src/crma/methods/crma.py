@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from crma import losses, ranks
+from crma.config.method_options import CrmaOptions
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 from crma.nn.network import Network
-from crma.options import CrmaOptions
 
 # A pretrained network has features to lose, and diverges at about five times this.
 AST_WEIGHT = 0.4
 
 
-class Crma(Method, name="crma", options=CrmaOptions):
+class Crma(Method):
     heads_each = 2
     options: CrmaOptions
     seen: Tensor  # target samples that self-training has met
@@ -35,8 +35,11 @@ class Crma(Method, name="crma", options=CrmaOptions):
         options, features = self.options, self.network.features
         extractor, heads = self.network.extractor, self.network.heads
 
-        log_p = heads.own(features(batch.sources, heads.sources))
-        yield Update("source", losses.source_loss(log_p, batch.labels), (extractor, heads))
+        yield Update(
+            "source",
+            self.source_loss(features(batch.sources, heads.sources), batch.labels),
+            (extractor, heads),
+        )
         if progress < (options.warmup or 0):
             return
 
@@ -47,7 +50,7 @@ class Crma(Method, name="crma", options=CrmaOptions):
             if options.intra:
                 with torch.no_grad():
                     sources = features(batch.sources, heads.sources)
-                loss = losses.source_loss(heads.own(sources), batch.labels)
+                loss = self.source_loss(sources, batch.labels)
                 loss = loss - losses.intra_loss(heads(target.detach()).exp())
                 yield Update("disagree", loss, (heads,))  # Eq. 2
 

@@ -8,7 +8,6 @@ from torch import Tensor
 from crma import losses
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
-from crma.options import Weighted
 
 BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2)  # sigma squared, in mean squared distances
 
@@ -28,11 +27,11 @@ def mmd(source: Tensor, target: Tensor) -> Tensor:
     return within - 2 * kernel[:n, n:].mean()
 
 
-class Dan(Method, name="dan", options=Weighted):
+class Dan(Method):
     single_source = True
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         network = self.network
         source, target = network.features(batch.sources), network.features(batch.target)
-        loss = losses.source_loss(network.heads.own(source), batch.labels)
+        loss = self.source_loss(source, batch.labels)
         yield Update("joint", loss + self.options.weight * mmd(source, target), (network,))

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from crma import losses
+from crma.config.method_options import DctnOptions
 from crma.data.batches import Batch
 from crma.methods.base import Method, Stage, Update
 from crma.nn.critics import Critics
 from crma.nn.network import Network
-from crma.options import DctnOptions
 
 
 def critic_losses(source: Tensor, target: Tensor) -> Tensor:
@@ -31,7 +31,7 @@ def pseudo_label_loss(log_p: Tensor, vote: Tensor, threshold: float) -> Tensor:
     return -(picked * (confidence >= threshold)).mean(1).sum()
 
 
-class Dctn(Method, name="dctn", options=DctnOptions):
+class Dctn(Method):
     """A source that its critic cannot tell from the target is like it, and gets more say."""
 
     perplexity: Tensor  # [M]: each critic's recent loss
@@ -57,14 +57,19 @@ class Dctn(Method, name="dctn", options=DctnOptions):
         return [Stage(options.pretrain, self.pretrain), *one_round * options.rounds]
 
     def pretrain(self, batch: Batch, progress: float) -> Iterator[Update]:
-        log_p = self.network.heads.own(self.network.features(batch.sources, self.network.sources))
-        yield Update("source", losses.source_loss(log_p, batch.labels), (self.network,))
+        yield Update(
+            "source",
+            self.source_loss(
+                self.network.features(batch.sources, self.network.sources), batch.labels
+            ),
+            (self.network,),
+        )
 
     def confuse(self, batch: Batch, progress: float) -> Iterator[Update]:
         sources, target = self.network.by_domain(batch.sources, batch.target)
         beliefs = self.critics(sources), self.critics(target)
         hardest = critic_losses(*beliefs).detach().argmax(keepdim=True)
-        loss = losses.source_loss(self.network.heads.own(sources.flatten(0, 1)), batch.labels)
+        loss = self.source_loss(sources, batch.labels)
         loss = loss + confusion(*beliefs).gather(0, hardest).sum()
         yield Update("confuse", loss, (self.network.extractor,))
 
@@ -81,7 +86,7 @@ class Dctn(Method, name="dctn", options=DctnOptions):
         with torch.no_grad():
             vote = self.vote(self.labellers(network.features(batch.target, by=self.copies[0])))
         sources, target = network.by_domain(batch.sources, batch.target)
-        loss = losses.source_loss(network.heads.own(sources.flatten(0, 1)), batch.labels)
+        loss = self.source_loss(sources, batch.labels)
         loss = loss + pseudo_label_loss(network.heads(target), vote, self.options.threshold)
         yield Update("retrain", loss, (network,))
 

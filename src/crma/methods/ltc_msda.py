@@ -10,11 +10,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from crma import losses
+from crma.config.method_options import LtcOptions
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 from crma.nn.extractors import Extractor
 from crma.nn.network import Network
-from crma.options import LtcOptions
 
 KEPT = 0.7  # of a prototype, at each step
 SURE = 0.5  # the entropy below which a target sample joins its class's prototype
@@ -36,7 +36,7 @@ def global_loss(edges: Tensor) -> Tensor:
     return gaps.mean((2, 3)).triu(1).sum() / comparisons
 
 
-class LtcMsda(Method, name="ltc-msda", options=LtcOptions):
+class LtcMsda(Method):
     """The graph's two layers are those of the network's one head."""
 
     prototypes: Tensor  # [M + 1, K, D]: of each class in each source, then in the target

@@ -10,7 +10,6 @@ from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 from crma.methods.mcd import Mcd
 from crma.nn.network import Network
-from crma.options import M3sdaBetaOptions, M3sdaOptions
 
 
 def moment_distance(sources: Tensor, target: Tensor) -> Tensor:
@@ -34,13 +33,13 @@ def matching_loss(network: Network, batch: Batch, weight: float) -> Tensor:
     return loss + weight * moment_distance(sources, target)
 
 
-class M3sda(Method, name="m3sda", options=M3sdaOptions):
+class M3sda(Method):
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         loss = matching_loss(self.network, batch, self.options.weight)
         yield Update("joint", loss, (self.network,))
 
 
-class M3sdaBeta(Mcd, name="m3sda-beta", options=M3sdaBetaOptions):
+class M3sdaBeta(Mcd):
     """MCD's three steps with a pair of classifiers for each source, and moments in the first."""
 
     single_source = False

@@ -8,10 +8,9 @@ from torch import Tensor
 from crma import losses
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
-from crma.options import McdOptions
 
 
-class Mcd(Method, name="mcd", options=McdOptions):
+class Mcd(Method):
     single_source = True
     heads_each = 2
 
@@ -26,7 +25,7 @@ class Mcd(Method, name="mcd", options=McdOptions):
         with torch.no_grad():
             sources = features(batch.sources, heads.sources)
         target = features(batch.target)  # step B leaves the extractor alone, so C can share this
-        loss = losses.source_loss(heads.own(sources), batch.labels)
+        loss = self.source_loss(sources, batch.labels)
         yield Update("disagree", loss - losses.intra_loss(heads(target.detach()).exp()), (heads,))
 
         for repeat in range(self.options.repeats):  # step C
@@ -34,5 +33,4 @@ class Mcd(Method, name="mcd", options=McdOptions):
             yield Update("align", losses.intra_loss(heads(target).exp()), (network.extractor,))
 
     def first_loss(self, batch: Batch) -> Tensor:
-        log_p = self.network.heads.own(self.network.features(batch.sources))
-        return losses.source_loss(log_p, batch.labels)
+        return self.source_loss(self.network.features(batch.sources), batch.labels)

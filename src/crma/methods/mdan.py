@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from torch import Tensor
 
+from crma.config.method_options import MdanOptions
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 from crma.nn.critics import Critics, domain_loss, reverse_gradient
 from crma.nn.network import Network
-from crma.options import MdanOptions
 
 
 def worst_source(errors: Tensor, domain_losses: Tensor, options: MdanOptions) -> Tensor:
@@ -18,7 +18,7 @@ def worst_source(errors: Tensor, domain_losses: Tensor, options: MdanOptions) ->
     return (options.gamma * (errors + options.weight * domain_losses)).logsumexp(0) / options.gamma
 
 
-class Mdan(Method, name="mdan", options=MdanOptions):
+class Mdan(Method):
     def __init__(self, network: Network, options: MdanOptions) -> None:
         super().__init__(network, options)
         self.critics = Critics(network.sources, network.width, hidden=())

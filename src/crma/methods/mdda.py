@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from crma import losses
+from crma.config.method_options import TwoStageOptions
 from crma.data.batches import Batch
 from crma.methods.base import Method, Stage, Update
 from crma.nn.critics import Critics
 from crma.nn.network import Network
-from crma.options import Staged
 
 PENALTY = 10
 DISTIL = 0.05  # of the steps
@@ -30,12 +30,12 @@ def nearest_half(source_scores: Tensor, target_scores: Tensor) -> Tensor:
     return gaps.topk(max(gaps.shape[1] // 2, 2), largest=False).indices
 
 
-class Mdda(Method, name="mdda", options=Staged):
+class Mdda(Method):
     """Sources share nothing: each has an extractor, another for the target, a head and a critic."""
 
     distance: Tensor  # [M]: each source's recent Wasserstein distance from the target
 
-    def __init__(self, network: Network, options: Staged) -> None:
+    def __init__(self, network: Network, options: TwoStageOptions) -> None:
         super().__init__(network, options)
         for _ in range(2 * network.sources - 1):
             self.copy_extractor()
@@ -69,9 +69,8 @@ class Mdda(Method, name="mdda", options=Staged):
         return torch.stack([self.network.features(part, by=by) for part, by in pairs])
 
     def pretrain(self, batch: Batch, progress: float) -> Iterator[Update]:
-        heads = self.network.heads
-        loss = losses.source_loss(heads.own(self.sources(batch).flatten(0, 1)), batch.labels)
-        yield Update("source", loss, (*self.of_sources, heads))
+        loss = self.source_loss(self.sources(batch), batch.labels)
+        yield Update("source", loss, (*self.of_sources, self.network.heads))
 
     def start_from_sources(self) -> None:
         for target, source in zip(self.of_target, self.of_sources, strict=True):

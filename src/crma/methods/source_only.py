@@ -2,12 +2,11 @@
 
 from collections.abc import Hashable, Iterator
 
-from crma import losses
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 
 
-class SourceOnly(Method, name="source-only"):
+class SourceOnly(Method):
     """CRMA's network. Batch norm pools the sources, as it will in prediction."""
 
     sees_target = False
@@ -18,11 +17,12 @@ class SourceOnly(Method, name="source-only"):
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         network = self.network
-        log_p = network.heads.own(network.features(batch.sources))
-        yield Update("source", losses.source_loss(log_p, batch.labels), (network,))
+        yield Update(
+            "source", self.source_loss(network.features(batch.sources), batch.labels), (network,)
+        )
 
 
-class Pooled(SourceOnly, name="pooled"):
+class Pooled(SourceOnly):
     """One classifier for all sources: what the single-source methods start from."""
 
     single_source = True

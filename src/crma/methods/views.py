@@ -10,20 +10,20 @@ from torch import Tensor
 from torch.nn import functional
 
 from crma import losses
+from crma.config.method_options import CrmaOptions, ViewOptions
+from crma.data.augment import strong
 from crma.data.batches import Batch
-from crma.data.views import view
 from crma.methods.base import Update
 from crma.methods.crma import Crma
 from crma.nn.network import Network
-from crma.options import CrmaOptions, ViewOptions
 
 SMOOTHING = 0.1  # of the source labels
 SURE = 0.75  # what a pseudo label needs
 MEMORY = 0.02  # a batch's weight in the running means
 
 
-class CrmaViews(Crma, name="crma-views", options=ViewOptions):
-    own_views = True
+class CrmaViews(Crma):
+    augments_itself = True
     weight_decay, ramp = 0.1, 0.2
     hits: Tensor  # [M]: how often each source's pair is right on that source
     luck: Tensor  # [M]: how often it would be with the same answers in another order
@@ -41,19 +41,19 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
         self.register_buffer("target_shares", even.clone())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        p, say = self.opinions(inputs).exp().mean(1), self.say()
-        return (p * (say / say.sum())[:, None, None]).sum(0)
+        p, source_weights = self.opinions(inputs).exp().mean(1), self.source_weights()
+        return (p * (source_weights / source_weights.sum())[:, None, None]).sum(0)
 
-    def say(self) -> Tensor:
+    def source_weights(self) -> Tensor:
         """[M]: 1 for a source whose labels can be learnt, falling to 0 for one that is noise."""
         # Where luck alone is nearly always right, there is no evidence against a source.
         skill = (self.hits - self.luck + 0.02) / (1 - self.luck + 0.02)
         best = (self.hits - self.luck).max()
-        say = ((skill / skill.max().clamp_min(1e-6) - 0.15) / 0.25).clamp(0, 1)
-        return torch.where(best > 0.2, say, 1)
+        source_weights = ((skill / skill.max().clamp_min(1e-6) - 0.15) / 0.25).clamp(0, 1)
+        return torch.where(best > 0.2, source_weights, 1)
 
     def shares(self) -> list[float]:
-        return losses.as_shares(self.say())
+        return losses.as_shares(self.source_weights())
 
     def phase(self, progress: float) -> Hashable:
         return progress >= 0.8 * self.warmup, progress >= self.warmup
@@ -63,17 +63,20 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
         if self.sees_target and progress >= 0.8 * self.warmup:
             labels, sure = self.pseudo_labels(batch.target)
         inputs = torch.cat([batch.sources, batch.target]) if adapts else batch.sources
-        features, split = network.features(view(inputs, self.level)), len(batch.sources)
-        loss = self.source_loss(features[:split], batch.labels)
+        features, split = network.features(strong(inputs, self.level)), len(batch.sources)
+        loss = self.smoothed_source_loss(features[:split], batch.labels)
         if adapts:
             log_p = network.heads(features[split:]).mean((0, 1))
             loss = loss + (sure * functional.nll_loss(log_p, labels, reduction="none")).mean()
         yield Update("views", loss, (network,))
 
-    def source_loss(self, features: Tensor, labels: Tensor) -> Tensor:
+    def smoothed_source_loss(self, features: Tensor, labels: Tensor) -> Tensor:
         """Every pair learns its source, but one with no say leaves the extractor alone."""
-        heads, say = self.network.heads, self.say().repeat_interleave(labels.shape[1])[:, None]
-        log_p = heads.own(features.detach().lerp(features, say.to(features.dtype)))
+        heads, source_weights = (
+            self.network.heads,
+            self.source_weights().repeat_interleave(labels.shape[1])[:, None],
+        )
+        log_p = heads.own(features.detach().lerp(features, source_weights.to(features.dtype)))
         with torch.no_grad():
             given, true = self._one_hot(log_p.mean(1).argmax(-1)), self._one_hot(labels)
             self.hits.lerp_((given * true).sum(2).mean(1), MEMORY)
@@ -88,7 +91,9 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
     def pseudo_labels(self, target: Tensor) -> tuple[Tensor, Tensor]:
         """Eq. 8 on the plain images, and whether each label is sure enough to train on."""
         log_p = self.opinions(target)
-        p = losses.log_pseudo_labels(log_p, self.weigh(log_p) * self.say()[:, None]).exp()
+        p = losses.log_pseudo_labels(
+            log_p, self.weigh(log_p) * self.source_weights()[:, None]
+        ).exp()
         self.target_shares.lerp_(p.mean(0), MEMORY)
         # Half-way to the sources' shares: no class swallows the others, and none is forced in.
         p = p * (self.source_shares / self.target_shares.clamp_min(1e-6)).sqrt()
@@ -100,7 +105,7 @@ class CrmaViews(Crma, name="crma-views", options=ViewOptions):
         return (labels[..., None] == classes).to(self.hits.dtype)
 
 
-class SourceViews(CrmaViews, name="source-views", options=ViewOptions):
+class SourceViews(CrmaViews):
     """The same without the target: a strong model that is not adapted."""
 
     sees_target = False

@@ -111,7 +111,7 @@ def rescaled(extractor: Extractor) -> Extractor:
     return replace(extractor, module=nn.Sequential(extractor.module, norm))
 
 
-def own(module: nn.Module, example: Tensor, images: bool, pretrained: bool) -> Extractor:
+def custom(module: nn.Module, example: Tensor, images: bool, pretrained: bool) -> Extractor:
     """A copy of a user's module, which gets `images` with values from 0 to 1."""
     if not isinstance(module, nn.Module):
         raise CrmaError(f"The extractor must be a torch.nn.Module, not a {type(module).__name__}.")

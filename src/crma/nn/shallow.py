@@ -6,6 +6,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from crma.config.registry import METHODS
+from crma.errors import CrmaError
+
+KINDS: dict[str, type[FittedModule]] = {}
+
 WIDEST_LINEAR = 1024  # wider vectors reach a kernel model's linear part through a projection
 
 
@@ -17,10 +22,20 @@ def on_sphere(x: Tensor) -> Tensor:
     return functional.normalize(functional.pad(x, (0, 1), value=2**0.5))
 
 
-class Fitted(nn.Module):
+class FittedModule(nn.Module):
     """A module of named tensors whose shapes depend on the data, and are taken from a saved run."""
 
     tensors: ClassVar[tuple[str, ...]]
+
+    kind: ClassVar[str]
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        """A module with a `kind` can be saved as a member of an ensemble, under that name."""
+        if kind is None:
+            return
+        if KINDS.get(kind, cls).__module__ != cls.__module__ or kind in METHODS:
+            raise CrmaError(f"There is a model of the kind {kind} already. Give yours another.")
+        cls.kind, KINDS[kind] = kind, cls
 
     def __init__(self, **given: Any) -> None:
         super().__init__()
@@ -31,12 +46,12 @@ class Fitted(nn.Module):
         self.register_load_state_dict_pre_hook(_take_shapes)
 
 
-def _take_shapes(module: Fitted, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+def _take_shapes(module: FittedModule, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     for name in module.tensors:
         setattr(module, name, torch.empty_like(state[prefix + name]))
 
 
-class Linear(Fitted):
+class Linear(FittedModule, kind="linear"):
     tensors = ("weight", "bias")
     weight: Tensor
     bias: Tensor
@@ -45,7 +60,7 @@ class Linear(Fitted):
         return (on_sphere(x) @ self.weight + self.bias).softmax(1)
 
 
-class Kernel(Fitted):
+class Kernel(FittedModule, kind="kernel"):
     """A linear plus a Gaussian kernel. Random cosines stand for that, so no sample is kept."""
 
     tensors = ("centre", "scale", "directions", "phases", "weight", "bias")
@@ -56,20 +71,20 @@ class Kernel(Fitted):
     weight: Tensor
     bias: Tensor
 
-    def lift(self, x: Tensor) -> Tensor:
+    def features(self, x: Tensor) -> Tensor:
         unit = on_sphere((x - self.centre) / self.scale)
         angles, waves = unit @ self.directions, len(self.phases)
         linear = unit if len(self.directions) <= WIDEST_LINEAR + 1 else angles / waves**0.5
         return torch.cat([linear, (angles + self.phases).cos() * (2 / waves) ** 0.5], dim=1)
 
-    def classify(self, lifted: Tensor) -> Tensor:
-        return (lifted @ self.weight + self.bias).softmax(1)
+    def classify(self, features: Tensor) -> Tensor:
+        return (features @ self.weight + self.bias).softmax(1)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.classify(self.lift(x))
+        return self.classify(self.features(x))
 
 
-class Forest(Fitted):
+class Forest(FittedModule, kind="forest"):
     """Trees in one list of nodes. A leaf leads to itself, and votes for one class."""
 
     tensors = ("roots", "columns", "thresholds", "branches", "votes", "margins", "depth", "classes")
@@ -106,7 +121,7 @@ class Forest(Fitted):
         return votes + (1 - votes.sum(1, keepdim=True)) / self._classes
 
 
-class Names(Fitted):
+class Names(FittedModule, kind="names"):
     """The likeness of an image's embedding to those of the class names.
 
     The first four tensors undo the scaling of the inputs, which the names' embeddings never had.
@@ -122,6 +137,3 @@ class Names(Fitted):
     def forward(self, x: Tensor) -> Tensor:
         embedding = self.centre + self.knee * (self.mean + self.spread * x).sinh()
         return (100 * functional.normalize(embedding) @ self.names.T).softmax(1)
-
-
-KINDS: dict[str, type[Fitted]] = {k.__name__.lower(): k for k in (Linear, Kernel, Forest, Names)}

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from crma.data.batches import as_inputs
-from crma.data.decode import Framing
 from crma.encoders.frozen import whole
-from crma.inputs import Features, Pixels
+from crma.io.decode import Framing
+from crma.modalities import TablePreprocessor
 from crma.reporting import gallery
 from crma.reporting.evidence import Evidence
 from crma.training.inference import device_of
@@ -26,12 +26,12 @@ MOST_PREFIX = 8  # class and register tokens before the patches
 
 def of(evidence: Evidence) -> list[dict[str, Any]] | None:
     """For a few images, each model's label and map. Changed labels come first."""
-    inputs, classes = evidence.model.blueprint.inputs, evidence.problem.classes
-    if isinstance(inputs, Features) and "image" in inputs.encoders:
+    inputs, classes = evidence.model.spec.preprocessor, evidence.data.task.classes
+    if isinstance(inputs, TablePreprocessor) and "image" in inputs.encoders:
         backbone = inputs.encoders["image"].backbone()
         encoder, framing = whole(backbone).requires_grad_(False), Framing(**backbone.preparation)
-    elif isinstance(inputs, Pixels):
-        encoder, framing = None, Framing(inputs.size)
+    elif inputs.gives_pixels:
+        encoder, framing = None, Framing(evidence.values.shape[1])
     else:
         return None
     rows = gallery.chosen(evidence, IMAGES)
@@ -40,13 +40,13 @@ def of(evidence: Evidence) -> list[dict[str, Any]] | None:
     if evidence.earlier is not None:
         labels = {"before": evidence.labels.copy()} | labels
         labels["before"][evidence.rows] = evidence.earlier
-    models = {"before": evidence.unadapted, "after": evidence.model.method}
+    models = {"before": evidence.unadapted, "after": evidence.model.classifier}
     compared = evidence.rows[np.argsort(-evidence.predictions.confidence[evidence.rows])]
     sure = gallery.varied(compared, evidence.labels)
     cards = []
     for row in list(dict.fromkeys([*changed.tolist(), *sure[:IMAGES].tolist()]))[:IMAGES]:
         image = gallery.pixels(evidence, row, framing)
-        card: dict[str, Any] = {"id": evidence.problem.target.samples.ids[row]}
+        card: dict[str, Any] = {"id": evidence.data.target.raw.ids[row]}
         for stage, own in labels.items():
             classifier = models[stage]
             assert classifier is not None
@@ -62,13 +62,13 @@ def _through(
     encoder: nn.Module | None, classifier: nn.Module, evidence: Evidence, row: int
 ) -> Callable[[Tensor], Tensor]:
     """From pixels [1, S, S, 3] to probabilities, with any other columns as they are in `row`."""
-    inputs, device = evidence.model.blueprint.inputs, device_of(classifier)
+    inputs, device = evidence.model.spec.preprocessor, device_of(classifier)
 
     def answer(pixels: Tensor) -> Tensor:
-        if encoder is None or not isinstance(inputs, Features):
+        if encoder is None or not isinstance(inputs, TablePreprocessor):
             return classifier(as_inputs(pixels.to(device)).requires_grad_())
         place = next(place for use, place in inputs.places().items() if use.kind == "image")
-        stored = torch.tensor(evidence.problem.target.values[row])[None]
+        stored = torch.tensor(evidence.data.target.values[row])[None]
         embedding = functional.normalize(encoder(pixels.float().requires_grad_())).double()
         raw = functional.pad(embedding, (place.start, stored.shape[1] - place.stop))
         stored[:, place] = inputs.scaled(raw)[:, place]

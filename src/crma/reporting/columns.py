@@ -8,11 +8,11 @@ import polars as pl
 import torch
 from numpy.typing import NDArray
 
-from crma.data.samples import Samples
-from crma.inputs import Features
+from crma.data.raw import RawDomain
+from crma.io.tables import cells
+from crma.io.tables.kinds import ColumnSpec
+from crma.modalities import TablePreprocessor
 from crma.reporting.evidence import Evidence
-from crma.tables import cells
-from crma.tables.kinds import Use
 from crma.training import inference
 
 SHOWN, TRIED = 10, 24  # columns
@@ -22,18 +22,20 @@ SHUFFLED_ROWS, SHIFT_NUMBERS = 128, 500_000
 class Column(NamedTuple):
     name: str
     place: slice  # in a row of the model's inputs
-    use: Use
+    use: ColumnSpec
 
 
 def of(evidence: Evidence) -> dict[str, Any] | None:
-    inputs = evidence.model.blueprint.inputs
-    columns = _columns(inputs) if isinstance(inputs, Features) else []
+    inputs = evidence.model.spec.preprocessor
+    columns = _columns(inputs) if isinstance(inputs, TablePreprocessor) else []
     if len(columns) < 2:
         return None
-    task, rng = evidence.problem.task, np.random.default_rng(0)
+    data, rng = evidence.data, np.random.default_rng(0)
     most = min(max(SHIFT_NUMBERS // evidence.values.shape[1], 200), 2000)
-    total = sum(map(len, task.sources))
-    sources = np.concatenate([s.pool.sample(most * len(s) // total + 1, rng) for s in task.sources])
+    total = sum(map(len, data.sources))
+    sources = np.concatenate(
+        [s.random_values(most * len(s) // total + 1, rng) for s in data.sources]
+    )
     shifts = _shifts(rng.permutation(sources), evidence.values[:most], columns)
     reliance = _reliance(evidence, columns)
 
@@ -52,9 +54,9 @@ def of(evidence: Evidence) -> dict[str, Any] | None:
     }
 
 
-def _columns(inputs: Features) -> list[Column]:
+def _columns(inputs: TablePreprocessor) -> list[Column]:
     """A lone array's entries count as columns. An embedding's mean nothing to a reader."""
-    first, *others = inputs.uses
+    first, *others = inputs.columns
     if first.kind == "vector" and not others:
         entries = range(inputs.widths[0])
         return [Column(f"{first.name}[{at}]", slice(at, at + 1), first) for at in entries]
@@ -80,7 +82,7 @@ def _shifts(sources: NDArray[Any], target: NDArray[Any], columns: list[Column]) 
 
 def _reliance(evidence: Evidence, columns: list[Column]) -> dict[int, float]:
     """How much of the probability moves to other classes when a column's cells are shuffled."""
-    classifier, x = evidence.model.method, evidence.values[:SHUFFLED_ROWS]
+    classifier, x = evidence.model.classifier, evidence.values[:SHUFFLED_ROWS]
     p, other = inference.probabilities(classifier, x), np.roll(x, 1, axis=0)
     tried = range(len(columns)) if len(columns) <= TRIED else _shortlist(evidence, x, p, columns)
     found = {}
@@ -97,7 +99,7 @@ def _shortlist(
     evidence: Evidence, x: NDArray[Any], p: NDArray[Any], columns: list[Column]
 ) -> list[int]:
     """The columns with the steepest slopes; and, as trees have none, those that track labels."""
-    classifier = evidence.model.method
+    classifier = evidence.model.classifier
     signs = [np.abs((p - p.mean(0)).T @ x).sum(0)]
     with torch.inference_mode(False), torch.enable_grad():
         given = torch.tensor(x, device=inference.device_of(classifier), requires_grad=True)
@@ -110,16 +112,16 @@ def _shortlist(
 
 def details(evidence: Evidence, names: Sequence[str]) -> dict[str, str]:
     """How some columns shifted, in the users' own values."""
-    problem, found = evidence.problem, {}
-    sources, target = [d.samples for d in problem.sources.values()], problem.target.samples
-    for use in evidence.model.blueprint.inputs.uses:
+    data, found = evidence.data, {}
+    sources, target = [d.raw for d in data.sources], data.target.raw
+    for use in evidence.model.spec.preprocessor.columns:
         describe = {"number": _of_numbers, "category": _of_levels}.get(use.kind)
         if use.name in names and describe and use.key in target.columns:
             found[use.name] = describe(sources, target, use.key)
     return found
 
 
-def _of_numbers(sources: list[Samples], target: Samples, key: str) -> str:
+def _of_numbers(sources: list[RawDomain], target: RawDomain, key: str) -> str:
     sides = [np.concatenate([cells.numbers(s, key) for s in each]) for each in (sources, [target])]
     known = [side[np.isfinite(side)] for side in sides]
     coarse = all(len(np.unique(side[:1000])) < 5 for side in known)  # its median would not move
@@ -133,8 +135,8 @@ def _of_numbers(sources: list[Samples], target: Samples, key: str) -> str:
     return f"{name} {before} → {after}{gaps}"
 
 
-def _of_levels(sources: list[Samples], target: Samples, key: str) -> str:
-    def shares(side: list[Samples]) -> dict[str, float]:
+def _of_levels(sources: list[RawDomain], target: RawDomain, key: str) -> str:
+    def shares(side: list[RawDomain]) -> dict[str, float]:
         levels = pl.concat(cells.categories(samples.columns[key]) for samples in side)
         return dict(levels.alias("level").value_counts(normalize=True).rows())
 

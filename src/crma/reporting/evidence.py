@@ -9,11 +9,12 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from crma.blueprint import ADAPTER
-from crma.data.problem import Problem
-from crma.data.task import Indices
-from crma.model import Model
-from crma.predictions import Predictions
+from crma.data.adaptation import AdaptationData
+from crma.data.domain import Indices
+from crma.io.predictions import Predictions
+from crma.io.summary import Summary
+from crma.model.model import Model
+from crma.nn.architecture import ADAPTER
 from crma.training import inference
 
 LOOKED_AT, LOOKED_AT_IF_COSTLY = 2000, 300  # target samples
@@ -22,8 +23,8 @@ LOOKED_AT, LOOKED_AT_IF_COSTLY = 2000, 300  # target samples
 @dataclass(frozen=True, eq=False)
 class Evidence:
     model: Model
-    summary: dict[str, Any]
-    problem: Problem
+    summary: Summary
+    data: AdaptationData
     predictions: Predictions  # for the target
     unadapted: nn.Module | None  # a classifier of the same inputs that never saw the target
 
@@ -35,17 +36,17 @@ class Evidence:
     @cached_property
     def shuffled(self) -> Indices:
         """The target's readable rows, in random order."""
-        return np.random.default_rng(0).permutation(self.problem.target.rows)
+        return np.random.default_rng(0).permutation(self.data.target.rows)
 
     @cached_property
     def rows(self) -> Indices:
         """The target's rows that figures are taken from."""
-        light = self.model.blueprint.architecture.name in (ADAPTER, "compact")
+        light = self.model.spec.architecture.name in (ADAPTER, "compact")
         return self.shuffled[: LOOKED_AT if light else LOOKED_AT_IF_COSTLY]
 
     @cached_property
     def values(self) -> NDArray[Any]:
-        return self.problem.target.values[self.rows]
+        return self.data.target.values[self.rows]
 
     @cached_property
     def earlier(self) -> Indices | None:
@@ -62,4 +63,6 @@ class Evidence:
     def outputs(
         self, owner: nn.Module, function: Callable[[Tensor], Tensor], values: NDArray[Any]
     ) -> NDArray[np.float32]:
-        return inference.outputs(owner, function, values, self.model.blueprint.inputs.in_a_pass)
+        return inference.outputs(
+            owner, function, values, self.model.spec.preprocessor.inference_batch_size
+        )

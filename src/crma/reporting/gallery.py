@@ -10,11 +10,10 @@ import polars as pl
 from numpy.typing import NDArray
 from PIL import Image
 
-from crma.data.decode import Framing, decode_all
-from crma.data.task import Indices
-from crma.inputs import Pixels
+from crma.data.domain import Indices, rank_in_class
+from crma.io.decode import Framing, decode_all
+from crma.io.tables import values
 from crma.reporting.evidence import Evidence
-from crma.tables import values
 
 IMAGES, ROWS = 12, 6  # in a gallery
 SIDE = 128  # pixels, of a thumbnail
@@ -36,24 +35,20 @@ def chosen(evidence: Evidence, most: int) -> dict[str, Indices]:
 
 def varied(rows: Indices, labels: Indices) -> Indices:
     """The first row of each class, then the second of each, and so on."""
-    by_class = np.argsort(labels[rows], kind="stable")
-    ordered = labels[rows][by_class]
-    turn = np.empty(len(rows), np.int64)
-    turn[by_class] = np.arange(len(rows)) - np.searchsorted(ordered, ordered)
-    return rows[np.argsort(turn, kind="stable")]
+    return rows[np.argsort(rank_in_class(labels[rows]), kind="stable")]
 
 
 def of(evidence: Evidence, first: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
     """A row shows its texts, and then the columns that are named `first`."""
-    inputs, target = evidence.model.blueprint.inputs, evidence.problem.target.samples
-    pictured = any(use.kind == "image" for use in inputs.uses)
+    inputs, target = evidence.model.spec.preprocessor, evidence.data.target.raw
+    pictured = any(use.kind == "image" for use in inputs.columns)
     order = {name: at for at, name in enumerate(first)}
-    uses = sorted(inputs.uses, key=lambda u: (u.kind != "text", order.get(u.name, len(order))))
+    uses = sorted(inputs.columns, key=lambda u: (u.kind != "text", order.get(u.name, len(order))))
     keys = {use.name: inputs.key(target, use) for use in uses[:CELLS] if use.kind != "image"}
     earlier = (
         {} if evidence.earlier is None else dict(zip(evidence.rows, evidence.earlier, strict=True))
     )
-    classes = evidence.problem.classes
+    classes = evidence.data.task.classes
 
     def card(row: int) -> dict[str, Any]:
         label, own = evidence.labels[row], {name: target.columns[key] for name, key in keys.items()}
@@ -72,11 +67,11 @@ def of(evidence: Evidence, first: Sequence[str]) -> dict[str, list[dict[str, Any
 
 
 def pixels(evidence: Evidence, row: int, framing: Framing) -> NDArray[np.uint8]:
-    inputs, target = evidence.model.blueprint.inputs, evidence.problem.target
-    if isinstance(inputs, Pixels):
+    inputs, target = evidence.model.spec.preprocessor, evidence.data.target
+    if inputs.gives_pixels:
         return target.values[row]  # as the network has it
-    use = next(use for use in inputs.uses if use.kind == "image")
-    return decode_all(inputs.items(target.samples.take(np.array([row])), use), framing).values[0]
+    use = next(use for use in inputs.columns if use.kind == "image")
+    return decode_all(inputs.items(target.raw.take(np.array([row])), use), framing).values[0]
 
 
 def jpeg(image: NDArray[np.uint8]) -> str:

@@ -7,9 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.methods.base import Method
-from crma.methods.blend import Blend
+from crma.methods.ensemble import WeightedEnsemble
 from crma.reporting.evidence import Evidence
-from crma.trust.distances import sketch
 
 CLASSES = 10  # the commonest. More could not be told apart.
 TARGET_POINTS, SOURCE_POINTS, LEAST_POINTS = 160, 280, 12
@@ -17,17 +16,17 @@ ROUNDS = 400
 
 
 def of(evidence: Evidence) -> dict[str, Any] | None:
-    task, classifier = evidence.problem.task, evidence.model.method
+    data, classifier = evidence.data, evidence.model.classifier
     classes = sorted(
-        {*evidence.commonest(CLASSES)} if task.classes > CLASSES else range(task.classes)
+        {*evidence.commonest(CLASSES)} if data.n_classes > CLASSES else range(data.n_classes)
     )
     rng, rows = np.random.default_rng(0), evidence.shuffled
     rows = rows[np.isin(evidence.labels[rows], classes)][:TARGET_POINTS]
-    values, labels = [task.target.values[rows]], [evidence.labels[rows]]
-    for source in task.sources:
-        own = rng.permutation(source.pool.rows[np.isin(source.truth, classes)])
-        own = own[: -(-SOURCE_POINTS // len(task.sources))]
-        values.append(source.pool.values[own])
+    values, labels = [data.target.values[rows]], [evidence.labels[rows]]
+    for source in data.sources:
+        own = rng.permutation(source.rows[np.isin(source.y, classes)])
+        own = own[: -(-SOURCE_POINTS // len(data.sources))]
+        values.append(source.values[own])
         labels.append(source.labels[own])
     points = np.concatenate(values)
     if len(points) < LEAST_POINTS:
@@ -36,11 +35,11 @@ def of(evidence: Evidence) -> dict[str, Any] | None:
     before = (
         evidence.outputs(twin, twin.representation, points)
         if isinstance(twin, Method)
-        else sketch(points).numpy()
+        else evidence.model.spec.preprocessor.sketch(points).numpy()
     )
-    blended = isinstance(classifier, Blend) and not classifier.lone_network()
+    blended = isinstance(classifier, WeightedEnsemble) and not classifier.lone_network()
     return {
-        "classes": [evidence.problem.classes[k] for k in classes],
+        "classes": [evidence.data.task.classes[k] for k in classes],
         "labels": np.searchsorted(classes, np.concatenate(labels)).tolist(),
         "domains": [at - 1 for at, own in enumerate(labels) for _ in own],  # -1 for the target
         "before": placed(before),

@@ -12,10 +12,12 @@ from typing import Any
 
 import jinja2
 
-from crma import files, runs
-from crma.data.folders import SPLITS
+from crma import files
+from crma.diagnostics.evaluation import Scores
 from crma.errors import CrmaError, count
-from crma.evaluation import Scores
+from crma.io import run_folder
+from crma.io.folders import SPLITS
+from crma.io.summary import Summary, noun_of, size_of
 from crma.progress import printable
 from crma.reporting import charts, words
 from crma.version import __version__
@@ -27,31 +29,36 @@ LONGEST_NAME = 60
 _FOLDERS_ABOVE = re.compile(r"(?<!\S)(\w:|~)?([\\/][^\s\\/]+)+(?=([\\/][^\s\\/]+){2})")
 
 
-def records(summary: Data, found: Data) -> dict[str, bytes]:
+def records(summary: Summary, found: Data) -> dict[str, bytes]:
     """The report's two files."""
     if found.get("private", True) and "scores" in found:
         found = found | {"scores": [_of_known(s, summary["predicted"]) for s in found["scores"]]}
     stored = files.encode(json.dumps(found, ensure_ascii=False, allow_nan=False))
-    return {runs.FINDINGS: stored, runs.REPORT: files.encode(_html(summary, json.loads(stored)))}
+    return {
+        run_folder.FINDINGS: stored,
+        run_folder.REPORT: files.encode(_html(summary, json.loads(stored))),
+    }
 
 
 def stored(run: Path) -> Data:
     """A run's findings. One from before there were reports, or made without one, has none."""
-    with runs.undamaged(run):
-        file = run / runs.FINDINGS
+    with run_folder.undamaged(run):
+        file = run / run_folder.FINDINGS
         return dict(json.loads(file.read_bytes())) if file.is_file() else {}
 
 
 def rewrite(run: Path, found: Data) -> Path:
-    runs.description(run)
-    kept = runs.records(run)
-    if runs.SUMMARY not in kept:
-        raise CrmaError(f"{run} has lost its {runs.SUMMARY}, which the report needs. Restore it.")
-    with runs.undamaged(run):
-        contents = records(json.loads(kept[runs.SUMMARY]), found)
+    run_folder.description(run)
+    kept = run_folder.records(run)
+    if run_folder.SUMMARY not in kept:
+        raise CrmaError(
+            f"{run} has lost its {run_folder.SUMMARY}, which the report needs. Restore it."
+        )
+    with run_folder.undamaged(run):
+        contents = records(run_folder.summary(kept[run_folder.SUMMARY]), found)
     for name, content in contents.items():
         files.write(run / name, content, shared=True)
-    return run / runs.REPORT
+    return run / run_folder.REPORT
 
 
 def with_scores(found: Data, scores: Scores) -> Data:
@@ -72,17 +79,18 @@ def _of_known(scores: Data, classes: Collection[str]) -> Data:
     return scores | {t: {n: row for n, row in scores[t].items() if n in classes} for t in tables}
 
 
-def _html(summary: Data, found: Data) -> str:
+def _html(summary: Summary, found: Data) -> str:
     data = summary["data"]
-    noun = "image" if "images" in data["target"] else "row"
+    noun = noun_of(data["target"])
     curves = found.get("curves") or {}
     return _template().render(
         summary=summary,
         found=found,
         noun=noun,
+        metric=words.metric(summary),
         target=found.get("target") or _last_part(data["target"]["path"]),
-        size=data["target"][f"{noun}s"],
-        sources={name: d.get("images", d.get("rows")) for name, d in data["sources"].items()},
+        size=size_of(data["target"]),
+        sources={name: size_of(d) for name, d in data["sources"].items()},
         measured=words.measured(summary, found),
         adapted=words.adapted(summary),
         helped=words.helped(summary, found.get("changed")),

@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from crma import losses
-from crma.methods.blend import network_of
 from crma.methods.crma import Crma
+from crma.methods.ensemble import network_of
 from crma.reporting.evidence import Evidence
-from crma.trust.distances import sketch
 
 CLASSES = 24  # the commonest, that get a row
 SOURCE_ROWS, NEIGHBOURS = 3000, 5
@@ -25,25 +24,32 @@ def of(evidence: Evidence, ignored: list[str]) -> dict[str, Any]:
         """From each sample's shares, [N, M]."""
         parts = (each, *(each[labels == k] for k in shown))
         overall, *by_class = (
-            [*(evidence.problem.by_source(part.mean(0).tolist(), ignored) or {}).values()]
+            [*(evidence.data.by_source(part.mean(0).tolist(), ignored) or {}).values()]
             for part in parts
         )
         return {"overall": overall, "by_class": by_class}
 
     measures = {"likeness": _likeness(evidence), **_of_heads(evidence)}
     return {
-        "classes": [evidence.problem.classes[k] for k in shown],
+        "classes": [evidence.data.task.classes[k] for k in shown],
         **{name: averaged(each) for name, each in measures.items()},
     }
 
 
 def _likeness(evidence: Evidence) -> NDArray[Any]:
     """Each source's share of a target sample's nearest neighbours, had all the same size."""
-    sources, rng = evidence.problem.task.sources, np.random.default_rng(0)
-    drawn = [sketch(source.pool.sample(SOURCE_ROWS // len(sources), rng)) for source in sources]
+    sources, rng = evidence.data.sources, np.random.default_rng(0)
+    drawn = [
+        evidence.model.spec.preprocessor.sketch(
+            source.random_values(SOURCE_ROWS // len(sources), rng)
+        )
+        for source in sources
+    ]
     sizes = torch.tensor([*map(len, drawn)])
     owners = torch.arange(len(drawn)).repeat_interleave(sizes)
-    distances = torch.cdist(sketch(evidence.values), torch.cat(drawn))
+    distances = torch.cdist(
+        evidence.model.spec.preprocessor.sketch(evidence.values), torch.cat(drawn)
+    )
     near = owners[distances.topk(min(NEIGHBOURS, len(owners)), largest=False).indices]
     hits = torch.zeros(len(near), len(drawn)).scatter_add(1, near, 1 / sizes[near])
     return (hits / hits.sum(1, keepdim=True)).numpy()
@@ -51,7 +57,7 @@ def _likeness(evidence: Evidence) -> NDArray[Any]:
 
 def _of_heads(evidence: Evidence) -> dict[str, NDArray[Any]]:
     """Each source's part of the winning class's probability, and its weight in Eq. 9."""
-    classifier, network = evidence.model.method, network_of(evidence.model.method)
+    classifier, network = evidence.model.classifier, network_of(evidence.model.classifier)
     if network is None or network.pools_heads():
         return {}
     shares, weighs = network.shares(), isinstance(network, Crma) and network.authority()

@@ -5,8 +5,10 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+from crma.config.registry import METHODS, METRICS
 from crma.errors import count, some
-from crma.methods import METHODS
+from crma.io.summary import Summary
+from crma.tasks.metrics import Metric
 
 Data = dict[str, Any]
 
@@ -15,27 +17,36 @@ CLEAR = 0.02  # a gain in rehearsal that is more than luck
 SHIFTED, LEANED_ON = 0.3, 0.05  # of a column that is worth a warning
 
 
-def gains(summary: Data) -> list[float]:
+def gains(summary: Summary) -> list[float]:
     """In each rehearsal, the chosen model's score less the best unadapted candidate's."""
-    candidates = (summary.get("auto") or {}).get("candidates", {}).values()
-    chosen = [check["score"] for check in (summary.get("verdict") or {}).get("rehearsals", ())]
-    scores = (c["rehearsed"] for c in candidates if not c["adapted"])
+    if not (summary["auto"] and summary["verdict"]):
+        return []
+    chosen = [fold["score"] for fold in summary["verdict"]["rehearsals"]]
+    scores = (c["rehearsed"] for c in summary["auto"]["candidates"].values() if not c["adapted"])
     unadapted = [each for each in scores if len(each) == len(chosen) > 0]
     best = max(unadapted, key=fmean) if unadapted else []
     return [a - b for a, b in zip(chosen, best, strict=False)]
 
 
-def adapted(summary: Data) -> bool:
-    if choice := summary.get("auto"):
+def metric(summary: Summary) -> dict[str, str]:
+    """Return the run's metric in words, and the measured score that stands for it."""
+    name = summary["verdict"]["metric"] if summary["verdict"] else "accuracy"
+    known = METRICS.get(name)  # A plugin's may not be loaded.
+    return {"title": known.title if known else name, "headline": (known or Metric).headline}
+
+
+def adapted(summary: Summary) -> bool:
+    if choice := summary["auto"]:
         return any(c["adapted"] and c["weight"] for c in choice["candidates"].values())
     return summary["method"] not in METHODS or METHODS[summary["method"]].sees_target
 
 
-def helped(summary: Data, changed: float | None) -> tuple[str, str]:
+def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
     """A headline, and its reasons. `changed` is the share of labels that adaptation changed."""
-    if ((summary.get("verdict") or {}).get("collapse") or {}).get("certain"):
+    verdict = summary["verdict"]
+    if verdict and verdict["collapse"] and verdict["collapse"]["certain"]:
         return "The model collapsed", "It gathers the samples into too few classes."
-    if (summary.get("verdict") or {}).get("status") == "unreliable":
+    if verdict and verdict["status"] == "unreliable":
         return "The run is unreliable", "Mend the target's data, and run it again."
     if not adapted(summary):
         why = "Rehearsal favoured models" if gains(summary) else "It is a model"
@@ -72,7 +83,7 @@ def helped(summary: Data, changed: float | None) -> tuple[str, str]:
     )
 
 
-def measured(summary: Data, found: Data) -> Data | None:
+def measured(summary: Summary, found: Data) -> Data | None:
     """Return the latest scores on the target, or else on other data that is no source."""
     scores = [each for each in found.get("scores", ()) if not is_source(each["data"], summary)]
     target = summary["data"]["target"]["path"]
@@ -86,22 +97,22 @@ def _same(scored: str, path: str) -> bool:
     return scored == path or inside.is_relative_to(whole)
 
 
-def checks(summary: Data, found: Data, noun: str) -> Iterator[str]:
+def checks(summary: Summary, found: Data, noun: str) -> Iterator[str]:
     yield from warnings(summary, found)
     yield from _advice(summary, found, noun)
 
 
-def _unfamiliar(summary: Data, noun: str) -> Iterator[str]:
-    if flagged := summary.get("unfamiliar"):
+def _unfamiliar(summary: Summary, noun: str) -> Iterator[str]:
+    if flagged := summary["unfamiliar"]:
         yield (
             f"Look at what is marked unfamiliar in predictions.csv ({count(flagged, noun)}). "
             "Errors gather there, and so would a class that no source has."
         )
 
 
-def warnings(summary: Data, found: Data) -> Iterator[str]:
+def warnings(summary: Summary, found: Data) -> Iterator[str]:
     """Yield what both the report and the terminal warn of, besides the verdict."""
-    yield from (each["text"] for each in summary.get("checks", ()) if each["status"] == "ok")
+    yield from (each["text"] for each in summary["checks"] if each["status"] == "ok")
     title, reasons = helped(summary, found.get("changed"))
     if title == HARM:
         yield f"{title}. {reasons}"
@@ -124,11 +135,11 @@ def warnings(summary: Data, found: Data) -> Iterator[str]:
             f"{name} is {usual[name] + moved[name]:.0%} of the labels, and {usual[name]:.0%} of "
             "the sources. Ask someone who knows the place whether that can be right."
         )
-    if ignored := (summary.get("auto") or {}).get("ignored_sources"):
+    if ignored := summary["auto"] and summary["auto"]["ignored_sources"]:
         yield f"Check the labels of {some(ignored)}: they were no easier to learn than noise."
 
 
-def _advice(summary: Data, found: Data, noun: str) -> Iterator[str]:
+def _advice(summary: Summary, found: Data, noun: str) -> Iterator[str]:
     yield from _unfamiliar(summary, noun)
     if "samples" in found:
         yield from found["samples"]["notes"]
@@ -146,7 +157,7 @@ def _advice(summary: Data, found: Data, noun: str) -> Iterator[str]:
         yield "A score speaks for the target only if its samples are a fair draw from there."
 
 
-def is_source(scored: str, summary: Data) -> bool:
+def is_source(scored: str, summary: Summary) -> bool:
     """Whether what `crma evaluate` scored goes by the name of one of the run's sources."""
     target = summary["data"]["target"]["path"]
     return any(

@@ -21,20 +21,20 @@ def device_of(classifier: nn.Module) -> torch.device:
 @torch.no_grad()
 @devices.enough_memory()
 def outputs(
-    owner: nn.Module, function: Callable[[Tensor], Tensor], values: NDArray[Any], at_once: int
+    owner: nn.Module, function: Callable[[Tensor], Tensor], values: NDArray[Any], batch_size: int
 ) -> NDArray[np.float32]:
     """What `function` makes of each sample, on the device of `owner`."""
-    device, parts = device_of(owner), torch.from_numpy(values).split(at_once)
+    device, parts = device_of(owner), torch.from_numpy(values).split(batch_size)
     return torch.cat([function(as_inputs(part.to(device))).cpu() for part in parts]).numpy()
 
 
 def probabilities(
     classifier: nn.Module,
     values: NDArray[Any],
-    at_once: int = 4096,
+    batch_size: int = 4096,
     change: Callable[[Tensor], Tensor] = lambda inputs: inputs,
 ) -> NDArray[np.float32]:
-    p = outputs(classifier, lambda inputs: classifier(change(inputs)), values, at_once)
+    p = outputs(classifier, lambda inputs: classifier(change(inputs)), values, batch_size)
     if not np.isfinite(p).all():
         raise CrmaError("The model's outputs overflow. Train it with a lower --learning-rate.")
     return p

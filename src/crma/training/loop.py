@@ -30,11 +30,10 @@ def train(
     monitor: CollapseMonitor,
     reporter: Reporter,
     saved: Path | None,
-) -> float:
+) -> None:
     """Train from the checkpoint `saved` if it exists, and ready the method for prediction.
 
     Training goes on to the last step, unless the monitor gives up on a collapsed model.
-    Returns the seconds that earlier attempts spent on the steps that this one was spared.
     """
     method, earlier = trainer.method.train(), 0.0
     if content := ranks.share(saved.read_bytes() if saved and saved.exists() else b""):
@@ -70,7 +69,7 @@ def train(
     _must_be_finite(trainer)
     method.eval().curves = trainer.history.curves()
     method.collapse = monitor.finish()
-    return earlier
+    method.resumed_seconds = earlier
 
 
 def _must_be_finite(trainer: Trainer) -> None:

@@ -10,11 +10,12 @@ import torch
 from numpy.typing import NDArray
 from torch import nn
 
-from crma import collapse, ranks
-from crma.collapse import Collapse
+from crma import ranks
+from crma.data.adaptation import LEAST_TARGET, AdaptationData
 from crma.data.batches import as_inputs
-from crma.data.task import LEAST_TARGET, Task
 from crma.nn.norm import batch_norms
+from crma.tasks import collapse
+from crma.tasks.collapse import Collapse
 from crma.training.history import Probe
 from crma.training.trainer import Trainer
 
@@ -37,18 +38,23 @@ class CollapseMonitor:
     history, so that a resumed run decides as an unbroken one does.
     """
 
-    def __init__(self, trainer: Trainer, task: Task, batch_size: int, stops: bool = True) -> None:
+    def __init__(
+        self, trainer: Trainer, data: AdaptationData, batch_size: int, stops: bool = True
+    ) -> None:
         """`batch_size` is for each source. Unless it `stops`, the monitor only reports."""
         self.trainer, self.stops = trainer, stops
-        self.batch_size, self.source_counts = batch_size * len(task.sources), task.counts().sum(0)
-        size = min(max(SAMPLES_FOR_A_CLASS * task.classes, LEAST_SAMPLES), MOST_SAMPLES)
-        rng, each = np.random.default_rng(0), -(-size // len(task.sources))
-        drawn = [s.only(rng.permutation(s.pool.rows)[:each]) for s in task.sources]
+        self.batch_size, self.source_counts = (
+            batch_size * len(data.sources),
+            data.class_counts().sum(0),
+        )
+        size = min(max(SAMPLES_FOR_A_CLASS * data.n_classes, LEAST_SAMPLES), MOST_SAMPLES)
+        rng, each = np.random.default_rng(0), -(-size // len(data.sources))
+        drawn = [s.subset(rng.permutation(s.rows)[:each]) for s in data.sources]
         order = rng.permutation(sum(map(len, drawn)))
-        self.sources = np.concatenate([source.pool.taken() for source in drawn])[order]
-        self.truth = np.concatenate([source.truth for source in drawn])[order]
-        watched = trainer.method.sees_target and len(task.target.rows) >= LEAST_TARGET
-        self.target = task.target.sample(size, rng) if watched else None
+        self.sources = np.concatenate([source.x for source in drawn])[order]
+        self.truth = np.concatenate([source.y for source in drawn])[order]
+        watched = trainer.method.sees_target and len(data.target) >= LEAST_TARGET
+        self.target = data.target.random_values(size, rng) if watched else None
         self.gap = max(LEAST_GAP, SOURCE_SAMPLES_BETWEEN * 2 * size // self.batch_size)
 
     def after_step(self) -> None:

@@ -1,0 +1,157 @@
+"""The options that all methods share, written once for the command line and the API."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from crma.config.method_options import AutoOptions, CrmaOptions
+from crma.config.options import Options, flag, names, option
+from crma.config.registry import METRICS, method_options
+from crma.errors import CrmaError, suggestion
+
+
+@dataclass(frozen=True)
+class ReadOptions(Options):
+    """How to read a table. A model keeps these, to read new tables in the same way."""
+
+    label: str | None = option(None, "The column of classes. [default: label]")
+    domain: str | None = option(None, "A column that splits a table into domains.")
+    id: str | None = option(None, "A column to use as the id in the predictions.")
+    group: str | None = option(
+        None, "A column of subjects, whose rows are never on both sides of a validation split."
+    )
+    missing: tuple[str, ...] = option((), "A value that stands for empty.", form="COLUMN=VALUE")
+    ignore: tuple[str, ...] = option((), "A column to leave out.", form="COLUMN")
+    columns: tuple[str, ...] = option(
+        (),
+        "What a column holds: number, category, date, text or image.",
+        form="COLUMN=KIND",
+        values=("number", "category", "date", "text", "image"),
+    )
+    encoding: str | None = option(None, "Of CSV files that are not Unicode, such as cp1252.")
+    decimal: str | None = option(
+        None, "The decimal mark, if a file does not show it.", choices=("point", "comma")
+    )
+    dates: str | None = option(
+        None,
+        "The order in dates, if a file does not show it.",
+        choices=("day-first", "month-first"),
+    )
+
+    def updated(self, given: Mapping[str, Any]) -> ReadOptions:
+        """This layout, as changed for one more table. Stand-ins for empty add to those known."""
+        for key in given.keys() - {*READING}:
+            raise CrmaError(f"There is no option {key}.{suggestion(key, [*READING, 'target'])}")
+        changed = replace(self, **given)
+        return replace(changed, missing=tuple(dict.fromkeys(self.missing + changed.missing)))
+
+
+READING = (
+    "label",
+    "domain",
+    "id",
+    "missing",
+    "encoding",
+    "decimal",
+    "dates",
+)  # may differ for new data
+
+
+@dataclass(frozen=True)
+class Settings(ReadOptions, flags=True):
+    """What all methods share. An option left as None is chosen from the data."""
+
+    method: str = option(
+        "auto", f"How to adapt: {', '.join(method_options())}.", among=method_options
+    )
+    task: str | None = option(
+        None,
+        "Take the labels as classes, even if they look like a measurement or a count.",
+        choices=("classification",),
+    )
+    metric: str | None = option(
+        None,
+        "The score to select by and to estimate: accuracy, or balanced, which counts all classes "
+        "alike. [default: accuracy]",
+        among=METRICS.keys,
+    )
+    target_labels: str | None = option(
+        None, "A table of id and label for some of the target's samples, to train on as well."
+    )
+    encoder: str | None = option(
+        None,
+        "For images: compact, lenet, or a timm or open_clip model. For text: a sentence-embedding "
+        "model. A name or a folder. [default: by the data]",
+    )
+    text_encoder: str | None = option(None, "The encoder of text, where there are images too.")
+    finetune: bool = option(False, "Train a pretrained encoder, instead of running it once.")
+    pretrained: bool = option(True, "Start a timm model from its published weights.")
+    frozen_batch_norm: float | None = option(
+        None,
+        "Share of a fine-tuned network's batch-norm layers, from the last, that keep their "
+        "pretrained statistics. [default: 0.5]",
+        least=0,
+        most=1,
+    )
+    precision: str | None = option(
+        None,
+        "int8 or fp32 for a frozen encoder; bf16 or fp32 for a network that is trained. "
+        "[default: by device]",
+        choices=("int8", "bf16", "fp32"),
+    )
+    image_size: int | None = option(
+        None,
+        "Side in pixels that images are resized to. [default: by network]",
+        least=16,
+        most=1024,
+    )
+    steps: int | None = option(None, "Training steps. [default: by amount of data]", least=1)
+    epochs: float | None = option(
+        None, "Passes over the largest source, in place of --steps.", above=0
+    )
+    full_length: bool = option(False, "Train to the last step, even if the model has collapsed.")
+    schedule: str | None = option(
+        None, "Of the learning rate. [default: cosine]", choices=("cosine", "constant")
+    )
+    batch_size: int | None = option(
+        None, "Samples from each domain in a step. [default: by network]", least=2, most=4096
+    )
+    learning_rate: float | None = option(
+        None, "Adam's first learning rate. [default: by network]", above=0, most=1
+    )
+    augment: bool = option(True, "Train on slightly moved, scaled and relit source images.")
+    seed: int = option(0, "The same seed gives the same result.", least=0, below=2**32)
+    device: str = option(
+        "auto", "auto (CUDA if there is one, else the CPU), cpu, cuda, cuda:N, or mps (untested)."
+    )
+    graphs: bool = option(False, "Replay training steps as CUDA graphs (untested).")
+    method_options: Options = field(default_factory=AutoOptions)
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Settings:
+        """Settings from one flat mapping of shared options and the chosen method's own."""
+        shared = {key: value for key, value in given.items() if key in names(cls)}
+        if given.keys() & names(CrmaOptions):  # they have flags of their own, which imply it
+            shared.setdefault("method", "crma")
+        method, groups = cls(**shared).method, method_options()
+        own = {key: value for key, value in given.items() if key not in shared}
+        for key in own.keys() - names(groups[method]):
+            known = set(names(cls)).union(*map(names, groups.values()))
+            if key in known:
+                raise CrmaError(f"The method {method} has no option {flag(key)}. Leave it out.")
+            raise CrmaError(f"There is no option {key}.{suggestion(key, known)}")
+        return cls(**shared, method_options=groups[method](**own))
+
+    def flat(self) -> dict[str, Any]:
+        """The inverse of `of`."""
+        shared = {name: getattr(self, name) for name in names(Settings)}
+        listed = {name: list(value) for name, value in shared.items() if isinstance(value, tuple)}
+        return shared | listed | asdict(self.method_options)
+
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether a pretrained network is trained further."""
+        return self.finetune and self.pretrained
+
+    def read_options(self) -> ReadOptions:
+        return ReadOptions(**{name: getattr(self, name) for name in names(ReadOptions)})

@@ -1,0 +1,94 @@
+"""A domain's samples as the user gave them: a folder's images, or a table's rows."""
+
+import re
+import unicodedata
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+# A polars Series of cells, an array with two or more axes, or a list of images or their paths.
+Column = Any
+WHOLE = 2**60  # as the size of a block, for all rows in one
+
+
+def spans(rows: int, size: int) -> list[slice]:
+    """Blocks of `size` rows. The last takes in the rest, as a few rows say little of a column."""
+    return [slice(*ends) for ends in pairwise([0, *range(size, rows - size + 1, size), rows])]
+
+
+@lru_cache(maxsize=1 << 16)
+def column_key(name: str) -> str:
+    """What two spellings of a column's name share: `Blood Pressure` is `blood_pressure`."""
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+class Levels(NamedTuple):
+    """The values of a deep image that become 0 and 255."""
+
+    black: float
+    white: float
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How one file writes numbers and dates. None is for what the file does not show."""
+
+    decimal: str | None = "point"
+    dates: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class RawDomain:
+    origin: str  # a path, or words for data in memory
+    ids: list[str]
+    columns: dict[str, Column]  # by `column_key`. The label is never among them.
+    labels: list[str] | None = None
+    noun: str = "row"
+    names: dict[str, str] = field(default_factory=dict)  # each key as spelt; none if never named
+    numbers: NDArray[np.int64] | None = None  # each row's place in its table, from 1
+    folder: Path = Path()  # where relative paths of images start
+    spelling: Spelling = field(default_factory=Spelling)
+    in_memory: bool = False
+    label_type: str = "str"  # of labels that came as Python values: str, int, float or bool
+    notes: list[str] = field(default_factory=list)
+    part: str = ""  # which rows of its table these are, such as `hospital cleveland`
+    groups: list[str] | None = None  # each row's subject
+    levels: Levels | None = None  # of its images of more than 8 bits
+    partial: bool = False  # whether these are one block of several
+
+    def __str__(self) -> str:
+        return f"{self.part} of {self.origin}" if self.part else self.origin
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    def name(self, key: str) -> str:
+        return self.names.get(key, key)
+
+    def place(self, row: int) -> str:
+        """Where a sample is, for a message."""
+        return f"{self.origin}, row {row + 1 if self.numbers is None else self.numbers[row]}"
+
+    def spread(self, most: int) -> Self:
+        """At most so many samples, evenly spread."""
+        if len(self) <= most:
+            return self
+        return self.take(np.arange(0, len(self), -(-len(self) // most)))
+
+    def take(self, rows: NDArray[np.int64]) -> Self:
+        def picked(column: Column) -> Column:
+            return [column[row] for row in rows] if isinstance(column, list) else column[rows]
+
+        return replace(
+            self,
+            ids=picked(self.ids),
+            columns={key: picked(column) for key, column in self.columns.items()},
+            labels=self.labels and picked(self.labels),
+            groups=self.groups and picked(self.groups),
+            numbers=rows + 1 if self.numbers is None else self.numbers[rows],
+        )

@@ -1,0 +1,1 @@
+"""How far to trust a model: checks of the data, the estimate, calibration and novelty."""

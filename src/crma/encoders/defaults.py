@@ -1,0 +1,39 @@
+"""The pretrained encoders that are used unless the user names others."""
+
+import re
+from collections.abc import Callable
+
+from crma.encoders import hub
+from crma.encoders.frozen import FrozenEncoder
+from crma.encoders.hub import HubModel
+
+PHOTO_ENCODER, PHOTO_SIZE = "timm/ViT-B-16-SigLIP", 160
+TEXT_ENCODER = ENGLISH_ENCODER = "intfloat/e5-small-v2"
+MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+E5, E5_PROMPT = re.compile(r"e5-(small|base|large)(-v2)?$"), "query: "  # Their cards ask for it.
+
+PinRevision = Callable[[HubModel], HubModel]
+
+
+def downloaded(model: HubModel) -> HubModel:
+    return hub.fetch(model)[0]
+
+
+def frozen_encoder(
+    kind: str,
+    name: str | None,
+    precision: str,
+    size: int | None = None,
+    pin: PinRevision = downloaded,
+) -> FrozenEncoder:
+    """Return the named encoder of images or of text, or the default one."""
+    if kind == "image":
+        model = pin(hub.parse(name or PHOTO_ENCODER, kind))
+        size = size or (None if name else PHOTO_SIZE)
+        return FrozenEncoder(kind, model.name, model.revision, precision, size)
+    model = pin(hub.parse(name or TEXT_ENCODER, kind))
+    return FrozenEncoder(kind, model.name, model.revision, precision, prompt=prompt_of(model))
+
+
+def prompt_of(model: HubModel) -> str:
+    return E5_PROMPT if E5.search(model.name) else ""

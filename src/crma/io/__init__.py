@@ -1,0 +1,1 @@
+"""Reading what users give (folders, images and tables), and writing what they get."""

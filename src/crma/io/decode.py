@@ -1,0 +1,189 @@
+"""From image files to arrays of RGB pixels. Workers import this, so it must not import torch."""
+
+import hashlib
+import os
+import struct
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL.ExifTags import Base
+from PIL.TiffImagePlugin import (
+    EXTRASAMPLES,
+    PHOTOMETRIC_INTERPRETATION,
+    SAMPLESPERPIXEL,
+    ImageFileDirectory_v2,
+)
+
+from crma.config import limits
+from crma.data.domain import Chunk
+from crma.data.raw import Levels
+from crma.io import depth
+
+# A file's content picks its decoder among these; its suffix may be wrong.
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
+PILLOWS_DEFAULT = 2**30 // 12  # pixels. A program that has set another limit keeps it.
+
+
+@dataclass(frozen=True)
+class Levelled:
+    """An image of a domain that has deep images, with that domain's black and white."""
+
+    picture: Picture
+    levels: Levels
+
+    def __str__(self) -> str:
+        return str(self.picture)
+
+
+# A path, an image in memory, a way to get one, or an empty cell.
+Picture = str | Image.Image | NDArray[Any] | Callable[[], Image.Image] | Levelled | None
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How an image becomes a square."""
+
+    size: int
+    interpolation: str = "bilinear"
+    crop: float | None = None  # the share of the shorter side that is kept; None squeezes it all in
+
+
+def decode(picture: Picture, framing: Framing) -> NDArray[np.uint8]:
+    """An image as a viewer shows it on a white page, as [size, size, 3]."""
+    size = framing.size
+    with _open(picture) as image:
+        tags = getattr(image, "tag_v2", {})
+        _must_have_few_bands(tags, has_alpha=bool({1, 2} & set(tags.get(EXTRASAMPLES, ()))))
+        image.draft(None, (2 * size, 2 * size))  # JPEG can skip detail that resizing would drop
+        if depth.is_deep(image):
+            levels = picture.levels if isinstance(picture, Levelled) else None
+            file, image = image, Image.fromarray(depth.to_8_bits(depth.values(image), levels))
+            image.getexif()[Base.Orientation] = file.getexif().get(Base.Orientation, 1)
+        ImageOps.exif_transpose(image, in_place=True)
+        if image.has_transparency_data:
+            page = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(page, image.convert("RGBA"))
+        box = None
+        if framing.crop:
+            (wide, high), side = image.size, framing.crop * min(image.size)
+            box = ((wide - side) / 2, (high - side) / 2, (wide + side) / 2, (high + side) / 2)
+        resample = Image.Resampling[framing.interpolation.upper()]
+        return np.asarray(image.convert("RGB").resize((size, size), resample, box))
+
+
+def decode_all(pictures: Sequence[Picture], framing: Framing) -> Chunk:
+    pixels = np.zeros((len(pictures), framing.size, framing.size, 3), np.uint8)
+    unreadable = {}
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # it warns of odd metadata, harmlessly
+    for row, picture in enumerate(pictures):
+        try:
+            pixels[row] = decode(picture, framing)
+        except Exception as error:  # decoders raise nearly any kind on a damaged file
+            unreadable[row] = _reason(error)
+    return Chunk(pixels, unreadable)
+
+
+def content(picture: Picture) -> bytes:
+    """A hash of an image, whatever its name; empty if there is nothing to read."""
+    if isinstance(picture, Levelled):
+        plain = content(picture.picture)
+        return plain and hashlib.sha256(plain + np.array(picture.levels, "<f8").tobytes()).digest()
+    try:
+        if isinstance(picture, str) and os.path.isfile(picture):
+            with open(picture, "rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        with _open(picture) as image:
+            about = (image.mode, image.size, image.getpalette(), image.info)
+            return hashlib.sha256(repr(about).encode() + image.tobytes()).digest()
+    except Exception:  # decode_all reports it
+        return b""
+
+
+def longer_sides(pictures: Sequence[Picture]) -> Iterator[int]:
+    """The longer side of each image whose header can be read."""
+    for picture in pictures:
+        try:
+            with warnings.catch_warnings(action="ignore"), _open(picture) as image:
+                side = max(image.size)
+        except Exception:  # decode_all reports it
+            continue
+        yield side
+
+
+def deep_extents(pictures: Sequence[Picture]) -> Iterator[tuple[Levels, bool]]:
+    """The range of each deep image that can be read, and whether it holds floats."""
+    for picture in pictures:
+        try:
+            with warnings.catch_warnings(action="ignore"), _open(picture) as image:
+                pixels = depth.values(image) if depth.is_deep(image) else None
+        except Exception:  # decode_all reports it
+            continue
+        if pixels is not None:
+            yield depth.extent(pixels), pixels.dtype.kind == "f"
+
+
+def _open(picture: Picture) -> Image.Image:
+    if isinstance(picture, Levelled):
+        return _open(picture.picture)
+    if isinstance(picture, Image.Image):
+        return picture.copy()
+    if isinstance(picture, np.ndarray):
+        return _from_array(picture)
+    if callable(picture):
+        return picture().copy()
+    if picture is None:
+        raise OSError("no path")
+    if not os.path.isfile(picture):  # opening a pipe would wait for ever
+        raise OSError("missing, a broken link, or not a regular file")
+    # Pillow refuses an image at twice its setting, and some phones' photos are past its default.
+    if Image.MAX_IMAGE_PIXELS == PILLOWS_DEFAULT:
+        Image.MAX_IMAGE_PIXELS = limits.PIXELS // 2
+    try:
+        return Image.open(picture, formats=FORMATS)
+    except UnidentifiedImageError:
+        _must_have_few_bands(_tiff_tags(picture), has_alpha=True)
+        raise
+
+
+def _from_array(array: NDArray[Any]) -> Image.Image:
+    """Grey, RGB or RGBA with the channels first or last, as bytes or as floats from 0 to 1."""
+    if array.ndim == 3 and array.shape[-1] not in (1, 3, 4):
+        array = array.transpose(1, 2, 0)
+    if array.dtype != np.uint8:
+        white = 1 if array.dtype.kind in "fb" else 255
+        if not 0 <= array.min() <= array.max() <= white:
+            raise ValueError("an array's pixels must be 0 to 255, or floats from 0 to 1")
+        array = (array * (255 / white)).round().astype(np.uint8)
+    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+
+
+def _must_have_few_bands(tags: Mapping[int, Any], has_alpha: bool) -> None:
+    """Refuse a TIFF with bands that Pillow would drop, such as near infrared."""
+    colours = {2: 3, 5: 4, 6: 3, 8: 3}.get(tags.get(PHOTOMETRIC_INTERPRETATION, 1), 1)
+    if (bands := tags.get(SAMPLESPERPIXEL, 1)) > colours + has_alpha:
+        raise ValueError(f"it has {bands} bands, and only grey or colour images are read")
+
+
+def _tiff_tags(path: str) -> Mapping[int, Any]:
+    """Return the tags of a TIFF that Pillow cannot decode, and none for any other file."""
+    with open(path, "rb") as file, suppress(SyntaxError, struct.error):
+        tags = ImageFileDirectory_v2(file.read(8))
+        file.seek(tags.next)
+        tags.load(file)
+        return tags
+    return {}
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Image.DecompressionBombError):
+        most = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        return f"over the limit of {most:,} pixels: shrink it, or cut it into tiles"
+    if isinstance(error, UnidentifiedImageError):
+        return "damaged, or not in a supported format"
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__

@@ -1,0 +1,229 @@
+"""The run folder: who may write to it, and how a run in it is resumed and finished.
+
+A run is known by its plan: its settings, and a hash of its data. Work in progress stays in a
+hidden subfolder, so a finished run is whole until the files that replace it are ready.
+"""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any, Literal, cast
+
+from filelock import FileLock, Timeout
+
+from crma import files
+from crma.config.options import flag
+from crma.errors import CrmaError
+from crma.io.folders import must_exist
+from crma.io.migrate import FORMAT, migrate, needs_checksum
+from crma.io.summary import Summary
+from crma.version import __version__
+
+MODEL, WEIGHTS = "model.json", "model.safetensors"
+PREDICTIONS, SUMMARY = "predictions.csv", "summary.json"
+REPORT, FINDINGS = "report.html", "report.json"
+RECORDS = (PREDICTIONS, SUMMARY, FINDINGS, REPORT)  # a model predicts without them
+BENCHMARK = "benchmark.json"
+UNFINISHED = ".crma-unfinished"
+
+_HASHES = {
+    "data": "on other data",
+    "extractor": "with another extractor",
+    "code": "with another version of a plugin, or without it",
+}
+
+Plan = dict[str, Any]
+State = Literal["new", "unfinished", "finished"]
+
+
+def is_run(path: Path) -> bool:
+    return (path / UNFINISHED).is_dir() or _stored(path / MODEL) is not None
+
+
+def description(path: Path) -> dict[str, Any]:
+    """The content of a finished run's `model.json`, if this release can open the run."""
+    must_exist(path)
+    if not (path / MODEL).is_file():
+        if is_run(path):
+            raise CrmaError(f"The run in {path} is unfinished. Repeat its command to finish it.")
+        raise CrmaError(f"{path} has no {MODEL}. Give the --out folder of `crma adapt`.")
+    with undamaged(path):
+        found = json.loads((path / MODEL).read_bytes())
+        if found["format"] > FORMAT:
+            raise CrmaError(f"{path} was saved by a newer crma than {__version__}. Upgrade crma.")
+        if needs_checksum(found) and found["sha256"] != checksum(found):
+            raise ValueError(f"{MODEL} has been changed")
+        return migrate(MODEL, found)
+
+
+def summary(content: bytes) -> Summary:
+    """Return the content of a `summary.json` of any format."""
+    return cast(Summary, migrate(SUMMARY, json.loads(content)))
+
+
+def checksum(description: dict[str, Any]) -> str:
+    """Of what a description says, however it is laid out."""
+    said = {key: value for key, value in description.items() if key != "sha256"}
+    return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()
+
+
+def records(path: Path) -> dict[str, bytes]:
+    found = {name: (path / name).read_bytes() for name in RECORDS if (path / name).is_file()}
+    with undamaged(path):
+        if SUMMARY in found and not {*json.loads(found[SUMMARY])} >= {"data", "predicted"}:
+            raise ValueError(f"{SUMMARY} is not a run's summary")
+    return found
+
+
+@contextmanager
+def undamaged(path: Path) -> Iterator[None]:
+    """Around code that takes a run's files on trust, and fails in any way if they were changed."""
+    kinds = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+    try:
+        yield
+    except (FileNotFoundError, *kinds) as error:
+        raise CrmaError(
+            f"The run in {path} is damaged ({type(error).__name__}: {str(error)[:300]}). "
+            "Restore it from a copy, or run `crma adapt` again with --overwrite."
+        ) from error
+
+
+def is_benchmark(path: Path) -> bool:
+    with suppress(OSError, ValueError):
+        cells = json.loads((path / BENCHMARK).read_bytes())
+        return isinstance(cells, list) and all(isinstance(c, dict) and "target" in c for c in cells)
+    return False
+
+
+def is_output(path: Path, out: Path | None) -> bool:
+    """A wildcard takes in earlier runs too, and the one at `out` when its command is repeated."""
+    if not path.is_dir():
+        return False
+    if is_benchmark(path):
+        return True
+    if any(entry.is_dir() and not files.is_clutter(entry.name) for entry in path.iterdir()):
+        return False  # it may have classes, whatever else was written into it
+    return is_run(path) or (out is not None and path.resolve() == out.resolve())
+
+
+def must_be_free_for_labels(file: Path, overwrite: bool) -> None:
+    """Refuse a name for a CSV file that would mislead, or take the place of something else."""
+    if file.suffix.lower() not in ("", ".csv", ".txt") or (file.exists() and not file.is_file()):
+        raise CrmaError(f"The labels are a CSV file, so give a name like labels.csv, not {file}.")
+    if file.name == PREDICTIONS and is_run(file.parent):
+        raise CrmaError(f"{file} is part of a run. Choose another --out.")
+    _must_be_free(file, overwrite, "--out")
+
+
+def must_be_free_for_export(file: Path, overwrite: bool) -> None:
+    if file.suffix.lower() != ".onnx" or (file.exists() and not file.is_file()):
+        raise CrmaError(f"The model is an ONNX file, so give a name like model.onnx, not {file}.")
+    _must_be_free(file, overwrite, "name")
+
+
+def _must_be_free(file: Path, overwrite: bool, what: str) -> None:
+    if file.exists() and file.stat().st_size and not overwrite:
+        raise CrmaError(f"{file} already exists. Choose another {what}, or add --overwrite.")
+    files.must_be_writable(file.parent)
+
+
+class RunFolder:
+    """With `reuse`, `overwrite` replaces other runs only, and not this one if it is finished."""
+
+    def __init__(self, path: Path, overwrite: bool = False, reuse: bool = False) -> None:
+        self.path, self.overwrite, self.reuse = path, overwrite, reuse or not overwrite
+        self._work = path / UNFINISHED
+        self._pending = self._work / "plan.json"
+        self.checkpoint = self._work / "checkpoint.safetensors"
+
+    def state(self, plan: Plan) -> State:
+        """How far the folder has come with `plan`. It is an error if it holds anything else."""
+        if self.path.exists() and not self.path.is_dir():
+            raise CrmaError(f"{self.path} is a file. Give a folder for the run.")
+        pending, finished = _stored(self._pending), _stored(self.path / MODEL)
+        if pending is not None and not _difference(pending, plan):
+            return "unfinished"
+        if finished is not None and self.reuse and not _difference(finished, plan):
+            return "finished"
+        if self.overwrite:
+            return "new"
+        advice = "Choose"
+        if finished is not None:
+            holds = f"a finished run {_difference(finished, plan)}"
+        elif pending is not None and self.checkpoint.exists():
+            holds = f"an unfinished run {_difference(pending, plan)}"
+            advice = "Give what it had to resume it, choose"
+        elif not files.is_vacant(self.path):
+            holds = "files that are not a run of crma"
+        else:
+            return "new"
+        raise CrmaError(
+            f"{self.path} holds {holds}. {advice} another folder, or add --overwrite to write "
+            "there."
+        )
+
+    def must_be_open_to(self, plan: Plan) -> None:
+        """Rule the folder out, if a part of a plan can, before any slow work."""
+        if self.state(plan) != "finished":
+            files.must_be_writable(self.path)
+
+    @contextmanager
+    def claim(self, plan: Plan) -> Iterator[State]:
+        """Hold the folder for `plan`, against other processes too."""
+        if self.state(plan) == "finished":
+            yield "finished"
+            return
+        self._work.mkdir(parents=True, exist_ok=True)
+        try:
+            held = FileLock(self._work / "lock").acquire(blocking=False)
+        except Timeout:
+            raise CrmaError(
+                f"Another crma is writing to {self.path}. Wait for it, or choose another folder."
+            ) from None
+        with held:
+            state = self.state(plan)  # another process may have finished meanwhile
+            if state == "new":
+                for stale in self._work.glob(f"{self.checkpoint.stem}*"):
+                    stale.unlink()
+                files.write(self._pending, files.json_bytes({"plan": plan}))
+            yield state
+            if not self._pending.exists():
+                # The lock goes last: once it is gone, another process may start in here.
+                for leftover in set(self._work.iterdir()) - {self._work / "lock"}:
+                    leftover.unlink()
+                with suppress(OSError):  # Windows keeps an open file
+                    (self._work / "lock").unlink()
+                    self._work.rmdir()
+
+    def finish(self, contents: Mapping[str, bytes]) -> None:
+        """Write all of a run's files, and only then move them into place."""
+        for name, content in contents.items():
+            files.write(self._work / name, content)
+        # Without this file nothing opens the folder, so parts of two runs never pass for one.
+        (self.path / MODEL).unlink(missing_ok=True)
+        for name in (WEIGHTS, *RECORDS, MODEL):
+            if name in contents:
+                (self._work / name).replace(self.path / name)
+            else:
+                (self.path / name).unlink(missing_ok=True)
+        self._pending.unlink()
+
+
+def _stored(path: Path) -> Plan | None:
+    """The plan in one of our JSON files; None if the file is missing, or not ours."""
+    with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        return dict(json.loads(path.read_bytes())["plan"])
+    return None
+
+
+def _difference(stored: Plan, wanted: Plan) -> str:
+    """In words, the first thing in which a stored plan is not the wanted one."""
+    for key, value in wanted.items():
+        # An option that is newer than the stored plan was, in effect, off.
+        if stored.get(key) != value and (key in stored or value):
+            if key in _HASHES:
+                return _HASHES[key]
+            return f"with other settings ({flag(key)} was {stored.get(key)}, and is {value} now)"
+    return ""

@@ -1,0 +1,62 @@
+"""A weighted mean of classifiers, which is the form of every model that `auto` makes."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from crma.methods.base import Classifier, Method
+from crma.nn.temperature import temperature_scaled
+
+SMOOTHING = 0.003  # of each member's probabilities, since a forest gives exact zeros
+SCORE_SMOOTHING = 0.01  # in `representation`, where it makes all the unlikely classes alike
+
+
+class WeightedEnsemble(Classifier):
+    weights: Tensor  # of the members
+    inverse_temperatures: Tensor  # that make the members' probabilities comparable
+    class_prior_ratio: Tensor  # [K]: the correction for label shift
+
+    def __init__(self, members: Mapping[str, nn.Module], n_classes: int) -> None:
+        super().__init__()
+        self.members = nn.ModuleDict(members)
+        self.register_buffer("weights", torch.ones(len(members)))
+        self.register_buffer("inverse_temperatures", torch.ones(len(members)))
+        self.register_buffer("class_prior_ratio", torch.ones(n_classes))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        temperatures = self.inverse_temperatures[:, None, None]
+        scaled = temperature_scaled(self._by_member(inputs), temperatures, SMOOTHING)
+        mean = (self.weights[:, None, None] * scaled).sum(0)
+        return nn.functional.normalize(mean * self.class_prior_ratio, p=1)
+
+    def representation(self, inputs: Tensor) -> Tensor:
+        """Return a lone network's features, or else all members' centred log-probabilities."""
+        if network := self.lone_network():
+            return network.representation(inputs)
+        probabilities = self._by_member(inputs)
+        scores = (probabilities + SCORE_SMOOTHING / probabilities.shape[-1]).log()
+        scores = scores - scores.mean(-1, keepdim=True)
+        return (self.weights.sqrt()[:, None, None] * scores).transpose(0, 1).flatten(1)
+
+    def network(self) -> Method | None:
+        return next((m for m in self.members.values() if isinstance(m, Method)), None)
+
+    def lone_network(self) -> Method | None:
+        return self.network() if len(self.members) == 1 else None
+
+    def shares(self) -> list[float] | None:
+        return network.shares() if (network := self.lone_network()) else None
+
+    def authority(self) -> list[float] | None:
+        return network.authority() if (network := self.network()) else None
+
+    def _by_member(self, inputs: Tensor) -> Tensor:
+        return torch.stack([member(inputs) for member in self.members.values()])
+
+
+def network_of(classifier: nn.Module) -> Method | None:
+    """Return the classifier itself, or an ensemble's network, if it has one."""
+    if isinstance(classifier, WeightedEnsemble):
+        return classifier.network()
+    return classifier if isinstance(classifier, Method) else None

@@ -1,0 +1,191 @@
+"""Deciding how each column is used, and filling in the settings that a user left open.
+
+Only the kinds, sizes and counts of the data decide.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import polars as pl
+import torch
+
+from crma import modalities, ranks
+from crma.config.method_options import CrmaOptions, ViewOptions
+from crma.config.options import Options, flag
+from crma.config.registry import METHODS
+from crma.config.settings import Settings
+from crma.data.finding import Finding
+from crma.data.raw import RawDomain
+from crma.diagnostics.checks import columns as column_checks
+from crma.diagnostics.checks import images, language
+from crma.encoders import defaults
+from crma.errors import CrmaError, some
+from crma.io import review
+from crma.io.discovery import RawDomains
+from crma.io.tables import kinds
+from crma.io.tables.kinds import ColumnSpec
+from crma.methods.crma import AST_WEIGHT
+from crma.modalities import Preprocessor, Request
+from crma.nn.architecture import Architecture
+from crma.tasks import labels
+from crma.training import devices
+
+COMPACT_AST_WEIGHT = 2  # It learns from nothing, and gains from much more self-training.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResolvedConfig:
+    """What a run will do with its data."""
+
+    domains: RawDomains  # as they were given
+    sources: dict[str, RawDomain]  # repaired, and each with all the columns that are used
+    settings: Settings  # with nothing left open
+    device: torch.device
+    extractor: torch.nn.Module | None  # the user's own
+    columns: list[ColumnSpec]  # used or not
+    preprocessor: Preprocessor  # not fitted yet
+    architecture: Architecture
+    notes: list[str]
+    findings: list[Finding]  # of the checks of the data
+
+    @property
+    def adapts(self) -> bool:
+        return self.settings.method not in METHODS or METHODS[self.settings.method].sees_target
+
+
+def resolve(
+    domains: RawDomains,
+    settings: Settings,
+    extractor: torch.nn.Module | None = None,
+    pin: defaults.PinRevision = defaults.downloaded,
+) -> ResolvedConfig:
+    device, has_extractor = devices.pick(settings.device), extractor is not None
+    columns = kinds.decide(domains.sources, domains.target, settings, images=not has_extractor)
+    notes = kinds.doubts(columns, list(domains.sources.values()), domains.target)
+    sources = {n: with_columns(s, _used(columns), notes) for n, s in domains.sources.items()}
+    checked = column_checks.Checked(columns)
+    if not (has_extractor and len(_used(columns)) == 1):  # An extractor gets a lone array as it is.
+        # Labelled rows of the target share its faults, and would hide them.
+        true_sources = {name: each for name, each in sources.items() if name != review.SOURCE}
+        checked = column_checks.check(columns, true_sources, domains.target, settings)
+    used, sources = _used(checked.columns), column_checks.mended(sources, checked.findings)
+    (*levelled, target), of_images = images.levelled(used, [*sources.values(), domains.target])
+    settings, of_text = _for_language(settings, used, [*levelled, target])
+
+    request = Request(settings, used, levelled, device, has_extractor, pin)
+    settings, preprocessor, architecture = modalities.choose(request)
+    preprocessor = replace(checked.applied_to(preprocessor), image_levels=target.levels)
+    return ResolvedConfig(
+        domains=domains,
+        sources=dict(zip(sources, levelled, strict=True)),
+        settings=with_schedule(settings, preprocessor, [*map(len, levelled)]),
+        device=device,
+        extractor=extractor,
+        columns=checked.columns,
+        preprocessor=preprocessor,
+        architecture=architecture,
+        notes=notes,
+        findings=[*checked.findings, *of_images, *of_text, *_of_tags(levelled)],
+    )
+
+
+def with_columns(source: RawDomain, used: Sequence[ColumnSpec], notes: list[str]) -> RawDomain:
+    """Return the source with an empty column for each that it lacks."""
+    lacking = [
+        column
+        for column in used
+        if column.kind not in ("image", "vector")
+        and kinds.find(source, column, len(used) == 1) is None
+    ]
+    if len(lacking) == len(used):
+        raise CrmaError(
+            f"{source} has none of the columns {some([column.name for column in used])}. Give its "
+            "columns the names that the other tables have, or leave it out."
+        )
+    if lacking:
+        notes.append(f"{source} has no column {some([c.name for c in lacking])}: taken as empty.")
+    empty = pl.repeat(None, len(source), dtype=pl.String, eager=True)
+    return replace(source, columns=source.columns | {column.key: empty for column in lacking})
+
+
+def with_schedule(settings: Settings, preprocessor: Preprocessor, sizes: list[int]) -> Settings:
+    """Fill in how a network is trained. `sizes` are the sources'."""
+    schedule = preprocessor.schedule(settings, len(sizes))
+    batch_size = _shared_by_ranks(settings, schedule.batch_size)
+    steps = settings.steps or schedule.steps(sum(sizes))
+    if settings.epochs and not settings.steps:
+        steps = math.ceil(round(settings.epochs * max(sizes) / batch_size, 6)) or 1
+    if settings.frozen_batch_norm and not settings.fine_tunes:
+        raise CrmaError(
+            "--frozen-batch-norm is for a pretrained network that is trained. Add --finetune, "
+            "or leave it out."
+        )
+    if settings.fine_tunes and settings.frozen_batch_norm is None:
+        settings = replace(settings, frozen_batch_norm=preprocessor.default_frozen_batch_norm)
+    return replace(
+        settings,
+        method_options=_method_options(settings, preprocessor, steps),
+        steps=steps,
+        learning_rate=settings.learning_rate or schedule.learning_rate,
+        batch_size=batch_size,
+    )
+
+
+def _shared_by_ranks(settings: Settings, usual: int) -> int:
+    """Return a batch size that gives each rank an equal part, of two samples or more."""
+    n_ranks, given = ranks.count(), settings.batch_size
+    if given and (given % n_ranks or given < 2 * n_ranks):
+        raise CrmaError(
+            f"{n_ranks} ranks share each batch, so --batch-size must be a multiple of {n_ranks}, "
+            f"and at least {2 * n_ranks}."
+        )
+    if settings.graphs and n_ranks > 1:
+        raise CrmaError("--graphs is for one process. Leave it out under torchrun.")
+    return given or max(usual + -usual % n_ranks, 2 * n_ranks)
+
+
+def _method_options(settings: Settings, preprocessor: Preprocessor, steps: int) -> Options:
+    options = settings.method_options
+    if isinstance(options, ViewOptions):
+        return options.completed(steps, settings.augment)
+    if not isinstance(options, CrmaOptions):
+        return options
+    warmup = preprocessor.warmup(settings, steps) if options.warmup is None else options.warmup
+    usual_weight = COMPACT_AST_WEIGHT if settings.encoder == "compact" else AST_WEIGHT
+    return replace(options, warmup=warmup, ast_weight=options.ast_weight or usual_weight)
+
+
+def _used(columns: Sequence[ColumnSpec]) -> tuple[ColumnSpec, ...]:
+    return tuple(column for column in columns if column.kind != "unused")
+
+
+def _for_language(
+    settings: Settings, columns: Sequence[ColumnSpec], domains: Sequence[RawDomain]
+) -> tuple[Settings, list[Finding]]:
+    """Choose a multilingual encoder for texts that are not in English, unless one is named."""
+    present = {column.kind for column in columns}
+    option = "text_encoder" if "image" in present or settings.text_encoder else "encoder"
+    name = (getattr(settings, option) or defaults.TEXT_ENCODER).partition("@")[0]
+    if "text" not in present or name != defaults.ENGLISH_ENCODER:
+        return settings, []
+    if not (languages := language.foreign(columns, domains)):
+        return settings, []
+    text, better = f"There are texts in {some(languages)}", defaults.MULTILINGUAL_ENCODER
+    if getattr(settings, option):
+        text += f", and {name} reads only English. Leave out {flag(option)}."
+        return settings, [Finding("language", text, "doubtful")]
+    text += f", so the multilingual encoder {better} is used. {flag(option)} names another."
+    changed: dict[str, Any] = {option: better}
+    return replace(settings, **changed), [Finding("language", text)]
+
+
+def _of_tags(sources: Sequence[RawDomain]) -> list[Finding]:
+    joined = labels.tag_sets(set().union(*(source.labels or () for source in sources)))
+    text = (
+        f"Labels such as {some(joined, 2)} seem to list several tags. There is one label a sample, "
+        "so each combination is a class. To predict tags apart, run once for each, with a column "
+        "of yes and no."
+    )
+    return [Finding("tags", text)] if joined else []

@@ -1,0 +1,24 @@
+"""The second step: train the named method, or let `auto` select a model."""
+
+from crma import ranks
+from crma.config.registry import AUTO
+from crma.data.adaptation import AdaptationData
+from crma.model.fit_context import FitContext
+from crma.selection import networks, vectors
+from crma.selection.result import FitResult
+
+
+def fit(context: FitContext, data: AdaptationData) -> FitResult | None:
+    """An ensemble is fitted by the first rank alone, and the others get None."""
+    if context.settings.method != AUTO:
+        return FitResult(context.train(data))
+    if not context.spec.architecture.is_adapter:
+        return networks.fit(context, data)
+    return None if ranks.rank() else vectors.fit(context, data)
+
+
+def cost(context: FitContext, sizes: list[int]) -> tuple[FitContext, float, float]:
+    """Return the rough cost of `fit`: a network's training, how often, and other operations."""
+    if context.settings.method != AUTO:
+        return context, 1, 0
+    return (vectors if context.spec.architecture.is_adapter else networks).cost(context, sizes)

@@ -1,0 +1,113 @@
+"""What was understood of a user's data, in words."""
+
+from collections import Counter, defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crma.config.registry import AUTO
+from crma.data.adaptation import LEAST_TARGET, AdaptationData
+from crma.data.raw import RawDomain
+from crma.diagnostics.checks.copies import copies
+from crma.errors import count, some
+from crma.io.discovery import RawDomains
+from crma.model import spec
+from crma.model.spec import ModelSpec
+from crma.pipeline.config import ResolvedConfig
+from crma.tasks.classes import class_key
+
+TITLES = {
+    "number": "Numbers",
+    "category": "Categories",
+    "date": "Dates",
+    "text": "Texts",
+    "image": "Images",
+    "vector": "Vectors",
+    "unused": "Left out",
+}
+
+
+def describe(resolved: ResolvedConfig, most: int = 12) -> str:
+    """Return a few lines, each of which lists at most so many names."""
+    settings, domains, target = resolved.settings, resolved.domains, resolved.domains.target
+    lines = {
+        "Sources": some([f"{name} ({len(raw):,})" for name, raw in domains.sources.items()], most),
+        "Target": f"{target} ({count(len(target), target.noun)})",
+        "Classes": some(domains.classes, most),
+    }
+    if any(source.names for source in domains.sources.values()):
+        by_kind = defaultdict(list)
+        for column in resolved.columns:
+            by_kind[column.kind].append(
+                f"{column.name} ({column.why})" if column.why else column.name
+            )
+        lines |= {
+            title: some(by_kind[kind], most) for kind, title in TITLES.items() if by_kind[kind]
+        }
+    lines["Method"] = (
+        f"{settings.method} on {spec.describe(resolved.architecture, resolved.preprocessor)}"
+    )
+    if not (settings.method == AUTO and resolved.architecture.is_adapter):
+        lines["Method"] += f", {count(settings.steps or 0, 'step')} on {resolved.device}"
+    width = max(map(len, lines)) + 2
+    return "\n".join(f"{title:<{width}}{line}" for title, line in lines.items())
+
+
+def notes(resolved: ResolvedConfig) -> list[str]:
+    """Return what a user should know of the data, before it is read."""
+    domains, spellings = resolved.domains, defaultdict(set)
+    for name, source in domains.sources.items():
+        for label in set(source.labels or ()):
+            spellings[name, class_key(label)].add(label)
+    alike = sorted({" and ".join(sorted(each)) for each in spellings.values() if len(each) > 1})
+    merged = [f"Taken as one class each: {some(alike)}. To keep them apart, rename one."]
+    return [
+        *(merged if alike else ()),
+        *domains.notes,
+        *(note for raw in (*domains.sources.values(), domains.target) for note in raw.notes),
+        *resolved.notes,
+        *(finding.text for finding in resolved.findings),
+    ]
+
+
+def data_notes(data: AdaptationData, model: ModelSpec, *, adapts: bool) -> list[str]:
+    """Return what a user should know of the data, once it is read."""
+    noun, said = data.target.raw.noun, []
+    for source, counts in zip(data.sources, data.class_counts(), strict=True):
+        absent = [name for name, n in zip(data.task.classes, counts, strict=True) if not n]
+        if absent and not source.from_target:
+            said.append(
+                f"{source.name} has no {noun}s of {some(absent)}, so only the other sources teach "
+                f"{'those classes' if absent[1:] else 'that class'}."
+            )
+    said += [
+        f"{name} has copies of {count(int(is_copied.sum()), f'target {noun}')}, with their labels. "
+        f"The estimate, and any score on those {noun}s, will be too high."
+        for name, is_copied in copied(data, model, adapts=adapts).items()
+    ]
+    if adapts and len(data.target) < LEAST_TARGET:
+        size = count(len(data.target), noun)
+        said.append(f"The target has only {size}, so expect little gain from adaptation.")
+    return said
+
+
+def copied(data: AdaptationData, model: ModelSpec, *, adapts: bool) -> dict[str, NDArray[np.bool_]]:
+    """Return, for each source that has copies of the target's samples, which of them it has."""
+    text_keys = [column.key for column in model.preprocessor.columns if column.kind == "text"]
+    by_source = copies(data, text_keys)
+    # Without adaptation, a caller may have no target but the sources themselves.
+    is_the_sources = data.target.raw.in_memory and np.any([*by_source.values()], 0).all()
+    return {} if is_the_sources and not adapts else by_source
+
+
+def class_counts(domains: RawDomains) -> dict[str, list[int]]:
+    """Return each class's samples in each source."""
+
+    def by_key(source: RawDomain) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for label, times in Counter(source.labels).items():
+            counts[class_key(label)] += times
+        return counts
+
+    counts = [*map(by_key, domains.sources.values())]
+    return {name: [each[class_key(name)] for each in counts] for name in domains.classes}

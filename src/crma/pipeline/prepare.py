@@ -1,0 +1,94 @@
+"""The first step: from raw domains to arrays, and to the spec of the model that will take them."""
+
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+
+from crma.data.adaptation import AdaptationData
+from crma.data.domain import DomainData
+from crma.data.raw import RawDomain
+from crma.io import review
+from crma.modalities import Preprocessor, ReadContext
+from crma.model.fit_context import FitContext
+from crma.model.spec import ModelSpec
+from crma.pipeline.config import ResolvedConfig
+from crma.progress import Reporter
+from crma.training import devices
+
+
+class DataCache:
+    """Keeps the domains that were read, for the next run that preprocesses them in the same way."""
+
+    def __init__(self) -> None:
+        self._domains: dict[Hashable, DomainData] = {}
+        self._request: object = None  # that `_fitted` answers
+        self._fitted: Preprocessor | None = None
+
+    def fit(
+        self, preprocessor: Preprocessor, sources: Sequence[RawDomain], context: ReadContext
+    ) -> Preprocessor:
+        request = (preprocessor, [*map(_identity, sources)])
+        if self._fitted is None or request != self._request:
+            earlier, fitted = self._fitted, preprocessor.fit(sources, context)
+            if earlier is None or replace(earlier, image_levels=fitted.image_levels) != fitted:
+                self._domains.clear()
+            self._request, self._fitted = request, fitted
+        return self._fitted
+
+    def read(
+        self, preprocessor: Preprocessor, domains: Sequence[RawDomain], context: ReadContext
+    ) -> list[DomainData]:
+        """The `preprocessor` must be the one that `fit` last returned."""
+        keys = [(_identity(raw), raw.levels or preprocessor.image_levels) for raw in domains]
+        new = {key: raw for key, raw in zip(keys, domains, strict=True) if key not in self._domains}
+        self._domains |= zip(new, preprocessor.read_all([*new.values()], context), strict=True)
+        return [
+            replace(self._domains[key], raw=raw) for key, raw in zip(keys, domains, strict=True)
+        ]
+
+
+def prepare(
+    resolved: ResolvedConfig, reporter: Reporter, cache: DataCache
+) -> tuple[FitContext, AdaptationData]:
+    reading, sources = ReadContext(reporter, resolved.device), [*resolved.sources.values()]
+    with devices.enough_memory():
+        preprocessor = cache.fit(resolved.preprocessor, sources, reading)
+        domains = cache.read(preprocessor, [*sources, resolved.domains.target], reading)
+    labelled_rows, trained_on = resolved.domains.labelled_rows, {}
+    data = adaptation_data([*resolved.sources], domains, has_target_labels=bool(labelled_rows))
+    if labelled_rows:
+        identities = preprocessor.identities(resolved.sources[review.SOURCE], reading)
+        trained_on = dict(zip([str(row) for row in labelled_rows], identities, strict=True))
+    context = fit_context(resolved, preprocessor, data)
+    return replace(
+        context, spec=replace(context.spec, trained_on=trained_on), reporter=reporter
+    ), data
+
+
+def adaptation_data(
+    names: Sequence[str], domains: Sequence[DomainData], *, has_target_labels: bool
+) -> AdaptationData:
+    """`domains` are the sources of these `names`, and then the target."""
+    sources = dict(zip(names, domains[:-1], strict=True))
+    from_target = review.SOURCE if has_target_labels else None
+    return AdaptationData.from_domains(sources, domains[-1], from_target)
+
+
+def fit_context(
+    resolved: ResolvedConfig, preprocessor: Preprocessor, data: AdaptationData
+) -> FitContext:
+    spec = ModelSpec(
+        method=resolved.settings.method,
+        task=data.task,
+        preprocessor=preprocessor,
+        architecture=resolved.architecture,
+        source_counts=data.class_counts().tolist(),
+        read_options=resolved.settings.read_options(),
+        target_value=resolved.domains.target_value,
+    )
+    return FitContext(spec, resolved.settings, resolved.device, resolved.extractor)
+
+
+def _identity(raw: RawDomain) -> tuple[str, int]:
+    """Two domains in memory may have been given one name, so their columns tell them apart."""
+    content = tuple(map(id, raw.columns.values())) if raw.in_memory else tuple(raw.ids)
+    return str(raw), hash(content)

@@ -1,0 +1,61 @@
+"""The last step: make the run's files, and put them in its folder."""
+
+import time
+from collections.abc import Collection
+from pathlib import Path
+
+from crma import files
+from crma.errors import CrmaError, some
+from crma.io.run_folder import PREDICTIONS, SUMMARY, RunFolder
+from crma.model import loading
+from crma.model.fit_context import FitContext
+from crma.model.model import Model
+from crma.progress import Reporter
+from crma.reporting import findings, page
+from crma.reporting.evidence import Evidence
+
+
+def write(
+    evidence: Evidence,
+    folder: RunFolder | None,
+    reporter: Reporter,
+    *,
+    notes: Collection[str],
+    started: float,
+    report: bool,
+    samples: bool | None,
+) -> Model:
+    """`notes` are those that the run printed. Without a folder, only the model has the files."""
+    model, summary = evidence.model, evidence.summary
+    model.records[PREDICTIONS] = evidence.predictions.csv()
+    if report:
+        checks = [check["text"] for check in summary["checks"]]
+        other_notes = [note for note in notes if not any(c.startswith(note) for c in checks)]
+        model.records |= page.records(
+            summary, findings.gather(evidence, other_notes, bool(samples))
+        )
+    summary["seconds"] = round(summary["seconds"] + time.monotonic() - started, 1)
+    model.records[SUMMARY] = files.json_bytes(summary)
+    if folder:
+        folder.finish(model.files())
+    elif summary["verdict"] and summary["verdict"]["status"] == "unreliable":
+        reporter.note(summary["verdict"]["text"])  # Nothing else would show it.
+    return model
+
+
+def reopen(path: Path, context: FitContext, *, samples: bool | None) -> Model:
+    """Return the model of a folder that already holds this very run."""
+    if samples is False and not (shown := page.stored(path)).get("private"):
+        page.rewrite(path, page.without_samples(shown))
+    if samples and "samples" not in page.stored(path):
+        context.reporter.note(
+            "To show samples in a finished run's report, run `crma report --samples`."
+        )
+    model = loading.load(path, context.settings.device, context.extractor)
+    if missing := sorted({PREDICTIONS, SUMMARY} - model.records.keys()):
+        raise CrmaError(
+            f"{path} holds this run's model, but not its {some(missing)}. Get the labels with "
+            "`crma predict`, or train again in another folder."
+        )
+    context.reporter.say(f"{path} already holds this run, so it is left as it is.")
+    return model

@@ -1,0 +1,98 @@
+"""The sources of one fold or run as one weighted matrix, with the fits that candidates share."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from crma.data.adaptation import AdaptationData
+from crma.model.fit_context import FitContext
+from crma.nn.shallow import Kernel, Linear
+from crma.selection.candidates import logistic
+from crma.selection.candidates.base import Candidate
+from crma.selection.candidates.ridge import RidgeStatistics
+from crma.training.inference import probabilities
+
+TARGET_ROWS = 5000  # The most that are adapted to. A graph of neighbours grows with the square.
+CLASS_SIZE_PRIOR = 2.0  # samples, so that a class of one or two does not weigh too much
+# A fold trains on a part of the rows. It grows with the data, since the best model may too.
+FOLD_SHARE, LEAST_FOLD_ROWS, MOST_FOLD_ROWS, TRAINED_PER_SCORED = 8, 2400, 24_000, 4
+# With more rows in a fold, and more weights in a linear model, a fold takes long and tells much.
+LARGE_FOLD_ROWS, LARGE_MODEL = 10_000, 20_000
+
+
+def fold_rows(n_samples: int) -> int:
+    """Return the most rows that a fold trains on."""
+    return min(max(n_samples // FOLD_SHARE, LEAST_FOLD_ROWS), MOST_FOLD_ROWS)
+
+
+class PooledData:
+    """`x` [N, D], `y` and `sample_weight` are the sources, one after another.
+
+    Each source is weighted by the square root of its sample count, and so is each class within
+    it. The target's own labelled rows weigh as much as the largest source. `target` has no labels.
+    """
+
+    def __init__(self, domains: AdaptationData, context: FitContext) -> None:
+        self.domains, self.context, self.seed = domains, context, context.settings.seed
+        self.n_classes, sources = domains.n_classes, domains.sources
+        self.sizes = [len(source) for source in sources]
+        self.x = torch.empty(sum(self.sizes), domains.target.values.shape[1])
+        for source, place in zip(sources, self.x.split(self.sizes), strict=True):
+            np.take(source.values, source.rows, axis=0, out=place.numpy(), mode="clip")
+        self.y = torch.from_numpy(np.concatenate([source.y for source in sources]))
+        self.target = self.target_rows(TARGET_ROWS)
+        source_weights = [(max(self.sizes) if s.from_target else len(s)) ** 0.5 for s in sources]
+        # The weights add up to the subjects, so that repeated rows do not weaken the penalties.
+        n_subjects = len(np.unique(np.concatenate([source.subjects for source in sources])))
+        self._unit_weight = n_subjects / sum(source_weights)
+        by_source = zip(self.y.split(self.sizes), source_weights, strict=True)
+        self.sample_weight = torch.cat([self.weights_of(y, total) for y, total in by_source])
+        self.models: dict[Candidate, nn.Module] = {}
+
+    def fit(self, candidate: Candidate) -> nn.Module:
+        """Return the candidate's model for this data, which is fitted only once."""
+        if candidate not in self.models:
+            self.models[candidate] = candidate.fit(self)
+        return self.models[candidate]
+
+    def target_rows(self, most: int) -> Tensor:
+        rng = np.random.default_rng(self.seed)
+        return torch.from_numpy(self.domains.target.random_values(most, rng))
+
+    def weights_of(self, y: Tensor, domain_weight: float | None = None) -> Tensor:
+        """Return the sample weights of one domain with the labels `y`."""
+        weights = (y.bincount()[y] + CLASS_SIZE_PRIOR).rsqrt()
+        return weights * (self._unit_weight * (domain_weight or len(y) ** 0.5) / weights.sum())
+
+    def class_prior(self) -> Tensor:
+        """Return the class shares that the sample weights amount to."""
+        totals = self.y.bincount(self.sample_weight, self.n_classes) + 1
+        return totals / totals.sum()
+
+    def on_target(self, model: nn.Module) -> Tensor:
+        return torch.from_numpy(probabilities(model, self.target.numpy()))
+
+    @property
+    def is_large(self) -> bool:
+        n_samples, width = self.x.shape
+        return fold_rows(n_samples) >= LARGE_FOLD_ROWS and width * self.n_classes > LARGE_MODEL
+
+    @cached_property
+    def linear(self) -> Linear:
+        return logistic.fit(
+            self.x, self.y, self.sample_weight, n_classes=self.n_classes, seed=self.seed
+        )
+
+    @cached_property
+    def kernel(self) -> Kernel:
+        return self.ridge.solve()
+
+    @cached_property
+    def empty_ridge(self) -> RidgeStatistics:
+        return RidgeStatistics.empty(self.x.shape[1], self.n_classes, self.seed)
+
+    @cached_property
+    def ridge(self) -> RidgeStatistics:
+        return self.empty_ridge.plus(self.x, self.y, self.sample_weight)

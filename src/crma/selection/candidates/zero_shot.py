@@ -1,0 +1,37 @@
+"""Zero-shot classification of photos, for an encoder that reads text too."""
+
+from functools import cached_property
+
+from crma.encoders import names
+from crma.errors import CrmaError
+from crma.modalities import TablePreprocessor
+from crma.nn.shallow import Names
+from crma.selection.candidates.base import Candidate
+from crma.selection.candidates.pooled import PooledData
+
+
+class ZeroShot(Candidate):
+    description = "a match of each image to the class names"
+    needs_validation = True  # The names may be mere codes.
+
+    def applies(self, data: PooledData) -> bool:
+        return self._model is not None
+
+    def fit(self, data: PooledData) -> Names:
+        assert self._model is not None
+        return self._model
+
+    @cached_property
+    def _model(self) -> Names | None:
+        table = self.context.preprocessor
+        assert isinstance(table, TablePreprocessor) and table.scaling
+        if len(table.columns) > 1 or "image" not in table.encoders:
+            return None
+        try:
+            embedded = names.embed(table.encoders["image"], self.context.spec.task.classes)
+        except CrmaError:
+            self.context.reporter.say(
+                "The class names are not used, as the encoder could not read them."
+            )
+            return None
+        return None if embedded is None else Names(**vars(table.scaling), names=embedded)

@@ -1,0 +1,102 @@
+"""A fitted classifier, and what `auto` found on the way to it."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+
+from torch import nn
+
+from crma.config.method_options import AutoOptions
+from crma.config.settings import Settings
+from crma.data.adaptation import AdaptationData
+from crma.data.finding import Finding
+from crma.diagnostics.assessment import Assessment, assess
+from crma.diagnostics.estimate import FoldScore
+from crma.errors import CrmaError, count, some
+from crma.io.summary import CandidateSummary, SelectionSummary
+from crma.methods.base import Classifier
+from crma.model.fit_context import FitContext
+from crma.model.spec import MemberSpec
+
+
+@dataclass(frozen=True)
+class FitResult:
+    classifier: Classifier
+    members: dict[str, MemberSpec] = field(default_factory=dict)
+    candidates: dict[str, CandidateSummary] = field(default_factory=dict)
+    folds: list[FoldScore] = field(default_factory=list)
+    excluded_sources: list[str] = field(default_factory=list)
+    remarks: list[str] = field(default_factory=list)
+    signal: float | None = None  # on the target, if the folds' signal was not stability
+    unadapted: nn.Module | None = None  # the best such model, if any was fitted on the way
+
+    def assess(
+        self, context: FitContext, data: AdaptationData, findings: Sequence[Finding] = ()
+    ) -> Assessment:
+        return assess(
+            self.classifier,
+            data,
+            preprocessor=context.preprocessor,
+            metric=context.metric,
+            folds=self.folds,
+            signal=self.signal,
+            findings=findings,
+        )
+
+    def summary(self) -> SelectionSummary | None:
+        if not self.candidates:
+            return None
+        sentences = [*self._what_was_tested(), self._what_was_chosen(), *self.remarks]
+        if collapsed := [name for name, each in self.candidates.items() if each["collapsed"]]:
+            sentences.append(
+                f"Rejected {some(collapsed)}, which put the target into too few classes."
+            )
+        sentences += [
+            f"Excluded the source {name}: its labels could not be predicted better than chance."
+            for name in self.excluded_sources
+        ]
+        return SelectionSummary(
+            explanation=" ".join(sentences),
+            candidates=self.candidates,
+            ignored_sources=self.excluded_sources,
+        )
+
+    def _what_was_tested(self) -> list[str]:
+        n_tested = sum(bool(each["rehearsed"]) for each in self.candidates.values())
+        if not n_tested:
+            return []
+        held_out = list(dict.fromkeys(fold.held_out for fold in self.folds))
+        return [
+            f"Cross-validated {count(n_tested, 'candidate model')} in "
+            f"{count(len(self.folds), 'fold')}, holding out "
+            f"{some(held_out)}{' in turn' * (len(held_out) > 1)}."
+        ]
+
+    def _what_was_chosen(self) -> str:
+        used = sorted(
+            (c for c in self.candidates.values() if c["weight"]), key=lambda c: -c["weight"]
+        )
+        if len(used) == 1:
+            return f"The model is {used[0]['about']}."
+        if not self.folds:
+            return f"The model is the mean of {some([each['about'] for each in used])}."
+        return (
+            f"The model is an ensemble of {len(used)} of them, weighted by how well they did. The "
+            f"largest weight ({used[0]['weight']:.0%}) goes to {used[0]['about']}."
+        )
+
+
+def candidate_summary(
+    description: str, uses_target: bool, scores: Sequence[float] = ()
+) -> CandidateSummary:
+    return CandidateSummary(
+        about=description, adapted=uses_target, rehearsed=[*scores], weight=0, collapsed=False
+    )
+
+
+def requested_candidate(settings: Settings, names: Collection[str]) -> str | None:
+    """Return the one candidate that the user asks for, if any."""
+    assert isinstance(settings.method_options, AutoOptions)
+    only = settings.method_options.only
+    if only and only not in names:
+        raise CrmaError(f"only must be one of {', '.join(names)} for this data, not {only!r}.")
+    return only

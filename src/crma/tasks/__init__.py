@@ -1,0 +1,1 @@
+"""What is predicted from a sample, and how predictions are scored."""

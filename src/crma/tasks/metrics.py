@@ -1,0 +1,129 @@
+"""The scores that models are selected by, and that a run estimates. Higher is better."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from crma.config.registry import METRICS
+
+Labels = NDArray[np.int64]  # indices of classes
+Floats = NDArray[np.floating[Any]]
+
+CONFIDENCE_LEVEL = 0.95
+
+
+class Metric:
+    """`class Mine(Metric, name="mine")` defines a score from 0 to 1, for `--metric mine`.
+
+    It needs a `title` and `compute`. All else follows from those.
+    """
+
+    name: ClassVar[str]
+    title: ClassVar[str]  # as it reads in "Estimated accuracy 80%"
+    # Only then does it pay to favour the target's common classes, and only then is a sample's
+    # confidence comparable with the score.
+    is_mean_over_samples: ClassVar[bool] = False
+    # The field of `Scores` that heads the report, once the run has been scored.
+    headline: ClassVar[str] = "accuracy"
+
+    def __init_subclass__(cls, name: str | None = None) -> None:
+        if name:
+            METRICS.add(name, cls)
+            cls.name = name
+
+    def compute(self, y_true: Labels, y_pred: Labels, sample_weight: Floats | None = None) -> float:
+        """Return the score, with the arguments of a function of `sklearn.metrics`."""
+        raise NotImplementedError
+
+    def score(self, y_true: Labels, probabilities: Floats) -> float:
+        """Return the score of giving each sample its likeliest class."""
+        return self.compute(y_true, probabilities.argmax(1))
+
+    def expected_score(self, probabilities: Floats, y_pred: Labels) -> float:
+        """Return the score of `y_pred`, if the classes were drawn from `probabilities` [N, K]."""
+        n_classes = probabilities.shape[1]
+        predicted, rows = np.unique(y_pred, return_inverse=True)
+        confusion = np.zeros((len(predicted), n_classes))
+        np.add.at(confusion, rows, probabilities)
+        given, true = np.nonzero(confusion)
+        return self.compute(true, predicted[given], confusion[given, true])
+
+    def baseline(self, class_shares: Floats) -> float:
+        """Return the score of always predicting the commonest class."""
+        return self.expected_score(class_shares[None], class_shares.argmax(keepdims=True))
+
+    def sample_weight(self, y_true: Labels) -> Floats | None:
+        """Return how much each sample counts towards the score, or None if all count alike."""
+        return None
+
+    def class_weight(self, class_shares: Floats) -> Floats:
+        """Return how much each class's recall counts towards the score."""
+        return class_shares
+
+    def with_best_prior(self, probabilities: Floats) -> Floats:
+        """Return the probabilities, roughly corrected for the class prior that suits the score."""
+        return probabilities
+
+    def ceiling(self, predicted: NDArray[np.bool_], rare: NDArray[np.bool_]) -> float:
+        """Return the best plausible score, given which classes are ever `predicted`."""
+        return 1
+
+
+class Accuracy(Metric):
+    name = title = "accuracy"
+    is_mean_over_samples = True
+
+    def compute(self, y_true: Labels, y_pred: Labels, sample_weight: Floats | None = None) -> float:
+        from sklearn.metrics import accuracy_score  # slow to import, and prediction does without
+
+        return float(accuracy_score(y_true, y_pred, sample_weight=sample_weight))
+
+    def expected_score(self, probabilities: Floats, y_pred: Labels) -> float:
+        return float(probabilities[np.arange(len(y_pred)), y_pred].astype(np.float64).mean())
+
+
+class BalancedAccuracy(Metric):
+    """The mean of the classes' recalls."""
+
+    name, title = "balanced", "balanced accuracy"
+    headline = "balanced_accuracy"
+
+    def compute(self, y_true: Labels, y_pred: Labels, sample_weight: Floats | None = None) -> float:
+        # scikit-learn's own balanced accuracy holds a table of all classes by all classes.
+        weight = 1 if sample_weight is None else sample_weight
+        return Accuracy().compute(
+            y_true, y_pred, weight / np.bincount(y_true, sample_weight)[y_true]
+        )
+
+    def expected_score(self, probabilities: Floats, y_pred: Labels) -> float:
+        """A class counts only if it is expected to have at least one sample."""
+        correct = probabilities[np.arange(len(y_pred)), y_pred].astype(np.float64)
+        sizes = probabilities.sum(0, dtype=np.float64)
+        present = sizes >= min(1, sizes.max())
+        return float((np.bincount(y_pred, correct, len(sizes))[present] / sizes[present]).mean())
+
+    def baseline(self, class_shares: Floats) -> float:
+        return 1 / len(class_shares)
+
+    def sample_weight(self, y_true: Labels) -> Floats:
+        return (1 / np.bincount(y_true)[y_true]).astype(np.float32)
+
+    def class_weight(self, class_shares: Floats) -> Floats:
+        return (class_shares > 0).astype(np.float64)
+
+    def with_best_prior(self, probabilities: Floats) -> Floats:
+        return probabilities / probabilities.mean(0)
+
+    def ceiling(self, predicted: NDArray[np.bool_], rare: NDArray[np.bool_]) -> float:
+        """A common class that is never predicted may be absent, but a rare one is likely missed."""
+        return float(predicted.sum() / (predicted | rare).sum())
+
+
+def binomial_interval(successes: int, trials: int) -> tuple[float, float]:
+    """Return the Clopper-Pearson interval, which keeps its level for any number of trials."""
+    from scipy.special import betaincinv
+
+    failures, tail = trials - successes, (1 - CONFIDENCE_LEVEL) / 2
+    low = float(betaincinv(successes, failures + 1, tail)) if successes else 0.0
+    return low, float(betaincinv(successes + 1, failures, 1 - tail)) if failures else 1.0

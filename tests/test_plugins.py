@@ -1,0 +1,85 @@
+"""A candidate and a metric can each be added from one file outside the package."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from manual import named
+from pictures import rows
+from shifts import accuracy, adapt, cloud
+from sklearn.metrics import f1_score
+
+import crma
+from crma.config import plugins
+from crma.config.registry import CANDIDATES, METRICS
+from crma.nn import shallow
+from crma.selection import Candidate
+
+
+@pytest.fixture(autouse=True)
+def forget_plugins(here, monkeypatch):
+    for registry in (CANDIDATES, METRICS):
+        monkeypatch.setattr(registry, "entries", dict(registry.entries))
+    monkeypatch.setattr(shallow, "KINDS", dict(shallow.KINDS))
+
+
+def from_the_manual(name):
+    Path(name).write_text(named("docs/extending.md", name))
+    return Path(name)
+
+
+def test_a_candidate_is_cross_validated_saved_and_exported(run_cli):
+    for name, (x, y) in zip("abc", map(cloud, range(3)), strict=True):
+        np.savez(f"{name}.npz", x=x, y=y)
+    plugin = f"--plugin {from_the_manual('centroids.py')}"
+    run_cli(f"{plugin} adapt a.npz b.npz --target c.npz --steps 30 --out run")
+    model = crma.load("run")
+    result = model.summary["auto"]["candidates"]["centroids"]
+    assert result["weight"] > 0 and min(result["rehearsed"]) > 0.9
+    assert accuracy(model, cloud(2)) > 0.9
+    model.export("model.onnx")
+
+    del shallow.KINDS["centroids"], CANDIDATES.entries["centroids"]
+    assert "--plugin FILE.py" in run_cli("predict run c.npz --out labels.csv", status=1).stderr
+    run_cli(f"{plugin} predict run c.npz --out labels.csv")
+    assert rows("labels.csv") == rows("run/predictions.csv")
+
+
+def test_a_run_without_a_candidate_does_not_pass_for_one_with_it():
+    adapt([cloud(0), cloud(1)], cloud(2), out="run", only="linear")
+    plugins.load(from_the_manual("centroids.py"))
+    with pytest.raises(crma.CrmaError, match="another version"):
+        adapt([cloud(0), cloud(1)], cloud(2), out="run", only="linear")
+
+
+def test_a_candidate_that_cannot_be_saved_is_told_why():
+    class Plain(Candidate, name="plain"):
+        description = "a plain module"
+
+        def fit(self, data):
+            return torch.nn.Sequential(data.linear)
+
+    with pytest.raises(crma.CrmaError, match="must return a FittedModule"):
+        adapt([cloud(0), cloud(1)], cloud(2), only="plain")
+
+
+def test_a_metric_selects_and_is_estimated():
+    plugins.load(from_the_manual("macro_f1.py"))
+    *sources, (x, y) = (cloud(seed, (400, 40, 40), noise=2.5) for seed in range(4))
+    model = adapt(sources, (x, y), metric="macro-f1", out="run")
+    measured, estimate = f1_score(y, model.predict(x), average="macro"), model.summary
+    assert estimate["verdict"]["text"].startswith("Estimated macro F1")
+    assert estimate["estimated_accuracy"]["value"] == pytest.approx(measured, abs=0.07)
+    assert accuracy(model, (x, y)) - measured > 0.1  # So it is not accuracy that was estimated.
+    assert "macro F1" in Path("run/report.html").read_text()
+
+    del METRICS.entries["macro-f1"]
+    assert crma.report("run", quiet=True).exists()
+
+
+def test_a_built_in_name_cannot_be_taken():
+    with pytest.raises(crma.CrmaError, match="candidate called trees already"):
+
+        class Mine(Candidate, name="trees"):
+            pass
