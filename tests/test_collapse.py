@@ -132,7 +132,7 @@ def test_a_resumed_run_gives_up_at_the_same_step(greedy, monkeypatch, tmp_path):
         greedy(out=tmp_path)
     resumed, _ = greedy(out=tmp_path)
     assert resumed.summary["verdict"] == unbroken.summary["verdict"]
-    assert weights(resumed) == weights(unbroken) and resumed.method.taken < 300
+    assert weights(resumed) == weights(unbroken) and resumed.classifier.taken < 300
 
 
 def test_a_network_that_never_learns_is_called_collapsed(monkeypatch):

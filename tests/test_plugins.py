@@ -37,7 +37,7 @@ def test_a_candidate_is_cross_validated_saved_and_exported(run_cli):
     model = crma.load("run")
     result = model.summary["auto"]["candidates"]["centroids"]
     assert result["weight"] > 0 and min(result["rehearsed"]) > 0.9
-    assert accuracy(model, cloud(2)) > 0.9
+    assert model.evaluate("c.npz").accuracy > 0.9
     model.export("model.onnx")
 
     del shallow.KINDS["centroids"], CANDIDATES.entries["centroids"]
@@ -75,7 +75,7 @@ def test_a_metric_selects_and_is_estimated():
     assert "macro F1" in Path("run/report.html").read_text()
 
     del METRICS.entries["macro-f1"]
-    assert crma.report("run", quiet=True).exists()
+    assert "macro-f1" in crma.report("run", costly=False).read_text()
 
 
 def test_a_built_in_name_cannot_be_taken():

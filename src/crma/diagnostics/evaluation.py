@@ -89,7 +89,7 @@ def score(
     true = np.array([index[name] for name in y_true])
     predicted = np.array([index[answer.label] for answer in scored])
     precisions, recalls, *_ = precision_recall_fscore_support(
-        true, predicted, labels=range(len(samples)), zero_division=0
+        true, predicted, labels=range(len(samples)), average=None, zero_division=0
     )
     bins = _calibration(np.array([answer.confidence for answer in scored]), true == predicted)
     gaps = (each["samples"] * abs(each["confidence"] - each["accuracy"]) for each in bins)
