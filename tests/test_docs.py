@@ -24,20 +24,32 @@ from crma.encoders import defaults
 from crma.pipeline import config
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
-# These need the public data sets, so their commands are only parsed.
+# These need the public data sets, so their commands are only parsed. Other tests run the
+# examples of extending.md.
 PARSED = [
     f"docs/{name}.md"
     for name in ("benchmarks", "speed", "research", "baselines", "method", "extending")
 ]
-# Other tests run the examples of extending.md.
 # These go on from the README's first run.
 AFTER_A_RUN = ("docs/report.md", "docs/shipping.md", "docs/trust.md")
+# The folders that these name are the package's.
+ABOUT_THE_CODE = ("docs/architecture.md", "docs/development.md")
+
+
+def shell_lines(code):
+    """Return each line's words, without the variables that are set before its command."""
+    lines = code.replace("\\\n", " ").splitlines()
+    return [shlex.split(re.sub(r"^([A-Z_]+=\S* )+", "", line), comments=True) for line in lines]
 
 
 def commands(code):
-    lines = (shlex.split(line, comments=True) for line in code.replace("\\\n", " ").splitlines())
-    ours = (words for words in lines if words[:1] in (["crma"], ["torchrun"]))  # as one process
+    """Return the arguments of each call of crma. One under torchrun runs as a single process."""
+    ours = (words for words in shell_lines(code) if words[:1] in (["crma"], ["torchrun"]))
     return [words[words.index("crma") + 1 :] for words in ours]
+
+
+def scripts(code):
+    return [words[1] for words in shell_lines(code) if words[:1] == ["python"]]
 
 
 @pytest.fixture
@@ -90,19 +102,34 @@ def test_the_examples_run(page, examples, run_cli):
 
 @pytest.mark.parametrize("page", [p for p in PARSED if blocks(p)])
 def test_the_commands_on_public_data_parse(page):
-    found = [words for kind, code in blocks(page) if kind == "sh" for words in commands(code)]
-    for words in found:
-        at = next(at for at, word in enumerate(words) if word in cli.main.commands)
-        cli.main.commands[words[at]].make_context(words[at], words[at + 1 :])
-    assert found or "python benchmarks/" in (ROOT / page).read_text()
+    for code in (code for language, code in blocks(page) if language == "sh"):
+        assert commands(code) or scripts(code), f"Nothing was checked in:\n{code}"
+        for words in commands(code):
+            at = next(at for at, word in enumerate(words) if word in cli.main.commands)
+            cli.main.commands[words[at]].make_context(words[at], words[at + 1 :])
+        for script in scripts(code):
+            assert (ROOT / script).is_file(), script
 
 
 def test_the_manual_has_every_command_and_option():
-    manual = "".join((ROOT / page).read_text() for page in PAGES)
-    for name, command in cli.main.commands.items():
-        assert f"`crma {name}" in (ROOT / "docs/reference.md").read_text()
+    reference = (ROOT / "docs/reference.md").read_text()
+    assert set(cli.main.commands) <= set(re.findall(r"`crma ([\w-]+)", reference))
+    words = {word for page in PAGES for word in re.findall(r"[\w-]+", (ROOT / page).read_text())}
+    for command in (cli.main, *cli.main.commands.values()):
         for option in (each for each in command.params if isinstance(each, click.Option)):
-            assert any(flag in manual for flag in option.opts + option.secondary_opts), option.opts
+            assert words & {*option.opts, *option.secondary_opts}, option.opts
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_source_path_exists(page):
+    """A path starts from the repository or the package, unless it is an example's own file."""
+    text = (ROOT / page).read_text()
+    paths = re.findall(r"(?<![\w./-])(?:src|tests|benchmarks|\.ci)/[\w./-]*\w", text)
+    paths += re.findall(r"(?<![\w./-])[a-z_][\w/]*\.py\b", text)
+    if page in ABOUT_THE_CODE:
+        paths += re.findall(r"`([\w/]+/)`", text)
+    for path in set(paths) - set(re.findall(r"^# (\w+\.py)$", text, re.M)):
+        assert (ROOT / path).exists() or (ROOT / "src/crma" / path).exists(), path
 
 
 @pytest.mark.parametrize("page", PAGES)
