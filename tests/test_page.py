@@ -12,7 +12,6 @@ from playwright.sync_api import sync_playwright
 from sheets import FAST
 
 import crma
-from crma.reporting import charts
 
 pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 
@@ -23,6 +22,11 @@ FAULTS = """() => [...document.querySelectorAll("body *")].filter(each =>
         parseFloat(getComputedStyle(each).fontSize) < 12
         || (each.getBoundingClientRect().right > innerWidth && !each.closest(".scroll"))
     )).map(each => each.outerHTML.slice(0, 100))"""
+# For each path, its colour and the distinct outlines of its marks, wherever they are placed.
+MARKS = r"""paths => paths.map(path => [
+    getComputedStyle(path).fill,
+    [...new Set(path.getAttribute("d").split(/M\d+ \d+/).slice(1))],
+])"""
 
 
 @pytest.fixture
@@ -96,5 +100,18 @@ def test_345_classes_from_30_sources(here, opened, real_maps):
     assert page.locator("#sources .spark").count() == 30
 
 
-def test_no_mark_is_told_apart_by_colour_alone():
-    assert len({*charts.SHAPES, charts.CROSS}) == len(set(charts.COLOURS)) + 1
+def test_no_mark_is_told_apart_by_colour_alone(here, opened):
+    rng, y = np.random.default_rng(0), np.arange(100) % 10
+    *sources, target = [(rng.normal(np.eye(10)[y], 0.1), y) for _ in range(11)]
+    crma.adapt(sources, target[0], out="run", method="pooled", **FAST | {"steps": 40})
+    page = opened("run")
+    for colouring, n_groups in ((".by-source", 11), (".by-class", 10)):
+        legend = page.locator(f"{colouring} .legend path").evaluate_all(MARKS)
+        shape_of = dict(legend)
+        assert len(shape_of) == len({shape for (shape,) in shape_of.values()}) == n_groups
+        drawn = page.locator(f"{colouring} .map path").evaluate_all(MARKS)
+        assert {colour for colour, shapes in drawn if shapes} == shape_of.keys()
+        assert all(shapes == shape_of[colour] for colour, shapes in drawn if shapes)
+    outline = "paths => [...new Set(paths.map(path => getComputedStyle(path).stroke))]"
+    assert page.locator(".by-class .map .source").evaluate_all(outline) == ["none"]
+    assert page.locator(".by-class .map .target").evaluate_all(outline) == ["rgb(0, 0, 0)"]

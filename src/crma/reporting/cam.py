@@ -1,4 +1,4 @@
-"""Grad-CAM (Selvaraju et al., 2017): the parts of an image that raise the score of its label."""
+"""Grad-CAM (Selvaraju et al., 2017) shows the parts of an image that raise its label's score."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -19,27 +19,28 @@ from crma.reporting import gallery
 from crma.reporting.evidence import Evidence
 from crma.training.inference import device_of
 
-IMAGES = 8
-LEAST_SIDE = 4  # of a map, if any layer has so large a one
-MOST_PREFIX = 8  # class and register tokens before the patches
+IMAGES = 8  # Each takes a backward pass through two models.
+LEAST_SIDE = 4  # A coarser heat map shows nothing, so it is used only if no layer has a finer one.
+MOST_PREFIX = 8  # A transformer has at most so many class and register tokens before its patches.
+OPACITY = 0.68  # The image must still show through the heat map.
 
 
 def of(evidence: Evidence) -> list[dict[str, Any]] | None:
-    """For a few images, each model's label and map. Changed labels come first."""
-    inputs, classes = evidence.model.spec.preprocessor, evidence.data.task.classes
-    if isinstance(inputs, TablePreprocessor) and "image" in inputs.encoders:
-        backbone = inputs.encoders["image"].backbone()
+    """Return each model's label and heat map for a few images, changed labels first."""
+    preprocessor, classes = evidence.preprocessor, evidence.data.task.classes
+    if isinstance(preprocessor, TablePreprocessor) and "image" in preprocessor.encoders:
+        backbone = preprocessor.encoders["image"].backbone()
         encoder, framing = whole(backbone).requires_grad_(False), Framing(**backbone.preparation)
-    elif inputs.gives_pixels:
+    elif preprocessor.gives_pixels:
         encoder, framing = None, Framing(evidence.values.shape[1])
     else:
         return None
     rows = gallery.chosen(evidence, IMAGES)
     changed = rows.get("changed", rows["sure"])[: IMAGES // 2]
     labels = {"after": evidence.labels}
-    if evidence.earlier is not None:
+    if evidence.unadapted_labels is not None:
         labels = {"before": evidence.labels.copy()} | labels
-        labels["before"][evidence.rows] = evidence.earlier
+        labels["before"][evidence.rows] = evidence.unadapted_labels
     models = {"before": evidence.unadapted, "after": evidence.model.classifier}
     compared = evidence.rows[np.argsort(-evidence.predictions.confidence[evidence.rows])]
     sure = gallery.varied(compared, evidence.labels)
@@ -47,31 +48,31 @@ def of(evidence: Evidence) -> list[dict[str, Any]] | None:
     for row in list(dict.fromkeys([*changed.tolist(), *sure[:IMAGES].tolist()]))[:IMAGES]:
         image = gallery.pixels(evidence, row, framing)
         card: dict[str, Any] = {"id": evidence.data.target.raw.ids[row]}
-        for stage, own in labels.items():
+        for stage, predicted in labels.items():
             classifier = models[stage]
             assert classifier is not None
-            answer = _through(encoder, classifier, evidence, row)
-            found = heat(encoder or classifier, answer, torch.tensor(image)[None], own[row])
-            shown = None if found is None else gallery.jpeg(_overlaid(image, found))
-            card[stage] = {"label": classes[own[row]], "image": shown}
+            label, answer = predicted[row], _pixel_classifier(encoder, classifier, evidence, row)
+            heat_map = heat(encoder or classifier, answer, torch.tensor(image)[None], label)
+            shown = None if heat_map is None else gallery.jpeg(_overlaid(image, heat_map))
+            card[stage] = {"label": classes[label], "image": shown}
         cards.append(card | {"image": gallery.jpeg(image)})
     return cards
 
 
-def _through(
+def _pixel_classifier(
     encoder: nn.Module | None, classifier: nn.Module, evidence: Evidence, row: int
 ) -> Callable[[Tensor], Tensor]:
-    """From pixels [1, S, S, 3] to probabilities, with any other columns as they are in `row`."""
-    inputs, device = evidence.model.spec.preprocessor, device_of(classifier)
+    """Return a function from pixels [1, S, S, 3] to probabilities. Other columns are `row`'s."""
+    preprocessor, device = evidence.preprocessor, device_of(classifier)
 
     def answer(pixels: Tensor) -> Tensor:
-        if encoder is None or not isinstance(inputs, TablePreprocessor):
+        if encoder is None or not isinstance(preprocessor, TablePreprocessor):
             return classifier(as_inputs(pixels.to(device)).requires_grad_())
-        place = next(place for use, place in inputs.places().items() if use.kind == "image")
+        place = next(place for spec, place in preprocessor.places().items() if spec.kind == "image")
         stored = torch.tensor(evidence.data.target.values[row])[None]
         embedding = functional.normalize(encoder(pixels.float().requires_grad_())).double()
         raw = functional.pad(embedding, (place.start, stored.shape[1] - place.stop))
-        stored[:, place] = inputs.scaled(raw)[:, place]
+        stored[:, place] = preprocessor.scaled(raw)[:, place]
         return classifier(stored.to(device))
 
     return answer
@@ -80,10 +81,10 @@ def _through(
 def heat(
     watched: nn.Module, answer: Callable[[Tensor], Tensor], pixels: Tensor, label: int
 ) -> Tensor | None:
-    """A map from 0 to 1, at the last layer of `watched` whose places all bear on the answer.
+    """Return a map from 0 to 1, from the last layer of `watched` whose places affect the answer.
 
     In a transformer the places are its patches' tokens, as a layer norm leaves them. There is no
-    map if nothing has a gradient, as above trees.
+    map if nothing has a gradient, as with decision trees.
     """
     with torch.inference_mode(False), torch.enable_grad(), _recording(watched) as layers:
         p = answer(pixels)[0]
@@ -94,21 +95,22 @@ def heat(
         slopes = torch.autograd.grad(odds, layers, materialize_grads=True)
     maps = []
     for layer, slope in zip(layers, slopes, strict=True):
-        if (grid := _as_grid(layer.detach())) is not None and (own := _as_grid(slope)) is not None:
+        grid, gradient = _as_grid(layer.detach()), _as_grid(slope)
+        if grid is not None and gradient is not None:
             # A convolution's places keep their own slopes. Where pooling follows, those are all
             # their mean, as in Grad-CAM; where it does not, the mean would misplace the evidence.
-            weights = (own.mean((1, 2), keepdim=True) if layer.ndim == 3 else own).nan_to_num()
+            weights = (gradient.mean((1, 2), True) if layer.ndim == 3 else gradient).nan_to_num()
             maps += [(weights * grid).sum(0)] if weights.any() else []
     if not maps:
         return None
-    found = ([each for each in maps if len(each) >= LEAST_SIDE] or maps)[-1].cpu()
-    found = (found - found.median().clamp_max(0)).relu()  # so that a weak answer has a map too
-    return found / found.max().clamp_min(1e-30)
+    heat_map = ([grid for grid in maps if len(grid) >= LEAST_SIDE] or maps)[-1].cpu()
+    heat_map = (heat_map - heat_map.median().clamp_max(0)).relu()  # Weak answers get a map too.
+    return heat_map / heat_map.max().clamp_min(1e-30)
 
 
 @contextmanager
 def _recording(module: nn.Module) -> Iterator[list[Tensor]]:
-    """The outputs, in order, that may be maps. An attention's own [1, heads, N, N] is none."""
+    """Record the layers' outputs that may be maps, in order. Attention matrices are skipped."""
     layers: list[Tensor] = []
 
     def record(layer: nn.Module, _: Any, output: Any) -> None:
@@ -125,7 +127,7 @@ def _recording(module: nn.Module) -> Iterator[list[Tensor]]:
 
 
 def _as_grid(output: Tensor) -> Tensor | None:
-    """A layer's output as [channels, side, side], whichever way it is laid out."""
+    """Return a layer's output as [channels, side, side], whichever way it is laid out."""
     x = output[0]
     if x.ndim == 2:
         side = math.isqrt(len(x))
@@ -136,10 +138,10 @@ def _as_grid(output: Tensor) -> Tensor | None:
     return x if x.shape[1] == x.shape[2] > 1 else None
 
 
-def _overlaid(image: NDArray[np.uint8], found: Tensor) -> NDArray[np.uint8]:
-    """The map in a scale that grows lighter throughout, so that it reads without its colours."""
+def _overlaid(image: NDArray[np.uint8], heat_map: Tensor) -> NDArray[np.uint8]:
+    """Lay the map over the image, in a scale that grows lighter and so can be read in grey."""
     from matplotlib import colormaps
 
-    smooth = functional.interpolate(found[None, None], image.shape[:2], mode="bicubic")
+    smooth = functional.interpolate(heat_map[None, None], image.shape[:2], mode="bicubic")
     colours = 255 * colormaps["viridis"](smooth[0, 0].clamp(0, 1).numpy())[..., :3]
-    return (0.68 * colours + 0.32 * image.mean(2, keepdims=True)).astype(np.uint8)
+    return (OPACITY * colours + (1 - OPACITY) * image.mean(2, keepdims=True)).astype(np.uint8)

@@ -1,4 +1,4 @@
-"""The geometry of the report's charts. Their text is the page's own, so it wraps and stays text."""
+"""Compute the geometry of the report's charts. Their text is in the page, so that it can wrap."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ SHAPES = (
 )
 CROSS = "m-8-8l16 16m0-16l-16 16"
 WIDE, HIGH, MARGIN = 1000, 750, 25  # of a map, in its own units
-CONFUSED = 16  # classes in a confusion matrix
+MOST_CONFUSED = 16  # A confusion matrix with more classes would not fit the page.
 
 
 class Layer(NamedTuple):
@@ -32,23 +32,22 @@ class Layer(NamedTuple):
 
 
 def by_domain(maps: Data, stage: str, names: Sequence[str]) -> list[Layer]:
-    """Sources that are too many to tell apart are drawn as one."""
+    """Return a layer for each domain. Sources that are too many to tell apart share one."""
     apart = len(names) <= len(COLOURS)
-    keys = [at if apart else min(at, 0) for at in maps["domains"]]
-    places = _grouped(keys, maps[stage])
+    places = _grouped([m if apart else min(m, 0) for m in maps["domains"]], maps[stage])
     sources = [
-        _layer(name, COLOURS[at], SHAPES[at], "source", places[at])
-        for at, name in enumerate(names if apart else [f"all {len(names)} sources"])
+        _layer(name, COLOURS[m], SHAPES[m], "source", places[m])
+        for m, name in enumerate(names if apart else [f"all {len(names)} sources"])
     ]
     return [*sources, _layer("the target", "#000", CROSS, "cross", places[-1])]
 
 
 def by_class(maps: Data, stage: str) -> list[Layer]:
-    keys = [(k, at < 0) for k, at in zip(maps["labels"], maps["domains"], strict=True)]
-    places = _grouped(keys, maps[stage])
+    styles = ["target" if domain < 0 else "source" for domain in maps["domains"]]
+    places = _grouped([*zip(maps["labels"], styles, strict=True)], maps[stage])
     return [
-        _layer(name, COLOURS[k], SHAPES[k], "target" if own else "source", places[k, own])
-        for own in (False, True)
+        _layer(name, COLOURS[k], SHAPES[k], style, places[k, style])
+        for style in ("source", "target")
         for k, name in enumerate(maps["classes"])
     ]
 
@@ -66,37 +65,40 @@ def _layer(name: str, colour: str, shape: str, style: str, places: list[Any]) ->
     return Layer(name, colour, shape, style, path)
 
 
+def width(share: float) -> str:
+    return f"{min(max(float(share), 0), 1):.1%}"
+
+
 def line(points: Sequence[Sequence[float]], steps: int, low: float, high: float) -> str:
-    """A path through (step, value), in a square of 100."""
+    """Return an SVG path through the points (step, value), in a square of side 100."""
     span = (high - low) or 1
     places = [f"{100 * x / steps:.1f} {100 - 100 * (y - low) / span:.1f}" for x, y in points]
     return f"M{'L'.join(places)}h0"
 
 
-def over_time(curve: Sequence[Sequence[Any]], steps: int) -> Data | None:
-    """Each source's line, all on one scale, from (step, every source's figure)."""
-    if len(curve) < 2 or len({tuple(figures) for _, figures in curve}) == 1:
+def over_time(curves: Data, name: str) -> Data | None:
+    """Return each source's line in one of the training curves, all on one scale."""
+    curve = curves.get(name, ())  # It holds pairs of a step and every source's figure.
+    if len({tuple(figures) for _, figures in curve}) < 2:
         return None
-    high = max(max(figures) for _, figures in curve)
-    lines = [
-        line([(step, figures[at]) for step, figures in curve], steps, 0, high)
-        for at in range(len(curve[0][1]))
-    ]
-    return {"lines": lines, "high": high}
+    steps, rows = zip(*curve, strict=True)
+    high = max(map(max, rows))
+    by_source = ([*zip(steps, values, strict=True)] for values in zip(*rows, strict=True))
+    return {"lines": [line(points, curves["steps"], 0, high) for points in by_source], "high": high}
 
 
 def confusion(counts: dict[str, dict[str, int]]) -> Data:
-    """The matrix of all classes or, if they are many, of those in the commonest mistakes."""
+    """Return the matrix of all classes or, if they are many, of those most often confused."""
     errors = Counter({(a, b): n for a, row in counts.items() for b, n in row.items() if a != b})
     names = sorted(
         {*counts, *(b for _, b in errors)},
         key=lambda name: name.zfill(20) if name.isdigit() else name,
     )
     ranked = dict.fromkeys([*(name for pair, _ in errors.most_common() for name in pair), *names])
-    kept = set(list(ranked)[:CONFUSED])
-    shown, cut = [name for name in names if name in kept], len(names) > CONFUSED
+    kept = set(list(ranked)[:MOST_CONFUSED])
+    shown, cut = [name for name in names if name in kept], len(names) > MOST_CONFUSED
     rows = {}
     for name in (name for name in shown if name in counts):
-        own, total = [counts[name].get(other, 0) for other in shown], sum(counts[name].values())
-        rows[name] = [(n, n / total) for n in own + [total - sum(own)] * cut]
-    return {"names": shown, "rows": rows, "cut": cut, "worst": errors.most_common(8)}
+        row, total = [counts[name].get(other, 0) for other in shown], sum(counts[name].values())
+        rows[name] = [(n, n / total) for n in row + [total - sum(row)] * cut]
+    return {"names": shown, "rows": rows, "cut": cut, "worst": errors.most_common()}

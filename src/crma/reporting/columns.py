@@ -1,4 +1,4 @@
-"""Which of a table's columns shifted most, and which the model leans on."""
+"""Measure which of a table's columns shifted most, and which matter most to the model."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -10,95 +10,94 @@ from numpy.typing import NDArray
 
 from crma.data.raw import RawDomain
 from crma.io.tables import cells
-from crma.io.tables.kinds import ColumnSpec
 from crma.modalities import TablePreprocessor
 from crma.reporting.evidence import Evidence
 from crma.training import inference
 
-SHOWN, TRIED = 10, 24  # columns
-SHUFFLED_ROWS, SHIFT_NUMBERS = 128, 500_000
+SHOWN = 10  # columns in each list, which fit a screen
+TRIED, SHUFFLED_ROWS = 24, 128  # Each column that is shuffled costs a prediction of these rows.
+SHIFT_CELLS, SHIFT_ROWS = 500_000, (200, 2000)  # Wider tables get fewer rows, to sort quickly.
+KS_CRITICAL = 1.63  # Chance exceeds this scaled Kolmogorov-Smirnov distance 1 time in 100.
+FEW_VALUES = 5  # The median of a column with fewer distinct values would hide its shift.
+NOTABLE_GAP = 0.05  # A smaller change in the share of empty cells is not worth a mention.
 
 
 class Column(NamedTuple):
     name: str
     place: slice  # in a row of the model's inputs
-    use: ColumnSpec
 
 
-def of(evidence: Evidence) -> dict[str, Any] | None:
-    inputs = evidence.model.spec.preprocessor
-    columns = _columns(inputs) if isinstance(inputs, TablePreprocessor) else []
+def shift_and_importance(evidence: Evidence) -> dict[str, Any] | None:
+    preprocessor = evidence.preprocessor
+    columns = _columns(preprocessor) if isinstance(preprocessor, TablePreprocessor) else []
     if len(columns) < 2:
         return None
     data, rng = evidence.data, np.random.default_rng(0)
-    most = min(max(SHIFT_NUMBERS // evidence.values.shape[1], 200), 2000)
+    most = int(np.clip(SHIFT_CELLS // evidence.values.shape[1], *SHIFT_ROWS))
     total = sum(map(len, data.sources))
-    sources = np.concatenate(
-        [s.random_values(most * len(s) // total + 1, rng) for s in data.sources]
-    )
+    drawn = [source.random_values(most * len(source) // total + 1, rng) for source in data.sources]
+    sources = np.concatenate(drawn)
     shifts = _shifts(rng.permutation(sources), evidence.values[:most], columns)
-    reliance = _reliance(evidence, columns)
+    importance = _importance(evidence, columns)
 
     def listed(order: Sequence[int]) -> list[dict[str, Any]]:
         return [
-            {"name": columns[at].name, "shift": float(shifts[at]), "reliance": reliance.get(at)}
-            for at in order[:SHOWN]
+            {"name": columns[j].name, "shift": float(shifts[j]), "reliance": importance.get(j)}
+            for j in order[:SHOWN]
         ]
 
     return {
         "count": len(columns),
-        "tried": len(reliance),
-        "chance": 1.63 * (1 / len(sources) + 1 / len(evidence.values[:most])) ** 0.5,
+        "tried": len(importance),
+        "chance": KS_CRITICAL * (1 / len(sources) + 1 / len(evidence.values[:most])) ** 0.5,
         "shifted": listed(np.argsort(-shifts, kind="stable").tolist()),
-        "leaned_on": listed(sorted(reliance, key=lambda at: -reliance[at])),
+        "leaned_on": listed(sorted(importance, key=lambda j: -importance[j])),
     }
 
 
-def _columns(inputs: TablePreprocessor) -> list[Column]:
-    """A lone array's entries count as columns. An embedding's mean nothing to a reader."""
-    first, *others = inputs.columns
+def _columns(preprocessor: TablePreprocessor) -> list[Column]:
+    """Return the columns. A lone array's entries count as columns, but an embedding's do not."""
+    (first, *others), width = preprocessor.columns, preprocessor.widths[0]
     if first.kind == "vector" and not others:
-        entries = range(inputs.widths[0])
-        return [Column(f"{first.name}[{at}]", slice(at, at + 1), first) for at in entries]
-    return [Column(use.name, place, use) for use, place in inputs.places().items()]
+        return [Column(f"{first.name}[{j}]", slice(j, j + 1)) for j in range(width)]
+    return [Column(spec.name, place) for spec, place in preprocessor.places().items()]
 
 
 def _shifts(sources: NDArray[Any], target: NDArray[Any], columns: list[Column]) -> NDArray[Any]:
-    """Kolmogorov and Smirnov's distance, from 0 for the same values to 1 for none in common."""
+    """Return each column's Kolmogorov-Smirnov distance, from 0 (the same) to 1 (no overlap)."""
     both, split = np.concatenate([sources, target]), len(sources)
     lines = both[:, [column.place.start for column in columns]]
-    for at, column in enumerate(columns):
+    for j, column in enumerate(columns):
         if (wide := both[:, column.place]).shape[1] > 1 and len(target) > 1:
-            # Along the gap between the means, which each half of the rows takes from the other.
-            for own, other in ((0, 1), (1, 0)):
+            # Project each half of the rows on the gap between the means of the other half.
+            for parity, other in ((0, 1), (1, 0)):
                 half = np.arange(len(both))[other::2]
                 gap = wide[half[half >= split]].mean(0) - wide[half[half < split]].mean(0)
-                lines[own::2, at] = (wide[own::2] - wide.mean(0)) @ gap
+                lines[parity::2, j] = (wide[parity::2] - wide.mean(0)) @ gap
     order = lines.argsort(0)
     gaps = np.where(order < split, 1 / split, -1 / len(target)).cumsum(0)
     rises = np.diff(np.take_along_axis(lines, order, 0), axis=0) > 0
     return np.abs(gaps[:-1] * rises).max(0)
 
 
-def _reliance(evidence: Evidence, columns: list[Column]) -> dict[int, float]:
-    """How much of the probability moves to other classes when a column's cells are shuffled."""
+def _importance(evidence: Evidence, columns: list[Column]) -> dict[int, float]:
+    """Return how much probability moves to other classes when each column is shuffled."""
     classifier, x = evidence.model.classifier, evidence.values[:SHUFFLED_ROWS]
     p, other = inference.probabilities(classifier, x), np.roll(x, 1, axis=0)
     tried = range(len(columns)) if len(columns) <= TRIED else _shortlist(evidence, x, p, columns)
-    found = {}
-    for at in tried:
-        changed, place = x.copy(), columns[at].place
+    importance = {}
+    for j in tried:
+        changed, place = x.copy(), columns[j].place
         changed[:, place] = other[:, place]
-        found[at] = float(
-            np.abs(inference.probabilities(classifier, changed) - p).sum(1).mean() / 2
-        )
-    return found
+        moved = np.abs(inference.probabilities(classifier, changed) - p)
+        importance[j] = float(moved.sum(1).mean() / 2)
+    return importance
 
 
 def _shortlist(
     evidence: Evidence, x: NDArray[Any], p: NDArray[Any], columns: list[Column]
 ) -> list[int]:
-    """The columns with the steepest slopes; and, as trees have none, those that track labels."""
+    """Return the columns with the largest gradients or, for trees, correlations with the labels."""
     classifier = evidence.model.classifier
     signs = [np.abs((p - p.mean(0)).T @ x).sum(0)]
     with torch.inference_mode(False), torch.enable_grad():
@@ -111,31 +110,30 @@ def _shortlist(
 
 
 def details(evidence: Evidence, names: Sequence[str]) -> dict[str, str]:
-    """How some columns shifted, in the users' own values."""
-    data, found = evidence.data, {}
-    sources, target = [d.raw for d in data.sources], data.target.raw
-    for use in evidence.model.spec.preprocessor.columns:
-        describe = {"number": _of_numbers, "category": _of_levels}.get(use.kind)
-        if use.name in names and describe and use.key in target.columns:
-            found[use.name] = describe(sources, target, use.key)
-    return found
+    """Describe how the named columns shifted, in their original units."""
+    sources, target = [source.raw for source in evidence.data.sources], evidence.data.target.raw
+    describers = {"number": _number_shift, "category": _category_shift}
+    return {
+        spec.name: describers[spec.kind](sources, target, spec.key)
+        for spec in evidence.preprocessor.columns
+        if spec.name in names and spec.kind in describers and spec.key in target.columns
+    }
 
 
-def _of_numbers(sources: list[RawDomain], target: RawDomain, key: str) -> str:
-    sides = [np.concatenate([cells.numbers(s, key) for s in each]) for each in (sources, [target])]
+def _number_shift(sources: list[RawDomain], target: RawDomain, key: str) -> str:
+    sides = [np.concatenate([cells.numbers(s, key) for s in raw]) for raw in (sources, [target])]
     known = [side[np.isfinite(side)] for side in sides]
-    coarse = all(len(np.unique(side[:1000])) < 5 for side in known)  # its median would not move
-    name = "mean" if coarse else "median"
+    coarse = all(len(np.unique(side[:1000])) < FEW_VALUES for side in known)
     before, after = (
         "none" if not len(k) else f"{np.mean(k):,.3g}" if coarse else f"{np.median(k):,.6g}"
         for k in known
     )
-    empty = [np.isnan(side).mean() for side in sides]
-    gaps = f"; empty {empty[0]:.0%} → {empty[1]:.0%}" if abs(empty[0] - empty[1]) > 0.05 else ""
-    return f"{name} {before} → {after}{gaps}"
+    was_empty, empty = (np.isnan(side).mean() for side in sides)
+    gaps = f"; empty {was_empty:.0%} → {empty:.0%}" if abs(empty - was_empty) > NOTABLE_GAP else ""
+    return f"{'mean' if coarse else 'median'} {before} → {after}{gaps}"
 
 
-def _of_levels(sources: list[RawDomain], target: RawDomain, key: str) -> str:
+def _category_shift(sources: list[RawDomain], target: RawDomain, key: str) -> str:
     def shares(side: list[RawDomain]) -> dict[str, float]:
         levels = pl.concat(cells.categories(samples.columns[key]) for samples in side)
         return dict(levels.alias("level").value_counts(normalize=True).rows())

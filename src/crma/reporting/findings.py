@@ -1,4 +1,4 @@
-"""All that the report shows beyond the summary, as the plain data of `report.json`."""
+"""Gather what the report shows beyond the summary, as the plain data of `report.json`."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -9,46 +9,43 @@ from crma.reporting.evidence import Evidence
 
 
 def gather(evidence: Evidence, notes: Iterable[str], samples: bool) -> dict[str, Any]:
-    """Whatever names or shows a sample is under `samples`, so that it can be left out as one."""
+    """Return the findings. All that names or shows a sample is under the key `samples`."""
     data, summary = evidence.data, evidence.summary
-    ignored = summary["auto"]["ignored_sources"] if summary["auto"] else []
-    counts, earlier, table = data.class_counts().sum(0), evidence.earlier, columns.of(evidence)
-    found: dict[str, Any] = {
+    excluded = summary["auto"]["ignored_sources"] if summary["auto"] else []
+    counts, before = data.class_counts().sum(0), evidence.unadapted_labels
+    table = columns.shift_and_importance(evidence)
+    findings: dict[str, Any] = {
         "target": evidence.model.spec.target_value,
         "model": evidence.model.spec.describe(),
         "looked_at": len(evidence.rows),
-        "changed": None if earlier is None else (earlier != evidence.labels[evidence.rows]).mean(),
+        "changed": None if before is None else (before != evidence.labels[evidence.rows]).mean(),
         "class_shares": dict(zip(data.task.classes, (counts / counts.sum()).tolist(), strict=True)),
-        "sources": sources.of(evidence, ignored),
-        "maps": maps.of(evidence),
+        "sources": sources.contributions(evidence, excluded),
+        "maps": maps.before_and_after(evidence),
         "columns": table,
     }
     if (network := network_of(evidence.model.classifier)) and network.curves:
-        found["curves"] = network.curves | {
+        findings["curves"] = network.curves | {
             name: [
-                (step, [*(data.by_source(figures, ignored) or {}).values()])
+                (step, [*(data.by_source(figures, excluded) or {}).values()])
                 for step, figures in network.curves[name]
             ]
             for name in ("authority", "shares")
         }
-    pictured = samples and any(
-        use.kind == "image" for use in evidence.model.spec.preprocessor.columns
-    )
+    shows_images = samples and any(spec.kind == "image" for spec in evidence.preprocessor.columns)
     costly = {
-        "a comparison with an unadapted model": earlier is None and words.adapted(summary),
-        "maps of where the model looks": pictured,
+        "a comparison with a model without adaptation": before is None and words.adapted(summary),
+        "heat maps of where the model looks": shows_images,
     }
-    found["more"] = " and ".join(view for view, lacking in costly.items() if lacking)
+    findings["more"] = " and ".join(view for view, lacking in costly.items() if lacking)
     notes = list(notes)
-    found["notes"], found["private"] = len(notes), not samples
+    findings["notes"], findings["private"] = len(notes), not samples
     if samples:
-        shifted, leaned_on = (
-            [column["name"] for column in table[key]] if table else []
-            for key in ("shifted", "leaned_on")
-        )
-        found["samples"] = {
+        shifted = [column["name"] for column in table["shifted"]] if table else []
+        important = [column["name"] for column in table["leaned_on"]] if table else []
+        findings["samples"] = {
             "notes": notes,
-            "galleries": gallery.of(evidence, leaned_on),
+            "galleries": gallery.galleries(evidence, important),
             "shifts": columns.details(evidence, shifted),
         }
-    return found
+    return findings

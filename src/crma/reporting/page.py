@@ -1,14 +1,13 @@
-"""`report.html`, from a run's summary and its findings. It has no script, and loads nothing."""
+"""Render `report.html` from a run's summary and findings. It has no script and loads nothing."""
 
 import json
 import os
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path, PurePath
 from statistics import fmean
-from typing import Any
 
 import jinja2
 
@@ -20,97 +19,82 @@ from crma.io.folders import SPLITS
 from crma.io.summary import Summary, noun_of, size_of
 from crma.progress import printable
 from crma.reporting import charts, words
+from crma.reporting.charts import Data
 from crma.version import __version__
 
-Data = dict[str, Any]
-
-SCORES_KEPT = 3
-LONGEST_NAME = 60
+SCORES_KEPT = 3  # Each adds a long section to the page.
+LONGEST_NAME = 60  # characters. A longer name would crowd the figures out of a table.
 _FOLDERS_ABOVE = re.compile(r"(?<!\S)(\w:|~)?([\\/][^\s\\/]+)+(?=([\\/][^\s\\/]+){2})")
 
 
-def records(summary: Summary, found: Data) -> dict[str, bytes]:
-    """The report's two files."""
-    if found.get("private", True) and "scores" in found:
-        found = found | {"scores": [_of_known(s, summary["predicted"]) for s in found["scores"]]}
-    stored = files.encode(json.dumps(found, ensure_ascii=False, allow_nan=False))
-    return {
-        run_folder.FINDINGS: stored,
-        run_folder.REPORT: files.encode(_html(summary, json.loads(stored))),
-    }
+def records(summary: Summary, findings: Data) -> dict[str, bytes]:
+    """Return the contents of the report's two files."""
+    if findings.get("private", True) and "scores" in findings:
+        known = [_known_classes_only(s, summary["predicted"]) for s in findings["scores"]]
+        findings = findings | {"scores": known}
+    content = files.encode(json.dumps(findings, ensure_ascii=False, allow_nan=False))
+    html = _html(summary, json.loads(content))
+    return {run_folder.FINDINGS: content, run_folder.REPORT: files.encode(html)}
 
 
 def stored(run: Path) -> Data:
-    """A run's findings. One from before there were reports, or made without one, has none."""
+    """Return a run's findings, which are empty if it was made without a report."""
     with run_folder.undamaged(run):
         file = run / run_folder.FINDINGS
         return dict(json.loads(file.read_bytes())) if file.is_file() else {}
 
 
-def rewrite(run: Path, found: Data) -> Path:
+def rewrite(run: Path, findings: Data) -> Path:
     run_folder.description(run)
     kept = run_folder.records(run)
     if run_folder.SUMMARY not in kept:
-        raise CrmaError(
-            f"{run} has lost its {run_folder.SUMMARY}, which the report needs. Restore it."
-        )
+        raise CrmaError(f"{run} has lost its {run_folder.SUMMARY}. Restore it to make a report.")
     with run_folder.undamaged(run):
-        contents = records(run_folder.summary(kept[run_folder.SUMMARY]), found)
+        contents = records(run_folder.summary(kept[run_folder.SUMMARY]), findings)
     for name, content in contents.items():
         files.write(run / name, content, shared=True)
     return run / run_folder.REPORT
 
 
-def with_scores(found: Data, scores: Scores) -> Data:
-    """The latest scores come first, and take the place of any on the same data."""
+def with_scores(findings: Data, scores: Scores) -> Data:
+    """Return the findings with these scores first, replacing any on the same data."""
     new = asdict(scores) | {"unreadable": len(scores.unreadable)}
-    others = [each for each in found.get("scores", ()) if each["data"] != scores.data]
-    return found | {"scores": [new, *others][:SCORES_KEPT]}
+    others = [old for old in findings.get("scores", ()) if old["data"] != scores.data]
+    return findings | {"scores": [new, *others][:SCORES_KEPT]}
 
 
-def without_samples(found: Data) -> Data:
-    """The findings without anything that shows or names a sample."""
-    return {key: value for key, value in found.items() if key != "samples"} | {"private": True}
+def without_samples(findings: Data) -> Data:
+    """Return the findings without anything that shows or names a sample."""
+    return {k: value for k, value in findings.items() if k != "samples"} | {"private": True}
 
 
-def _of_known(scores: Data, classes: Collection[str]) -> Data:
-    """Without the rows of labels that are no class. A person may have typed anything there."""
+def _known_classes_only(scores: Data, classes: Collection[str]) -> Data:
+    """Drop the labels that are not classes, as a person may have typed anything there."""
     tables = ("classes", "confusion")
     return scores | {t: {n: row for n, row in scores[t].items() if n in classes} for t in tables}
 
 
-def _html(summary: Summary, found: Data) -> str:
+def _html(summary: Summary, findings: Data) -> str:
     data = summary["data"]
-    noun = noun_of(data["target"])
-    curves = found.get("curves") or {}
     return _template().render(
         summary=summary,
-        found=found,
-        noun=noun,
-        metric=words.metric(summary),
-        target=found.get("target") or _last_part(data["target"]["path"]),
+        findings=findings,
+        noun=noun_of(data["target"]),
+        target=findings.get("target") or _last_part(data["target"]["path"]),
         size=size_of(data["target"]),
-        sources={name: size_of(d) for name, d in data["sources"].items()},
-        measured=words.measured(summary, found),
-        adapted=words.adapted(summary),
-        helped=words.helped(summary, found.get("changed")),
-        checks=list(words.checks(summary, found, noun)),
-        trends={
-            name: charts.over_time(curves.get(name, ()), curves.get("steps", 1))
-            for name in ("shares", "authority")
-        },
+        sources={name: size_of(source) for name, source in data["sources"].items()},
         version=__version__,
     )
 
 
 def _last_part(path: str) -> str:
-    """Enough of a path to know it by, and none of the folders above."""
+    """Return enough of a path to recognise it, without the folders above."""
     *_, above, name = "", "", *PurePath(path).parts
     return f"{above}/{name}" if name.casefold() in SPLITS and above else name or "the target"
 
 
 def _short_paths(text: str) -> str:
-    """Text whose absolute paths keep only their last two parts, and never name a home folder."""
+    """Shorten the absolute paths in a text to their last two parts, and hide the home folder."""
     text = printable(text).replace(f"{Path.home()}{os.sep}", f"~{os.sep}")
     return _FOLDERS_ABOVE.sub("…", text)
 
@@ -121,27 +105,11 @@ def _name(value: object) -> str:
     return text if len(text) <= LONGEST_NAME else f"{text[:half]}…{text[1 - half :]}"
 
 
-def _percent(share: float | None, places: int = 0) -> str:
-    if share is None:
-        return ""
-    return f"<{10**-places:g}%" if 0 < 100 * share < 0.5 * 10**-places else f"{share:.{places}%}"
-
-
 @cache
 def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("crma.reporting"),
-        autoescape=True,
-        lstrip_blocks=True,
-    )
-    filters: Mapping[str, Any] = {
-        "name": _name,
-        "percent": _percent,
-        "width": lambda share: f"{100 * min(max(float(share), 0), 1):.1f}%",
-        "counted": count,
-        "mean": fmean,
-        "short_paths": _short_paths,
-    }
-    environment.filters.update(filters)
-    environment.globals.update(charts=charts, is_source=words.is_source, zip=zip)
+    loader = jinja2.PackageLoader("crma.reporting")
+    environment = jinja2.Environment(loader=loader, autoescape=True, lstrip_blocks=True)
+    environment.filters.update(name=_name, short_paths=_short_paths, counted=count, mean=fmean)
+    environment.filters.update(percent=words.percent, width=charts.width)
+    environment.globals.update(charts=charts, words=words, zip=zip)
     return environment.get_template("page.html")

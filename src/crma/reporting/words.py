@@ -1,31 +1,46 @@
-"""The report's opening in plain words: whether adaptation helped, and what to check."""
+"""The report's opening sentences: the headline, whether adaptation helped, and what to check."""
 
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from crma.config.registry import METHODS, METRICS
+from crma.diagnostics.verdict import HIGHEST_SHOWN
 from crma.errors import count, some
 from crma.io.summary import Summary
+from crma.reporting.charts import Data
 from crma.tasks.metrics import Metric
 
-Data = dict[str, Any]
-
+CLEAR_GAIN = 0.02  # A smaller difference in cross-validation may be luck.
+MANY_CHANGED = 0.1  # With more of the predictions changed, a tie on the sources proves little.
+LARGE_SHIFT, IMPORTANT = 0.3, 0.05  # A column that exceeds both can change many predictions.
+LARGE_LABEL_SHIFT = 0.15  # Class shares often differ by less between sites, without any fault.
+MANY_CLASSES = 20  # With more, whole percents would not tell their shares apart.
+ROUNDING = 5e-5  # The summary has four decimals, while its sentences use the exact figures.
 HARM = "Adaptation may have done harm"
-CLEAR = 0.02  # a gain in rehearsal that is more than luck
-SHIFTED, LEANED_ON = 0.3, 0.05  # of a column that is worth a warning
+PSEUDO_LABEL_WEIGHT = (
+    "The network also trained on its own guesses for the target (pseudo labels). A source has more "
+    "weight in those guesses when its two classifiers agree, which does not prove them right."
+)
 
 
-def gains(summary: Summary) -> list[float]:
-    """In each rehearsal, the chosen model's score less the best unadapted candidate's."""
-    if not (summary["auto"] and summary["verdict"]):
-        return []
-    chosen = [fold["score"] for fold in summary["verdict"]["rehearsals"]]
-    scores = (c["rehearsed"] for c in summary["auto"]["candidates"].values() if not c["adapted"])
-    unadapted = [each for each in scores if len(each) == len(chosen) > 0]
-    best = max(unadapted, key=fmean) if unadapted else []
-    return [a - b for a, b in zip(chosen, best, strict=False)]
+def percent(share: float, places: int = 0) -> str:
+    return f"<{10**-places:g}%" if 0 < 100 * share < 0.5 * 10**-places else f"{share:.{places}%}"
+
+
+def class_share_places(summary: Summary) -> int:
+    return int(len(summary["predicted"]) > MANY_CLASSES)
+
+
+def estimate(value: float, verdict_text: str) -> str:
+    """Return the estimate as a percentage, rounded in the same way as in the verdict's text."""
+    roundings = [f"{min(value + e, HIGHEST_SHOWN):.0%}" for e in (0, -ROUNDING, ROUNDING)]
+    return min(roundings, key=lambda figure: len(verdict_text.partition(f" {figure}")[0]))
+
+
+def outcome(summary: Summary) -> str:
+    """Return the name of the predicted column, which is `label` unless the user named one."""
+    return summary["settings"].get("label") or "label"  # The first format had no such setting.
 
 
 def metric(summary: Summary) -> dict[str, str]:
@@ -36,132 +51,126 @@ def metric(summary: Summary) -> dict[str, str]:
 
 
 def adapted(summary: Summary) -> bool:
-    if choice := summary["auto"]:
-        return any(c["adapted"] and c["weight"] for c in choice["candidates"].values())
+    if selection := summary["auto"]:
+        return any(c["adapted"] and c["weight"] for c in selection["candidates"].values())
     return summary["method"] not in METHODS or METHODS[summary["method"]].sees_target
 
 
+def _fold_scores(summary: Summary) -> tuple[list[float], list[float]]:
+    """Return the model's scores in the folds, and those of the best unadapted candidate, if any."""
+    if not (summary["auto"] and summary["verdict"]):
+        return [], []
+    chosen = [fold["score"] for fold in summary["verdict"]["rehearsals"]]
+    rivals = (c["rehearsed"] for c in summary["auto"]["candidates"].values() if not c["adapted"])
+    return chosen, max((s for s in rivals if len(s) == len(chosen) > 0), key=fmean, default=[])
+
+
 def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
-    """A headline, and its reasons. `changed` is the share of labels that adaptation changed."""
-    verdict = summary["verdict"]
+    """Return a headline and its reasons. Adaptation changed the share `changed` of the labels."""
+    verdict, (chosen, unadapted) = summary["verdict"], _fold_scores(summary)
     if verdict and verdict["collapse"] and verdict["collapse"]["certain"]:
-        return "The model collapsed", "It gathers the samples into too few classes."
+        return "The model collapsed", "It puts nearly all samples into too few classes."
     if verdict and verdict["status"] == "unreliable":
-        return "The run is unreliable", "Mend the target's data, and run it again."
+        return "The run is unreliable", "Fix the target's data, and run the command again."
     if not adapted(summary):
-        why = "Rehearsal favoured models" if gains(summary) else "It is a model"
-        return "The model was not adapted", f"{why} of the sources alone."
-    bound = ""
-    if changed is not None:
-        share = f"about {changed:.0%}" if changed >= 0.01 else "under 1%"
-        bound = (
-            f" On the target, {share} of the labels differ from an unadapted model's, so no more "
-            "than that was gained or lost."
-        )
-    slight = changed is not None and changed < CLEAR
-    if not (each := gains(summary)):
-        title = (
-            "Adaptation made little difference"
-            if slight
-            else "Whether adaptation helped is unknown"
-        )
-        return title, "It was not compared with an unadapted model in rehearsal." + bound
-    gain, won = fmean(each), sum(one > 0 for one in each)
-    if slight or abs(gain) < CLEAR:
-        far = changed is not None and changed > 0.1
-        title = (
-            "Whether adaptation helped is unclear"
-            if far
-            else "Adaptation probably made little difference"
+        why = " Such models did best in cross-validation." if unadapted else ""
+        return "The model was not adapted", f"It learnt from the sources alone.{why}"
+    reasons = "Adaptation means that the model also learnt from the target's unlabelled data."
+    if unadapted:
+        n_won = sum(ours > theirs for ours, theirs in zip(chosen, unadapted, strict=True))
+        reasons += (
+            f" In cross-validation on the sources, the model averaged {fmean(chosen):.1%}, against "
+            f"{fmean(unadapted):.1%} for the best model without adaptation, and was ahead in "
+            f"{n_won} of {count(len(chosen), 'fold')}."
         )
     else:
-        title = "Adaptation probably helped" if gain > 0 else HARM
-    return title, (
-        f"In rehearsal on the sources, this model scored {100 * abs(gain):.1f} points "
-        f"{'above' if gain >= 0 else 'below'} the best unadapted one, and won {won} of "
-        f"{count(len(each), 'rehearsal')}.{bound}"
-    )
+        reasons += " It was not cross-validated against a model without adaptation."
+    if changed is not None:
+        reasons += (
+            f" The two models disagree on {percent(changed)} of the target. Only true labels can "
+            "show which is right there."
+        )
+    if changed is not None and changed < CLEAR_GAIN:
+        return "Adaptation made little difference", reasons
+    if not unadapted:
+        return "Whether adaptation helped is unknown", reasons
+    if abs(gain := fmean(chosen) - fmean(unadapted)) >= CLEAR_GAIN:
+        return "Adaptation probably helped" if gain > 0 else HARM, reasons
+    if changed is not None and changed > MANY_CHANGED:
+        return "Whether adaptation helped is unclear", reasons
+    return "Adaptation probably made little difference", reasons
 
 
-def measured(summary: Summary, found: Data) -> Data | None:
-    """Return the latest scores on the target, or else on other data that is no source."""
-    scores = [each for each in found.get("scores", ()) if not is_source(each["data"], summary)]
+def measured(summary: Summary, findings: Data) -> Data | None:
+    """Return the latest scores on the target, or else on other data that is not a source."""
+    scores = [s for s in findings.get("scores", ()) if not is_source(s["data"], summary)]
     target = summary["data"]["target"]["path"]
-    own = (each for each in scores if each.get("of_target") or _same(each["data"], target))
-    return next(own, scores[0] if scores else None)
+    on_target = (s for s in scores if s.get("of_target") or _is_in(s["data"], target))
+    return next(on_target, scores[0] if scores else None)
 
 
-def _same(scored: str, path: str) -> bool:
-    """Whether what was scored is that file or folder, or a part of it."""
+def _is_in(scored: str, path: str) -> bool:
+    """Return whether the scored data is that file or folder, or a part of it."""
     whole, inside = Path(path).resolve(), Path(scored.rpartition(" of ")[2]).resolve()
     return scored == path or inside.is_relative_to(whole)
 
 
-def checks(summary: Summary, found: Data, noun: str) -> Iterator[str]:
-    yield from warnings(summary, found)
-    yield from _advice(summary, found, noun)
-
-
-def _unfamiliar(summary: Summary, noun: str) -> Iterator[str]:
-    if flagged := summary["unfamiliar"]:
-        yield (
-            f"Look at what is marked unfamiliar in predictions.csv ({count(flagged, noun)}). "
-            "Errors gather there, and so would a class that no source has."
-        )
-
-
-def warnings(summary: Summary, found: Data) -> Iterator[str]:
+def warnings(summary: Summary, findings: Data) -> Iterator[str]:
     """Yield what both the report and the terminal warn of, besides the verdict."""
-    yield from (each["text"] for each in summary["checks"] if each["status"] == "ok")
-    title, reasons = helped(summary, found.get("changed"))
+    yield from (check["text"] for check in summary["checks"] if check["status"] == "ok")
+    title, reasons = helped(summary, findings.get("changed"))
     if title == HARM:
         yield f"{title}. {reasons}"
-    table = found.get("columns") or {"leaned_on": []}
-    risky = [
+    table = findings.get("columns") or {"leaned_on": []}
+    if risky := [
         column["name"]
         for column in table["leaned_on"]
-        if column["reliance"] > LEANED_ON and column["shift"] > max(SHIFTED, table["chance"])
-    ]
-    if risky:
+        if column["reliance"] > IMPORTANT and column["shift"] > max(LARGE_SHIFT, table["chance"])
+    ]:
         yield (
-            f"The model leans on columns that are unlike the sources': {some(risky)}. Check that "
-            "they are measured and written in the same way."
+            "The model relies on columns whose values differ between the target and the sources: "
+            f"{some(risky)}. Check that they are measured and recorded in the same way."
         )
-    total, usual = sum(summary["predicted"].values()), found.get("class_shares", {})
-    moved = {n: times / total - usual.get(n, 0) for n, times in summary["predicted"].items()}
-    if usual and sum(map(abs, moved.values())) / 2 > 0.15 + (len(moved) / total) ** 0.5 / 2:
-        name = max(moved, key=lambda name: abs(moved[name]))
+    counts, in_sources = summary["predicted"], findings.get("class_shares", {})
+    total, places = sum(counts.values()), class_share_places(summary)
+    gaps = {name: abs(counts[name] / total - share) for name, share in in_sources.items()}
+    if sum(gaps.values()) / 2 > LARGE_LABEL_SHIFT + (len(gaps) / total) ** 0.5 / 2:  # plus chance
+        name = max(gaps, key=lambda name: gaps[name])
         yield (
-            f"{name} is {usual[name] + moved[name]:.0%} of the labels, and {usual[name]:.0%} of "
-            "the sources. Ask someone who knows the place whether that can be right."
+            f'The class "{name}" is predicted for {percent(counts[name] / total, places)} of the '
+            f"target, but makes up {percent(in_sources[name], places)} of the sources. Ask someone "
+            "who knows the target whether that is plausible."
         )
-    if ignored := summary["auto"] and summary["auto"]["ignored_sources"]:
-        yield f"Check the labels of {some(ignored)}: they were no easier to learn than noise."
+    if excluded := summary["auto"] and summary["auto"]["ignored_sources"]:
+        yield f"Check the labels of {some(excluded)}: they could not be predicted above chance."
 
 
-def _advice(summary: Summary, found: Data, noun: str) -> Iterator[str]:
-    yield from _unfamiliar(summary, noun)
-    if "samples" in found:
-        yield from found["samples"]["notes"]
-    elif found.get("notes"):
+def checks(summary: Summary, findings: Data, noun: str) -> Iterator[str]:
+    """Yield the warnings, and then the advice that only the report gives."""
+    yield from warnings(summary, findings)
+    if n_unfamiliar := summary["unfamiliar"]:
         yield (
-            f"The run printed {count(found['notes'], 'note')} on the data. Notes may name samples, "
-            "so they are left out here."
+            f"Look at the {count(n_unfamiliar, noun)} marked unfamiliar in predictions.csv. Errors "
+            "are more likely there, and so is any class that the sources lack."
         )
-    if not measured(summary, found):
-        yield (
-            "No label of the target has checked this. Before a decision that matters, label the "
-            "sample that `crma review` draws, and score it with `crma evaluate`."
-        )
+    if "samples" in findings:
+        yield from findings["samples"]["notes"]
+    elif n_notes := findings.get("notes"):
+        yield f"The run printed {count(n_notes, 'note')}, left out here as notes may name samples."
+    if measured(summary, findings):
+        yield "A measured score holds for the whole target only if its samples were drawn fairly."
     else:
-        yield "A score speaks for the target only if its samples are a fair draw from there."
+        yield (
+            "The predictions have not been checked against true labels. Before you rely on them, "
+            "label the sample that `crma review` draws, and score it with `crma evaluate`."
+        )
 
 
 def is_source(scored: str, summary: Summary) -> bool:
-    """Whether what `crma evaluate` scored goes by the name of one of the run's sources."""
+    """Return whether the data that `crma evaluate` scored has the name of one of the sources."""
     target = summary["data"]["target"]["path"]
     return any(
-        (source["path"] != target and _same(scored, source["path"]) and not _same(scored, target))
+        (_is_in(scored, source["path"]) and not _is_in(scored, target))
         or scored.endswith(f" {name} of {source['path']}")
         for name, source in summary["data"]["sources"].items()
     )
