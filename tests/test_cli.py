@@ -10,7 +10,7 @@ from pictures import QUICK, QUICK_FLAGS, contents, picture, rows, weights, write
 from PIL import Image
 
 import crma
-from crma import progress
+from crma import cli, progress
 from crma.cli import demo
 from crma.io.predictions import as_text
 
@@ -199,11 +199,34 @@ def test_progress_is_plain_lines_off_a_terminal_and_a_bar_on_one(labs, run_cli, 
     assert "━" in said and "left" in said and "of 6, about" not in said
 
 
+@pytest.mark.parametrize("command", ["adapt", "benchmark"])
+def test_help_lists_every_option_under_a_heading(command, run_cli):
+    said = run_cli(f"{command} --help").stdout
+    assert said.index("Everyday options:") < said.index("--label TEXT") < said.index("--steps")
+    options = (param for param in cli.main.commands[command].params if param.opts[0][0] == "-")
+    assert said.endswith("Other options:\n  -h, --help  Show this message and exit.\n")
+    assert all(option.opts[0] in said for option in options)
+
+
+def test_torchrun_is_recognised_as_the_ranks_recognise_it(here, run_cli, monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    run_cli("cache")
+    monkeypatch.setenv("MASTER_ADDR", "localhost")
+    assert "without torchrun" in run_cli("cache", status=1).stderr
+
+
 def test_help_imports_nothing_heavy():
     command = [sys.executable, "-X", "importtime", "-m", "crma", "adapt", "--help"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "click" in imported and not imported & {"torch", "numpy", "PIL", "sklearn", "rich"}
+    assert "click" in imported and not imported & {
+        "torch",
+        "numpy",
+        "polars",
+        "PIL",
+        "sklearn",
+        "rich",
+    }
 
 
 def test_the_demo_reports_what_its_runs_score(tmp_path, run_cli, monkeypatch):

@@ -12,23 +12,23 @@ VIEWS_WARMUP_STEPS, VIEWS_WARMUP_SHARES = 300, (0.15, 0.6)
 class CrmaOptions(Options, flags=True):
     intra: bool = option(True, "IntraDA: align the target with each source (Eq. 2 and 3).")
     inter: bool = option(True, "InterDA: make the sources agree on the target (Eq. 5).")
-    ast: bool = option(True, "AST: self-train on weighted pseudo labels (Eq. 8 to 11).")
+    ast: bool = option(True, "AST: train on the model's own target labels (Eq. 8 to 11).")
     ensemble: str = option(
         "adaptive",
-        "Weigh sources in the pseudo labels by their authority, or equally.",
+        "Weight the sources in the pseudo labels adaptively (Eq. 9), or equally.",
         choices=("adaptive", "uniform"),
     )
     alpha: float = option(0.5, "Weight of InterDA (Eq. 7).", least=0)
-    lambda_: float = option(0.1, "Weight of the running mean in the authorities (Eq. 9).", least=0)
+    lambda_: float = option(0.1, "Weight of the running mean in Eq. 9.", least=0)
     ast_weight: float | None = option(
-        None, "Weight of Eq. 10, on sharpened pseudo labels. [default: by network]", above=0
+        None, "Weight of Eq. 10, on sharpened pseudo labels. [default: automatic]", above=0
     )
     ast_scale: float | None = option(
         None, "Use Eq. 10 as printed instead, times this factor; 1 is the paper's.", above=0
     )
     warmup: float | None = option(
         None,
-        "Share of the steps that train on sources only. [default: by network]",
+        "Share of the steps that train on sources only. [default: automatic]",
         least=0,
         below=1,
     )
@@ -36,13 +36,13 @@ class CrmaOptions(Options, flags=True):
 
 @dataclass(frozen=True)
 class AutoOptions(Options):
-    only: str | None = option(None, "One candidate to use, in place of a selection among them.")
+    only: str | None = option(None, "Use this one candidate, instead of choosing among them.")
 
 
 @dataclass(frozen=True)
 class ViewOptions(Options):
     views: str = option(
-        "shape", "How far images are changed.", choices=("colour", "shape", "gentle", "none")
+        "shape", "How strongly to augment images.", choices=("colour", "shape", "gentle", "none")
     )
     warmup: float | None = option(
         None, "Share of the steps that train on sources only.", least=0, below=1
@@ -64,7 +64,7 @@ class AlignmentOptions(Options):
 @dataclass(frozen=True)
 class TwoStageOptions(Options):
     pretrain: float = option(0.6, "Share of the steps on the sources only.", above=0, below=1)
-    rate: float = option(0.02, "Factor on the network's rate after those.", above=0)
+    rate: float = option(0.02, "Factor on the learning rate after pretraining.", above=0)
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class MdanOptions(Options):
 @dataclass(frozen=True)
 class DctnOptions(Options):
     pretrain: float = option(0.4, "Share of the steps on the sources only.", above=0, below=1)
-    rate: float = option(0.3, "Factor on the network's rate after those.", above=0)
+    rate: float = option(0.3, "Factor on the learning rate after pretraining.", above=0)
     rounds: int = option(4, "Rounds of alignment and relabelling.", least=1, most=100)
     threshold: float = option(0.9, "Confidence that a pseudo label needs.", least=0, most=1)
 

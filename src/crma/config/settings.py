@@ -14,13 +14,13 @@ from crma.errors import CrmaError, suggestion
 class ReadOptions(Options):
     """How to read a table. A model keeps these, to read new tables in the same way."""
 
-    label: str | None = option(None, "The column of classes. [default: label]")
-    domain: str | None = option(None, "A column that splits a table into domains.")
+    label: str | None = option(None, "The column to predict. [default: label]")
+    domain: str | None = option(None, "The column that names each row's site or batch.")
     id: str | None = option(None, "A column to use as the id in the predictions.")
     group: str | None = option(
-        None, "A column of subjects, whose rows are never on both sides of a validation split."
+        None, "A column of subjects, such as patients. Cross-validation keeps their rows together."
     )
-    missing: tuple[str, ...] = option((), "A value that stands for empty.", form="COLUMN=VALUE")
+    missing: tuple[str, ...] = option((), "A value that means missing.", form="COLUMN=VALUE")
     ignore: tuple[str, ...] = option((), "A column to leave out.", form="COLUMN")
     columns: tuple[str, ...] = option(
         (),
@@ -28,13 +28,13 @@ class ReadOptions(Options):
         form="COLUMN=KIND",
         values=("number", "category", "date", "text", "image"),
     )
-    encoding: str | None = option(None, "Of CSV files that are not Unicode, such as cp1252.")
+    encoding: str | None = option(None, "The encoding of non-Unicode CSVs, such as cp1252.")
     decimal: str | None = option(
-        None, "The decimal mark, if a file does not show it.", choices=("point", "comma")
+        None, "The decimal mark, if it is ambiguous.", choices=("point", "comma")
     )
     dates: str | None = option(
         None,
-        "The order in dates, if a file does not show it.",
+        "The order of day and month, if it is ambiguous.",
         choices=("day-first", "month-first"),
     )
 
@@ -66,13 +66,13 @@ class Settings(ReadOptions, flags=True):
     )
     task: str | None = option(
         None,
-        "Take the labels as classes, even if they look like a measurement or a count.",
+        "Treat the labels as classes, even if they look like a measurement or a count.",
         choices=("classification",),
     )
     metric: str | None = option(
         None,
-        "The score to select by and to estimate: accuracy, or balanced, which counts all classes "
-        "alike. [default: accuracy]",
+        "The score to optimise and estimate: accuracy, or balanced, which gives every class the "
+        "same weight. [default: accuracy]",
         among=METRICS.keys,
     )
     target_labels: str | None = option(
@@ -81,45 +81,45 @@ class Settings(ReadOptions, flags=True):
     encoder: str | None = option(
         None,
         "For images: compact, lenet, or a timm or open_clip model. For text: a sentence-embedding "
-        "model. A name or a folder. [default: by the data]",
+        "model. Give a name or a folder. [default: depends on the data]",
     )
-    text_encoder: str | None = option(None, "The encoder of text, where there are images too.")
-    finetune: bool = option(False, "Train a pretrained encoder, instead of running it once.")
+    text_encoder: str | None = option(None, "The text encoder, if there are images too.")
+    finetune: bool = option(False, "Train a pretrained encoder further, instead of freezing it.")
     pretrained: bool = option(True, "Start a timm model from its published weights.")
     frozen_batch_norm: float | None = option(
         None,
-        "Share of a fine-tuned network's batch-norm layers, from the last, that keep their "
-        "pretrained statistics. [default: 0.5]",
+        "The share of a fine-tuned network's batch-norm layers, counted from the last, that keep "
+        "their pretrained statistics. [default: 0.5]",
         least=0,
         most=1,
     )
     precision: str | None = option(
         None,
         "int8 or fp32 for a frozen encoder; bf16 or fp32 for a network that is trained. "
-        "[default: by device]",
+        "[default: depends on the device]",
         choices=("int8", "bf16", "fp32"),
     )
     image_size: int | None = option(
         None,
-        "Side in pixels that images are resized to. [default: by network]",
+        "Resize images to this many pixels a side. [default: automatic]",
         least=16,
         most=1024,
     )
-    steps: int | None = option(None, "Training steps. [default: by amount of data]", least=1)
+    steps: int | None = option(None, "Training steps. [default: automatic]", least=1)
     epochs: float | None = option(
-        None, "Passes over the largest source, in place of --steps.", above=0
+        None, "Passes over the largest source, instead of --steps.", above=0
     )
-    full_length: bool = option(False, "Train to the last step, even if the model has collapsed.")
+    full_length: bool = option(False, "Keep training even if the model loses some classes.")
     schedule: str | None = option(
-        None, "Of the learning rate. [default: cosine]", choices=("cosine", "constant")
+        None, "The learning rate schedule. [default: cosine]", choices=("cosine", "constant")
     )
     batch_size: int | None = option(
-        None, "Samples from each domain in a step. [default: by network]", least=2, most=4096
+        None, "Samples from each domain in a step. [default: automatic]", least=2, most=4096
     )
     learning_rate: float | None = option(
-        None, "Adam's first learning rate. [default: by network]", above=0, most=1
+        None, "Adam's initial learning rate. [default: automatic]", above=0, most=1
     )
-    augment: bool = option(True, "Train on slightly moved, scaled and relit source images.")
+    augment: bool = option(True, "Randomly shift, scale and relight the source images.")
     seed: int = option(0, "The same seed gives the same result.", least=0, below=2**32)
     device: str = option(
         "auto", "auto (CUDA if there is one, else the CPU), cpu, cuda, cuda:N, or mps (untested)."

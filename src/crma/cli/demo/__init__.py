@@ -1,4 +1,4 @@
-"""`crma demo`: the real job on a small real target, with and without adaptation."""
+"""`crma demo` labels a small real target, with and without adaptation."""
 
 import shutil
 from pathlib import Path
@@ -11,7 +11,7 @@ from crma.config.settings import Settings
 from crma.errors import CrmaError
 from crma.progress import Reporter
 
-# Fewer steps and pixels than by default, to finish within a minute. The target has 8 by 8.
+# These are below the defaults, to finish within a minute. The target's images are only 8 by 8.
 STEPS, IMAGE_SIZE = 300, 20
 ABOUT = """Made by `crma demo`, as an example of the layout that crma reads.
 
@@ -24,18 +24,18 @@ The handwriting is "Optical Recognition of Handwritten Digits" by E. Alpaydin an
 """
 
 
-def demo(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
+def run(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
     seed, reporter, data = Settings.of(options).seed, Reporter(quiet), out / "data"
     _write_data(data, overwrite)
     sources = [data / "sources" / name for name in digits.SOURCES]
     accuracy = {}
     for method, title in (("source-only", "Without adaptation"), ("auto", "With adaptation")):
         reporter.say(f"\n{title}")
-        run = out / f"{method}-seed{seed}"
+        folder = out / f"{method}-seed{seed}"
         model = api.adapt(
             sources,
             data / "target",
-            out=run,
+            out=folder,
             overwrite=overwrite,
             quiet=quiet,
             samples=True,
@@ -45,14 +45,14 @@ def demo(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
             **options,
         )
         scores = model.evaluate(data / "answers")
-        api.report(run, costly=False, scores=scores)
+        api.report(folder, costly=False, scores=scores)
         accuracy[title] = scores.accuracy
-    display.text("\nFrom printed digits to handwritten ones, with no handwriting labelled:\n")
+    display.text("\nTrained on labelled printed digits, and tested on handwritten ones:\n")
     display.table([["", "Accuracy"], *([title, f"{a:.1%}"] for title, a in accuracy.items())])
     display.text(
-        f"\nThe labels are in {run / 'predictions.csv'}, and {data} shows the layout.\n"
-        f"Open {run / 'report.html'} for the report.\n"
-        "To run the job yourself, at its full length:\n\n"
+        f"\nThe labels are in {folder / 'predictions.csv'}, and the images in {data}.\n"
+        f"Open {folder / 'report.html'} for the report.\n"
+        "To run it yourself, with the full training length:\n\n"
         f"  crma adapt {display.quoted(data / 'sources')}/* "
         f"--target {display.quoted(data / 'target')} --out my-run\n"
         f"  crma evaluate my-run {display.quoted(data / 'answers')}"

@@ -7,8 +7,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageFont
 from sklearn.datasets import load_digits
 
-SIDE = 32
-PER_CLASS = 60
+SIDE, PER_CLASS = 32, 60  # Small images, and few of them, keep the demo quick.
 # Each source has its own fonts, ink and paper.
 SOURCES = {
     "sans": (
@@ -31,9 +30,9 @@ SOURCES = {
 
 def write_sources(folder: Path) -> None:
     rng = np.random.default_rng(0)
-    shelf = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
+    font_folder = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
     for source, (names, ink, paper) in SOURCES.items():
-        fonts = [ImageFont.truetype(shelf / f"{name}.ttf", 48) for name in names]
+        fonts = [ImageFont.truetype(font_folder / f"{name}.ttf", 48) for name in names]
         for digit in "0123456789":
             (folder / source / digit).mkdir(parents=True)
             for number in range(PER_CLASS):
@@ -44,7 +43,7 @@ def write_sources(folder: Path) -> None:
 
 
 def write_target(unlabelled: Path, answers: Path) -> None:
-    """The same images twice: in one folder to adapt to, and in class folders to score on."""
+    """Write each image twice: unlabelled to adapt to, and in its class's folder to score on."""
     digits = load_digits()
     for number, (values, label) in enumerate(zip(digits.images, digits.target, strict=True)):
         image = Image.fromarray((values * 255 / 16).round().astype(np.uint8))
@@ -54,7 +53,7 @@ def write_target(unlabelled: Path, answers: Path) -> None:
 
 
 def _glyph(digit: str, font: ImageFont.FreeTypeFont, rng: np.random.Generator) -> Image.Image:
-    """A digit's mask, with a weight, tilt, width and focus of its own."""
+    """Return a digit's mask, with a random stroke weight, tilt, width and blur."""
     page = Image.new("L", (80, 80))
     ImageDraw.Draw(page).text((40, 40), digit, 255, font, "mm", stroke_width=int(rng.integers(3)))
     page = page.rotate(rng.uniform(-12, 12), Image.Resampling.BILINEAR)
