@@ -22,14 +22,14 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers have a core each
 @pytest.fixture(autouse=True, scope="session")
 def quick_maps():
     """t-SNE would be most of a small run's time. A test that needs it asks for `real_maps`."""
-    real = maps.placed
-    maps.placed = lambda vectors: [[0.5, at / len(vectors)] for at in range(len(vectors))]
+    real = maps.tsne_positions
+    maps.tsne_positions = lambda vectors: [[0.5, at / len(vectors)] for at in range(len(vectors))]
     return real
 
 
 @pytest.fixture
 def real_maps(quick_maps, monkeypatch):
-    monkeypatch.setattr(maps, "placed", quick_maps)
+    monkeypatch.setattr(maps, "tsne_positions", quick_maps)
 
 
 @pytest.fixture(autouse=True)

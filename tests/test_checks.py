@@ -405,5 +405,7 @@ def test_only_scores_on_the_target_lead_the_report(here):
     leading = []
     for data in (here / "a.csv", "t.csv", "other.csv"):
         crma.report("run", costly=False, scores=model.evaluate(data))
-        leading.append((words.measured(model.summary, page.stored(Path("run"))) or {}).get("data"))
+        leading.append(
+            (words.measured(model.summary, page.read_findings(Path("run"))) or {}).get("data")
+        )
     assert leading == [None, "t.csv", "t.csv"]

@@ -117,9 +117,9 @@ def test_similarity_goes_to_the_near_source_and_not_to_the_large_one(here):
 
 def test_a_map_keeps_groups_apart_and_bears_equal_samples(real_maps):
     x, y = cloud(0, noise=0.2)
-    places = np.array(maps.placed(x))
+    places = np.array(maps.tsne_positions(x))
     nearest = np.linalg.norm(places[:, None] - places, axis=2).argsort(1)[:, 1]
-    assert (y[nearest] == y).all() and np.isfinite(maps.placed(np.ones((20, 1)))).all()
+    assert (y[nearest] == y).all() and np.isfinite(maps.tsne_positions(np.ones((20, 1)))).all()
 
 
 @pytest.mark.parametrize(

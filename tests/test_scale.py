@@ -112,4 +112,5 @@ def test_bf16_is_the_default_where_the_cpu_has_it_but_not_for_an_own_module(
 def test_what_ranks_cannot_share_is_refused(line, here, run_cli, monkeypatch):
     monkeypatch.setenv("TORCHELASTIC_RUN_ID", "1")
     monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("MASTER_ADDR", "localhost")
     assert "Run it without torchrun" in run_cli(line, status=1).output

@@ -117,7 +117,7 @@ def report(
     folder, reporter = files.as_path(run), Reporter(quiet)
     run_folder.description(folder)
     files.must_be_writable(folder)
-    found = page.stored(folder)
+    found = page.read_findings(folder)
     found = page.with_scores(found, scores) if scores else found
     if samples is False:  # at once, whatever becomes of the rest
         page.rewrite(folder, found := page.without_samples(found))

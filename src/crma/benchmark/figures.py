@@ -15,7 +15,7 @@ from crma.methods import Method
 from crma.model import loading
 from crma.model.model import Model
 from crma.progress import Reporter
-from crma.reporting.maps import placed
+from crma.reporting.maps import tsne_positions
 from crma.training.inference import outputs
 
 PANELS = ("source-only", "IntraDA", "InterDA", "AST", "IntraDA + InterDA + AST")
@@ -61,7 +61,7 @@ def tsne_panels(grid: Grid, target: str, path: Path, reporter: Reporter) -> None
             np.concatenate(seen),
             _hidden(trained, grid.domains[target].test, POINTS, reporter),
         ]
-        flat = np.array(placed(np.concatenate(groups)))
+        flat = np.array(tsne_positions(np.concatenate(groups)))
         parts = np.split(flat, [len(groups[0])])
         for points, colour, name in zip(
             parts, COLOURS, ("sources", f"target: {target}"), strict=True

@@ -59,5 +59,6 @@ def torchrun_rank() -> int | None:
 
 
 def must_be_alone(what: str) -> None:
-    if torchrun_rank() is not None:
+    # A cluster's scheduler may set the other variables for jobs that do not work together.
+    if torchrun_rank() is not None and "TORCHELASTIC_RUN_ID" in os.environ:
         raise CrmaError(f"{what} runs in a single process. Run it without torchrun.")

@@ -9,7 +9,6 @@ from crma.methods.base import Classifier, Method
 from crma.nn.temperature import temperature_scaled
 
 SMOOTHING = 0.003  # of each member's probabilities, since a forest gives exact zeros
-SCORE_SMOOTHING = 0.01  # in `representation`, where it makes all the unlikely classes alike
 
 
 class WeightedEnsemble(Classifier):
@@ -25,19 +24,11 @@ class WeightedEnsemble(Classifier):
         self.register_buffer("class_prior_ratio", torch.ones(n_classes))
 
     def forward(self, inputs: Tensor) -> Tensor:
+        by_member = torch.stack([member(inputs) for member in self.members.values()])
         temperatures = self.inverse_temperatures[:, None, None]
-        scaled = temperature_scaled(self._by_member(inputs), temperatures, SMOOTHING)
+        scaled = temperature_scaled(by_member, temperatures, SMOOTHING)
         mean = (self.weights[:, None, None] * scaled).sum(0)
         return nn.functional.normalize(mean * self.class_prior_ratio, p=1)
-
-    def representation(self, inputs: Tensor) -> Tensor:
-        """Return a lone network's features, or else all members' centred log-probabilities."""
-        if network := self.lone_network():
-            return network.representation(inputs)
-        probabilities = self._by_member(inputs)
-        scores = (probabilities + SCORE_SMOOTHING / probabilities.shape[-1]).log()
-        scores = scores - scores.mean(-1, keepdim=True)
-        return (self.weights.sqrt()[:, None, None] * scores).transpose(0, 1).flatten(1)
 
     def network(self) -> Method | None:
         return next((m for m in self.members.values() if isinstance(m, Method)), None)
@@ -50,9 +41,6 @@ class WeightedEnsemble(Classifier):
 
     def authority(self) -> list[float] | None:
         return network.authority() if (network := self.network()) else None
-
-    def _by_member(self, inputs: Tensor) -> Tensor:
-        return torch.stack([member(inputs) for member in self.members.values()])
 
 
 def network_of(classifier: nn.Module) -> Method | None:

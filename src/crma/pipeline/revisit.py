@@ -69,7 +69,7 @@ def gather(
     report = earlier | findings.gather(evidence, notes, shows_samples)
     report["more"] = ""
     report["notes"] = max(report["notes"], earlier.get("notes", 0))
-    if shows_samples and (cams := cam.of(evidence)):
+    if shows_samples and (cams := cam.heat_maps(evidence)):
         report["samples"]["cams"] = cams
     return report
 

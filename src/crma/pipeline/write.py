@@ -31,7 +31,7 @@ def write(
     if report:
         checks = [check["text"] for check in summary["checks"]]
         other_notes = [note for note in notes if not any(c.startswith(note) for c in checks)]
-        model.records |= page.records(
+        model.records |= page.render_files(
             summary, findings.gather(evidence, other_notes, bool(samples))
         )
     summary["seconds"] = round(summary["seconds"] + time.monotonic() - started, 1)
@@ -45,9 +45,9 @@ def write(
 
 def reopen(path: Path, context: FitContext, *, samples: bool | None) -> Model:
     """Return the model of a folder that already holds this very run."""
-    if samples is False and not (shown := page.stored(path)).get("private"):
+    if samples is False and not (shown := page.read_findings(path)).get("private"):
         page.rewrite(path, page.without_samples(shown))
-    if samples and "samples" not in page.stored(path):
+    if samples and "samples" not in page.read_findings(path):
         context.reporter.note(
             "To show samples in a finished run's report, run `crma report --samples`."
         )

@@ -25,7 +25,7 @@ MOST_PREFIX = 8  # A transformer has at most so many class and register tokens b
 OPACITY = 0.68  # The image must still show through the heat map.
 
 
-def of(evidence: Evidence) -> list[dict[str, Any]] | None:
+def heat_maps(evidence: Evidence) -> list[dict[str, Any]] | None:
     """Return each model's label and heat map for a few images, changed labels first."""
     preprocessor, classes = evidence.preprocessor, evidence.data.task.classes
     if isinstance(preprocessor, TablePreprocessor) and "image" in preprocessor.encoders:

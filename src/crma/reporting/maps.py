@@ -39,8 +39,8 @@ def before_and_after(evidence: Evidence) -> dict[str, Any] | None:
 
     def layout(model: object) -> list[list[float]]:
         if isinstance(model, Method):
-            return placed(evidence.outputs(model, model.representation, points))
-        return placed(evidence.preprocessor.sketch(points).numpy())
+            return tsne_positions(evidence.outputs(model, model.representation, points))
+        return tsne_positions(evidence.preprocessor.sketch(points).numpy())
 
     network = classifier.lone_network() if isinstance(classifier, WeightedEnsemble) else classifier
     unadapted = evidence.unadapted if network else None
@@ -56,7 +56,7 @@ def before_and_after(evidence: Evidence) -> dict[str, Any] | None:
     }
 
 
-def placed(vectors: NDArray[Any]) -> list[list[float]]:
+def tsne_positions(vectors: NDArray[Any]) -> list[list[float]]:
     """Return each vector's t-SNE position in a square from 0 to 1."""
     from sklearn.manifold import TSNE
 

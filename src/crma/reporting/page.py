@@ -27,7 +27,7 @@ LONGEST_NAME = 60  # characters. A longer name would crowd the figures out of a 
 _FOLDERS_ABOVE = re.compile(r"(?<!\S)(\w:|~)?([\\/][^\s\\/]+)+(?=([\\/][^\s\\/]+){2})")
 
 
-def records(summary: Summary, findings: Data) -> dict[str, bytes]:
+def render_files(summary: Summary, findings: Data) -> dict[str, bytes]:
     """Return the contents of the report's two files."""
     if findings.get("private", True) and "scores" in findings:
         known = [_known_classes_only(s, summary["predicted"]) for s in findings["scores"]]
@@ -37,7 +37,7 @@ def records(summary: Summary, findings: Data) -> dict[str, bytes]:
     return {run_folder.FINDINGS: content, run_folder.REPORT: files.encode(html)}
 
 
-def stored(run: Path) -> Data:
+def read_findings(run: Path) -> Data:
     """Return a run's findings, which are empty if it was made without a report."""
     with run_folder.undamaged(run):
         file = run / run_folder.FINDINGS
@@ -50,7 +50,7 @@ def rewrite(run: Path, findings: Data) -> Path:
     if run_folder.SUMMARY not in kept:
         raise CrmaError(f"{run} has lost its {run_folder.SUMMARY}. Restore it to make a report.")
     with run_folder.undamaged(run):
-        contents = records(run_folder.summary(kept[run_folder.SUMMARY]), findings)
+        contents = render_files(run_folder.summary(kept[run_folder.SUMMARY]), findings)
     for name, content in contents.items():
         files.write(run / name, content, shared=True)
     return run / run_folder.REPORT
