@@ -48,12 +48,12 @@ def wards(change=lambda table: table):
 
 def check(sources, target, **options):
     settings = Settings.of(options)
-    found = find_domains(sources, target, settings)
-    uses = kinds.decide(found.sources, found.target, settings)
-    return columns.check(uses, found.sources, found.target, settings)
+    domains = find_domains(sources, target, settings)
+    specs = kinds.decide(domains.sources, domains.target, settings)
+    return columns.check(specs, domains.sources, domains.target, settings)
 
 
-def found_in(*arguments, **options):
+def findings(*arguments, **options):
     return [(f.check, f.status, *f.columns) for f in check(*arguments, **options).findings]
 
 
@@ -76,12 +76,12 @@ def entered(table, order):
 @pytest.mark.parametrize("seed", range(10, 16))
 @pytest.mark.parametrize("rows", [5, 25, 200])
 def test_a_sound_table_raises_no_alarm(seed, rows):
-    assert found_in(wards(), ward(seed, rows)) == []
+    assert findings(wards(), ward(seed, rows)) == []
 
 
 def test_a_target_of_one_class_raises_no_alarm():
     target = ward(9, 400)
-    assert found_in(wards(), target[target["label"] == "ill"]) == []
+    assert findings(wards(), target[target["label"] == "ill"]) == []
     assert run(wards(), ward(9))[0].summary["verdict"]["status"] == "ok"
 
 
@@ -92,9 +92,9 @@ def test_a_target_of_one_class_raises_no_alarm():
 def test_a_column_in_other_units_is_left_out(name, factor, offset):
     target = ward(9).assign(**{name: lambda table: table[name] * factor + offset})
     model, accuracy = run(wards(), target)
-    assert [each["columns"] for each in model.summary["checks"]] == [[name]]
+    assert [item["columns"] for item in model.summary["checks"]] == [[name]]
     assert name in model.summary["unused_columns"] and accuracy > 0.75
-    assert ("units", "ok", name) not in found_in(wards(), target, columns={name: "number"})
+    assert ("units", "ok", name) not in findings(wards(), target, columns={name: "number"})
 
 
 def test_a_source_in_other_units_loses_that_column_alone():
@@ -110,7 +110,7 @@ def test_a_missing_code_is_taken_as_empty(code):
     target, gaps = ward(9), np.arange(200) % 10 < 3
     coded, empty = (target.assign(glucose=target["glucose"].mask(gaps, x)) for x in (code, None))
     model, _ = run(wards(), coded)
-    assert found_in(wards(), coded) == [("missing code", "ok", "glucose")]
+    assert findings(wards(), coded) == [("missing code", "ok", "glucose")]
     np.testing.assert_allclose(
         model.predict_proba(coded), run(wards(), empty)[0].predict_proba(empty), atol=1e-5
     )
@@ -121,7 +121,7 @@ def test_a_code_with_a_meaning_is_kept():
         recent = (table["label"] == "ill") & (table["age"] < 40)
         return table.assign(days=np.where(recent, table["age"] - 20, 999))
 
-    assert found_in(wards(contacted), contacted(ward(9))) == []
+    assert findings(wards(contacted), contacted(ward(9))) == []
 
 
 def test_the_entries_of_an_array_are_checked_as_columns_are():
@@ -132,7 +132,7 @@ def test_the_entries_of_an_array_are_checked_as_columns_are():
     x[:, 2] *= 100
     x[::3, 0] = -999
     model = crma.adapt([*map(pair, wards().values())], x, **QUICK)
-    assert [each["columns"] for each in model.summary["checks"]] == [["x[0]"], ["x[2]"]]
+    assert [item["columns"] for item in model.summary["checks"]] == [["x[0]"], ["x[2]"]]
     assert (model.predict(x) == y).mean() > 0.8
 
 
@@ -159,12 +159,12 @@ def test_a_timestamp_that_follows_the_classes_is_left_out(as_seconds):
 
     sources = wards(lambda table: stamped(table.sort_values("label"), np.arange(200)))
     target = stamped(ward(9), np.arange(200))
-    assert found_in(sources, target) == [("timestamp", "ok", "entered")]
-    assert found_in(wards(lambda table: stamped(table, np.arange(200))), target) == []
+    assert findings(sources, target) == [("timestamp", "ok", "entered")]
+    assert findings(wards(lambda table: stamped(table, np.arange(200))), target) == []
 
 
 def test_two_codes_that_are_numbered_otherwise_are_left_out():
-    assert found_in(wards(), ward(9).eval("sex = sex + 1")) == [("unseen values", "ok", "sex")]
+    assert findings(wards(), ward(9).eval("sex = sex + 1")) == [("unseen values", "ok", "sex")]
 
 
 @pytest.mark.parametrize("damage", ["noise", "shuffled", "header"])
@@ -203,25 +203,25 @@ def visits(seed, name, spell):
     cells = rng.normal(size=(20, 8))[who] + 0.05 * rng.normal(size=(200, 8))
     table = pd.DataFrame(cells, columns=list("abcdefgh"))
     labels = np.array(["ill", "well"])[rng.integers(2, size=20)][who]
-    return table.assign(**{name: [spell(seed, each) for each in who]}, label=labels)
+    return table.assign(**{name: [spell(seed, subject) for subject in who]}, label=labels)
 
 
 @pytest.mark.parametrize(
     ("name", "spell"),
     [
-        ("patient", lambda site, at: at + 1),
-        ("visit_id", lambda site, at: 1000 * site + 7 * at),
-        ("who", lambda site, at: f"secret{site}x{at}"),
-        ("contact", lambda site, at: f"secret{at}@example.org"),
-        ("Name", lambda site, at: f"Anna Maria Secret{at}"),
-        ("k", lambda site, at: at + 1),
+        ("patient", lambda site, i: i + 1),
+        ("visit_id", lambda site, i: 1000 * site + 7 * i),
+        ("who", lambda site, i: f"secret{site}x{i}"),
+        ("contact", lambda site, i: f"secret{i}@example.org"),
+        ("Name", lambda site, i: f"Anna Maria Secret{i}"),
+        ("k", lambda site, i: i + 1),
     ],
 )
 def test_subjects_are_found_and_kept_together(name, spell):
     model, _ = run({"a": visits(0, name, spell)}, visits(1, name, spell), only="kernel")
     assert model.summary["unused_columns"] == {name: "identifies a subject"}
     assert model.summary["verdict"]["status"] != "unreliable"
-    assert max(each["score"] for each in model.summary["verdict"]["rehearsals"]) < 0.9
+    assert max(item["score"] for item in model.summary["verdict"]["rehearsals"]) < 0.9
 
 
 def test_nothing_that_is_passed_on_holds_a_private_value(here):
@@ -250,11 +250,11 @@ def test_a_finding_is_shown_everywhere(here, run_cli):
     for name, table in wards().items():
         table.to_csv(f"{name}.csv", index=False)
     ward(9).eval("glucose = glucose / 18").to_csv("t.csv", index=False)
-    command, said = "adapt a.csv b.csv --target t.csv --set only=linear", "18 times smaller"
-    assert said in run_cli(f"{command} --dry-run").stderr
-    assert said in " ".join(run_cli(f"{command} --out run").stdout.split())
-    assert said in Path("run/summary.json").read_text()
-    assert said in Path("run/report.html").read_text()
+    command, message = "adapt a.csv b.csv --target t.csv --set only=linear", "18 times smaller"
+    assert message in run_cli(f"{command} --dry-run").stderr
+    assert message in " ".join(run_cli(f"{command} --out run").stdout.split())
+    assert message in Path("run/summary.json").read_text()
+    assert message in Path("run/report.html").read_text()
     assert "estimated accuracy</span>" in Path("run/report.html").read_text()
     run_cli("evaluate run t.csv")
     assert "measured accuracy</span>" in Path("run/report.html").read_text()
@@ -265,8 +265,8 @@ def test_new_data_is_checked_too():
     model, _ = run(wards(), ward(9))
     broken = ward(8).eval("glucose = glucose / 18").assign(age=None)
     broken.loc[3, "waist"] = -999
-    found = [(each.check, *each.columns) for each in model.predictions(broken).checks]
-    assert found == [("missing code", "waist"), ("units", "glucose"), ("dead column", "age")]
+    faults = [(item.check, *item.columns) for item in model.predictions(broken).checks]
+    assert faults == [("missing code", "waist"), ("units", "glucose"), ("dead column", "age")]
     assert not model.predictions(ward(8)).checks
 
 
@@ -279,14 +279,12 @@ def test_new_data_is_checked_too():
     ],
 )
 def test_the_encoder_is_chosen_from_the_language(text, languages):
-    texts = [f"{text} {at}" for at in range(40)]
-    found = find_domains([(texts, ["a", "b"] * 20)], texts, Settings())
-    resolved = config.resolve(found, Settings(device="cpu"), pin=lambda m: m)
+    texts = [f"{text} {i}" for i in range(40)]
+    domains = find_domains([(texts, ["a", "b"] * 20)], texts, Settings())
+    resolved = config.resolve(domains, Settings(device="cpu"), pin=lambda m: m)
     expected = defaults.MULTILINGUAL_ENCODER if languages else defaults.ENGLISH_ENCODER
     assert resolved.settings.encoder == expected
-    assert [each in f.text for f, each in zip(resolved.findings, languages, strict=True)] == [
-        True
-    ] * len(languages)
+    assert all(name in f.text for f, name in zip(resolved.findings, languages, strict=True))
 
 
 def test_paths_are_never_features(here):
@@ -320,9 +318,9 @@ def test_an_outcome_column_that_means_something_else_in_the_target_is_left_out()
         .assign(follow_up=np.random.default_rng(0).random(200) < 0.1)
         .astype({"follow_up": int})
     )
-    assert found_in(wards(with_outcome), target) == [("link", "ok", "follow_up")]
+    assert findings(wards(with_outcome), target) == [("link", "ok", "follow_up")]
     rare = ward(9, 600).sort_values("label")[260:]
-    assert ("link", "ok", "follow_up") not in found_in(wards(with_outcome), with_outcome(rare))
+    assert ("link", "ok", "follow_up") not in findings(wards(with_outcome), with_outcome(rare))
 
 
 @pytest.mark.parametrize("constant", [True, False])
@@ -333,8 +331,10 @@ def test_the_best_column_is_not_lost_for_a_fault_in_the_one_that_it_goes_with(co
     assert "Score" not in [variable.name for variable in checked.left_out]
 
 
-@pytest.mark.parametrize(("repeats", "found"), [(60, [("missing code", "ok", "balance")]), (2, [])])
-def test_a_code_among_a_columns_values_is_known_by_how_often_it_recurs(repeats, found):
+@pytest.mark.parametrize(
+    ("repeats", "expected"), [(60, [("missing code", "ok", "balance")]), (2, [])]
+)
+def test_a_code_among_a_columns_values_is_known_by_how_often_it_recurs(repeats, expected):
     rng = np.random.default_rng(0)
 
     def with_balance(table):
@@ -343,7 +343,7 @@ def test_a_code_among_a_columns_values_is_known_by_how_often_it_recurs(repeats, 
 
     target = with_balance(ward(9))
     target.loc[: repeats - 1, "balance"] = -999
-    assert found_in(wards(with_balance), target) == found
+    assert findings(wards(with_balance), target) == expected
 
 
 def pair(seed, fault=None):
@@ -360,7 +360,7 @@ def pair(seed, fault=None):
 @pytest.mark.parametrize("fault", ["reversed", "shuffled"])
 def test_where_either_of_two_columns_may_be_faulty_both_are_kept_and_named(fault):
     checked = check([pair(0), pair(1)], pair(9, fault))
-    (finding,) = (each for each in checked.findings if each.check == "link")
+    (finding,) = (item for item in checked.findings if item.check == "link")
     assert not checked.left_out and finding.status == "doubtful"
     assert "score goes with other" in finding.text
 
@@ -373,14 +373,14 @@ def test_a_leak_is_doubted_although_its_by_product_still_goes_with_it():
 
     target = billed(ward(9, 400).assign(follow_up=rng.integers(2, size=400)))
     sources = wards(lambda table: billed(with_outcome(table)))
-    assert ("link", "doubtful", "follow_up") in found_in(sources, target)
-    intact = found_in(sources, billed(with_outcome(ward(9, 400))))
+    assert ("link", "doubtful", "follow_up") in findings(sources, target)
+    intact = findings(sources, billed(with_outcome(ward(9, 400))))
     assert intact == [("leak", "ok", "follow_up")]
 
 
 def test_one_column_that_was_sorted_apart_is_doubted():
     target = ward(9, 400).assign(glucose=lambda table: np.sort(table["glucose"]))
-    assert found_in(wards(), target) == [("link", "doubtful", "glucose")]
+    assert findings(wards(), target) == [("link", "doubtful", "glucose")]
 
 
 def test_target_labels_hide_no_fault(here):

@@ -1,4 +1,4 @@
-"""Columns that tell the label in the sources for a reason that may not hold at the target."""
+"""Columns that predict the label in the sources for a reason that may not hold in the target."""
 
 import re
 
@@ -7,128 +7,130 @@ from numpy.typing import NDArray
 
 from crma.data.finding import LEAST_ROWS
 from crma.diagnostics.checks.missing_codes import class_correlation
-from crma.diagnostics.checks.variables import Matrix, Table, distinct, quantiles
+from crma.diagnostics.checks.variables import Matrix, Table, Variable, n_distinct, quantiles
 
-# These are strengths: the part of the uncertainty about the label that one column removes.
-GIVES_AWAY, STRONG, LEANED_ON, TELLING = 0.85, 0.5, 0.3, 0.15
-MOVED = 0.25  # the share of the rows that must differ, for a distribution to have moved
-TELLS_A_CLASS = 0.7  # a correlation with one class, which may be too rare to add much strength
-NEARLY_ALL = 0.95
-MUCH_EMPTIER = 0.3  # as a share of the rows
-EPOCH = 1e9  # A count of seconds since 1970 has been above this since 2001.
+DECISIVE, STRONG, MODERATE, WEAK = 0.85, 0.5, 0.3, 0.15  # levels of `strengths`
+LAGS_PER_CLASS = 50  # Rows are compared a 50th of a class apart, as neighbours may share a subject.
+MARKS_A_CLASS = 0.7  # a correlation with one class, which may be too rare to add much strength
+NEARLY_ALL, SORTED = 0.95, 0.85  # A column counts as sorted if this share of its steps agree.
+MUCH_EMPTIER = 0.3  # the rise in the share of empty cells that makes a decisive column unsafe
+VARIETY_DROP = 5  # A dead column has so many times fewer other values than the sources predict.
+MAX_SUSPECTS = 3  # measurements, or columns beyond one for each class. More mean an easy task.
+SHIFTED, KS_NOISE = 0.25, 2  # A shift's KS distance exceeds the first, and the second / sqrt(rows).
+UNIX_2001, SPREADSHEET_1954, YYYYMMDD = 1e9, 20_000, (19_500_000, 21_000_000)  # plausible times
 _TIME_NAME = re.compile(r"date|time|stamp|day|created|entered|recorded")
 
 
 def strengths(table: Table) -> NDArray[np.float64]:
-    """Return the part of the labels' Gini impurity that each variable removes within a source.
+    """Return the share of the labels' Gini impurity that each variable removes within a source.
 
     Rows are sorted by the variable, and each label is compared with one a few places on. That
-    takes no bins or model, and is 0 on average for noise.
+    needs no bins or model, and is 0 on average for noise.
     """
-    gained, possible = np.zeros(len(table.variables)), 1e-9
+    removed, impurity = np.zeros(len(table.variables)), 1e-9
     for name, matrix in table.sources.items():
         rows = np.random.default_rng(0).permutation(len(matrix))  # breaks ties at random
         labels, counts = table.labels[name][rows], np.bincount(table.labels[name])
         if len(rows) > 1:
             ordered = labels[np.argsort(matrix[rows], axis=0, kind="stable")]
-            # Direct neighbours may be samples of one hour or of one subject.
-            lag = len(rows) // (50 * np.count_nonzero(counts)) + 1
+            lag = len(rows) // (LAGS_PER_CLASS * np.count_nonzero(counts)) + 1
             chance = (counts * (counts - 1)).sum() / (len(rows) * (len(rows) - 1))
-            gained += len(rows) * ((ordered[lag:] == ordered[:-lag]).mean(0) - chance)
-            possible += len(rows) * (1 - chance)
-    return gained / possible * (possible >= LEAST_ROWS)
+            removed += len(rows) * ((ordered[lag:] == ordered[:-lag]).mean(0) - chance)
+            impurity += len(rows) * (1 - chance)
+    return removed / impurity * (impurity >= LEAST_ROWS)
 
 
-def timestamps(table: Table, strength: NDArray[np.float64]) -> list[int]:
-    """Return the variables that say when a row was entered, where that was class by class."""
-    found = []
-    for at in np.flatnonzero((strength > STRONG) & table.repairable):
-        columns = [matrix[:, at] for matrix in table.sources.values()]
-        pooled, kind = np.concatenate(columns), table.variables[at].use.kind
-        if kind not in ("date", "number") or np.isnan(pooled).mean() > 1 - NEARLY_ALL:
-            continue
-        steps = [np.diff(column) for column in columns if len(column) > 1]
-        rising = all(max((step >= 0).mean(), (step <= 0).mean()) > GIVES_AWAY for step in steps)
-        is_time = kind == "date" or _is_time(table.variables[at].use.key, pooled)
-        counts_up = rising and len(np.unique(pooled)) > NEARLY_ALL * max(map(len, columns))
-        certain = strength[at] > GIVES_AWAY
-        if (is_time and (rising or certain)) or (counts_up and certain):
-            found.append(int(at))
-    return found
+def timestamps(table: Table) -> list[Variable]:
+    """Return the variables that record when a row was entered, if that was class by class."""
+    is_timestamp = (table.strength > STRONG) & table.repairable & table.of_kind("date", "number")
+    for i in np.flatnonzero(is_timestamp):
+        by_source = [matrix[:, i] for matrix in table.sources.values()]
+        pooled, column = np.concatenate(by_source), table.variables[i].column
+        steps = [np.diff(values) for values in by_source if len(values) > 1]
+        is_sorted = all(max((step >= 0).mean(), (step <= 0).mean()) > SORTED for step in steps)
+        is_counter = is_sorted and len(np.unique(pooled)) > NEARLY_ALL * max(map(len, by_source))
+        is_decisive = table.strength[i] > DECISIVE
+        if np.isnan(pooled).mean() > 1 - NEARLY_ALL:
+            is_timestamp[i] = False
+        elif column.kind == "date" or _is_time(column.key, pooled):
+            is_timestamp[i] = is_sorted or is_decisive
+        else:
+            is_timestamp[i] = is_counter and is_decisive
+    return table.where(is_timestamp)
 
 
 def _is_time(key: str, numbers: NDArray[np.float64]) -> bool:
-    """Whether numbers are seconds since 1970, days such as 20240131, or a spreadsheet's days."""
-    least, most = np.nanmin(numbers), np.nanmax(numbers)
-    named = bool(_TIME_NAME.search(key))
-    in_days = (least > 19_500_000 and most < 21_000_000) or (named and least > 20_000)
-    return bool(in_days or EPOCH < least > most / 2)
+    """Return whether the numbers are Unix times, days such as 20240131, or a spreadsheet's days."""
+    low, high = np.nanmin(numbers), np.nanmax(numbers)
+    is_yyyymmdd = low > YYYYMMDD[0] and high < YYYYMMDD[1]
+    is_spreadsheet_day = _TIME_NAME.search(key) and low > SPREADSHEET_1954
+    return bool(is_yyyymmdd or is_spreadsheet_day or low > max(UNIX_2001, high / 2))
 
 
-def dead_at_target(table: Table, strength: NDArray[np.float64]) -> dict[int, str]:
-    """Return the variables that the sources would teach a model to use, and the target cannot.
+def dead_in_target(table: Table) -> dict[Variable, str]:
+    """Return the variables that a model would learn to use, but that the target does not vary in.
 
-    Each comes with what it is at the target: `nearly empty`, `often empty` or `constant`.
+    Each comes with its state in the target: `nearly empty`, `often empty` or `constant`.
     """
     target, pooled, labels = table.target, table.pooled, table.pooled_labels
     if len(target) < LEAST_ROWS / 2:
         return {}
-    empty, was_empty = np.isnan(target).mean(0), np.isnan(pooled).mean(0)
-    (value,) = quantiles(target, 0.5)
-    same = (target == value) | np.isnan(target)
-    was_same = (pooled == value) | np.isnan(pooled)
-    found = {}
-    for at in np.flatnonzero(table.repairable & (same.mean(0) >= NEARLY_ALL)):
-        is_empty = empty[at] > 0.5
-        cells = np.isnan(pooled[:, at]) if is_empty else pooled[:, at] == value[at]
-        varied = (~was_same[:, at]).mean() if not is_empty else 1 - was_empty[at]
-        # The target must have far fewer other values than the sources would lead one to expect.
-        if varied * len(target) < 5 * max((~same[:, at]).sum(), 1):
+    target_empty, source_empty = np.isnan(target).mean(0), np.isnan(pooled).mean(0)
+    (median,) = quantiles(target, 0.5)
+    target_differs, source_differs = ((m != median) & ~np.isnan(m) for m in (target, pooled))
+    dead = {}
+    for i in np.flatnonzero(table.repairable & ((~target_differs).mean(0) >= NEARLY_ALL)):
+        is_empty = target_empty[i] > 0.5
+        like_target = np.isnan(pooled[:, i]) if is_empty else pooled[:, i] == median[i]
+        share_varied = 1 - source_empty[i] if is_empty else source_differs[:, i].mean()
+        if share_varied * len(target) < VARIETY_DROP * max(target_differs[:, i].sum(), 1):
             continue
-        if strength[at] > TELLING or class_correlation(cells, labels) > TELLS_A_CLASS:
-            found[int(at)] = "nearly empty" if is_empty else "constant"
-    emptier = (empty >= NEARLY_ALL) & (was_empty < 0.5)
-    gappy = (strength > GIVES_AWAY) & (empty > was_empty + MUCH_EMPTIER)
-    for columns, state in ((emptier, "nearly empty"), (gappy, "often empty")):
-        found = dict.fromkeys(np.flatnonzero(columns & table.repairable).tolist(), state) | found
-    return found
+        if table.strength[i] > WEAK or class_correlation(like_target, labels) > MARKS_A_CLASS:
+            dead[table.variables[i]] = "nearly empty" if is_empty else "constant"
+    nearly_empty = (target_empty >= NEARLY_ALL) & (source_empty < 0.5)
+    often_empty = (table.strength > DECISIVE) & (target_empty > source_empty + MUCH_EMPTIER)
+    for mask, state in ((nearly_empty, "nearly empty"), (often_empty, "often empty")):
+        dead = dict.fromkeys(table.where(mask & table.repairable), state) | dead
+    return dead
 
 
-def suspects(table: Table, strength: NDArray[np.float64]) -> list[int]:
+def suspects(table: Table) -> list[Variable]:
     """Return the few columns that give the label away. If many do, the task is simply easy."""
-    pooled, labels = table.pooled, table.pooled_labels
-    classes, values = len(np.unique(labels)), distinct(pooled)
-    # A good measurement can come close to that. A code with a value for each class seldom does.
-    codes = (values <= _most_values_of_a_code(table)) & (strength > GIVES_AWAY)
-    for at in np.flatnonzero((values == 2) & (strength > 0.5 / classes)):  # one class's own column
-        codes[at] |= (
-            class_correlation(pooled[:, at] == np.nanmax(pooled[:, at]), labels) > NEARLY_ALL
-        )
-    measures = ~codes & (strength > NEARLY_ALL)
-    giving = codes | (measures & (measures.sum() <= min(3, len(strength) / 2)))
-    if giving.all() or giving.sum() > classes + 3:
+    pooled, labels, strength = table.pooled, table.pooled_labels, table.strength
+    n_classes, n_values = len(np.unique(labels)), n_distinct(pooled)
+    # An honest measurement can be decisive too, so it must be stronger than a code to be suspect.
+    is_code = (n_values <= _max_code_values(table)) & (strength > DECISIVE)
+    for i in np.flatnonzero((n_values == 2) & (strength > 0.5 / n_classes)):  # one class's flag
+        is_set = pooled[:, i] == np.nanmax(pooled[:, i])
+        is_code[i] |= class_correlation(is_set, labels) > NEARLY_ALL
+    is_measurement = ~is_code & (strength > NEARLY_ALL)
+    are_few = is_measurement.sum() <= min(MAX_SUSPECTS, len(strength) / 2)
+    is_suspect = is_code | (is_measurement & are_few)
+    if is_suspect.all() or is_suspect.sum() > n_classes + MAX_SUSPECTS:
         return []
-    return np.flatnonzero(giving & table.repairable & ~table.of_kind("vector")).tolist()
+    return table.where(is_suspect & table.repairable & ~table.of_kind("vector"))
 
 
-def has_few_values(table: Table, at: int) -> bool:
-    """Whether a variable has about a value for each class, as a code for the label would."""
-    return bool(distinct(table.pooled[:, [at]])[0] <= _most_values_of_a_code(table))
+def has_few_values(table: Table, variable: Variable) -> bool:
+    """Return whether a variable has about one value for each class, as a code for it would."""
+    values = table.pooled[:, [table.variables.index(variable)]]
+    return bool(n_distinct(values)[0] <= _max_code_values(table))
 
 
-def _most_values_of_a_code(table: Table) -> int:
+def _max_code_values(table: Table) -> int:
     return 2 * len(np.unique(table.pooled_labels))
 
 
-def has_moved(table: Table, at: int) -> bool:
-    """Whether a variable's distribution in the target is far from that in every source."""
-    target = np.sort(table.target[:, at])
+def has_shifted(table: Table, variable: Variable) -> bool:
+    """Return whether a variable's distribution in the target is far from that in every source."""
+    i = table.variables.index(variable)
+    target = np.sort(table.target[:, i])
 
-    def distance(matrix: Matrix) -> float:
-        """Kolmogorov and Smirnov's."""
-        source = np.sort(matrix[:, at])
+    def ks_distance(matrix: Matrix) -> float:
+        source = np.sort(matrix[:, i])
         both = np.concatenate([source, target])
-        below = [side.searchsorted(both, "right") / len(side) for side in (source, target)]
-        return float(abs(below[0] - below[1]).max())
+        cdfs = [side.searchsorted(both, "right") / len(side) for side in (source, target)]
+        return float(abs(cdfs[0] - cdfs[1]).max())
 
-    return min(map(distance, table.sources.values())) > max(MOVED, 2 / np.sqrt(len(target)))
+    threshold = max(SHIFTED, KS_NOISE / np.sqrt(len(target)))
+    return min(map(ks_distance, table.sources.values())) > threshold

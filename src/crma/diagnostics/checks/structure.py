@@ -1,4 +1,4 @@
-"""Whether the target's columns still go together as the sources' do."""
+"""Whether the target's columns are still correlated as the sources' are."""
 
 import math
 from dataclasses import dataclass
@@ -7,35 +7,38 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.data.finding import LEAST_ROWS
-from crma.diagnostics.checks.variables import WIDEST_TABLE, Matrix, Table, distinct, quantiles
+from crma.diagnostics.checks.variables import Matrix, Table, Variable, n_distinct, quantiles
 
-STRONG = 0.2  # a rank correlation in the sources that the target should show too
-LOST, KEPT = 0.3, 0.6  # parts of those correlations
-LARGEST_ERROR = 0.17  # of that part, for it to tell none from all
+STRONG, STANDARD_ERRORS = 0.2, 4.5  # A source correlation above both should show in the target.
+LOST, INTACT = 0.3, 0.6  # shares of the sources' correlations that the target retains
+MAX_ERROR = 0.17  # With a larger standard error, that share cannot tell lost from intact.
 UNCORRELATED = 3  # times the mean squared correlation that independent columns show by chance
-ROWS = 300  # whose distance to the sources is taken
-# Distances between two columns' quantiles, as a part of their range.
-UNLIKE, TIMES_NEARER = 0.25, 3
+LOST_ERRORS, HOLDS_ERRORS = 3, 2  # standard errors, so that chance neither breaks nor keeps a link
+MIN_SPREAD = 0.8  # of the sources'. In a target of mostly one class, a column is largely noise.
+QUERY_ROWS, SEARCHED_ROWS = 300, 1800  # bound the time of the search for nearest neighbours
+# A column is misplaced if its quantiles are this part of its range from the sources', and so many
+# times nearer to the next column's. One such column may be chance, so several are needed.
+UNLIKE, TIMES_NEARER, MIN_MISPLACED, MIN_MISPLACED_SHARE = 0.25, 3, 3, 0.6
 
 
-def is_shuffled(table: Table, kept: float | None) -> bool:
-    """Whether the target has lost its correlations, beyond what class shares explain.
+def is_shuffled(table: Table, retained: float | None) -> bool:
+    """Return whether the target has lost its correlations, beyond what class shares explain.
 
     Rows of one subject make chance correlations look strong. So the sources must show one
     another's, or where there is only one, the target must have none of its own.
     """
-    if kept is None or kept > LOST:
+    if retained is None or retained > LOST:
         return False
     if len(table.sources) > 1:
-        each = [kept_correlation(table.with_target(name)) for name in table.sources]
-        told = [part for part in each if part is not None]
-        if not told or np.median(told) < KEPT:
+        by_source = (retained_correlation(table.with_target(name)) for name in table.sources)
+        shares = [share for share in by_source if share is not None]
+        if not shares or np.median(shares) < INTACT:
             return False
     else:
-        found = _rank_correlations(table.target[:, _some_columns(table)])
-        if np.nanmean(np.square(found)) * len(table.target) > UNCORRELATED:
+        correlations = _rank_correlations(table.target[:, table.correlation_columns()])
+        if np.nanmean(np.square(correlations)) * len(table.target) > UNCORRELATED:
             return False
-    within = kept_correlation(table, within_classes=True)
+    within = retained_correlation(table, within_classes=True)
     return (within is not None and within < LOST) or _is_as_far_as_shuffled(table)
 
 
@@ -53,130 +56,124 @@ class Link:
     @property
     def is_lost(self) -> bool:
         fall = self.in_sources - self.in_target
-        return self.in_target < LOST * self.in_sources and fall > 3 * self.error
+        return self.in_target < LOST * self.in_sources and fall > LOST_ERRORS * self.error
 
     @property
     def holds(self) -> bool:
-        return self.in_target > max(self.in_sources / 2, 2 * self.error)
+        return self.in_target > max(self.in_sources / 2, HOLDS_ERRORS * self.error)
 
 
-def link(table: Table, at: int, through_label: bool = False) -> Link:
-    """Return how one variable goes with the others, which is not at all if that cannot be told.
+def link(table: Table, variable: Variable, *, through_label: bool = False) -> Link:
+    """Return how well the other variables predict this one, or `Link()` if that is unknown.
 
     With `through_label`, the others predict only the variable's mean in each class, so that no
     other tie between them counts.
     """
-    others = np.setdiff1d(_some_columns(table), at)
-    if len(table.target) < LEAST_ROWS:
-        return Link()
-    others = others[distinct(table.target[:, others]) > 1]  # A constant goes with nothing.
-    if not len(others):
+    i = table.variables.index(variable)
+    others = np.setdiff1d(table.correlation_columns(), i)
+    others = others[n_distinct(table.target[:, others]) > 1]  # Constants predict nothing.
+    if len(table.target) < LEAST_ROWS or not len(others):
         return Link()
     rows = np.random.default_rng(0).permutation(len(table.pooled))
-    pooled = table.pooled[np.ix_(rows, [at, *others])]
+    pooled = table.pooled[np.ix_(rows, [i, *others])]
     ordered = np.sort(pooled, axis=0)
-    fitted, held = np.array_split(_ranks(pooled, ordered), 2)
+    train, test = np.array_split(_ranks(pooled, ordered), 2)
     if through_label:
-        labels = table.pooled_labels[rows[: len(fitted)]]
-        fitted[:, 0] = np.bincount(labels, fitted[:, 0])[labels] / np.bincount(labels)[labels]
-    target = _ranks(table.target[:, [at, *others]], ordered)
-    x, penalty = fitted[:, 1:], np.eye(len(others)) * len(others) / 12
-    weights = np.linalg.solve(x.T @ x + penalty, x.T @ fitted[:, 0])
+        labels = table.pooled_labels[rows[: len(train)]]
+        train[:, 0] = np.bincount(labels, train[:, 0])[labels] / np.bincount(labels)[labels]
+    target = _ranks(table.target[:, [i, *others]], ordered)
+    x, penalty = train[:, 1:], np.eye(len(others)) * len(others) / 12  # A rank's variance is 1/12.
+    weights = np.linalg.solve(x.T @ x + penalty, x.T @ train[:, 0])
 
     def slope(rows: Matrix) -> tuple[float, float]:
-        own, predicted = rows[:, 0] - rows[:, 0].mean(), rows[:, 1:] @ weights
-        return float(own @ predicted / (own @ own)), float(predicted.std() / np.linalg.norm(own))
+        y, predicted = rows[:, 0] - rows[:, 0].mean(), rows[:, 1:] @ weights
+        return float(y @ predicted / (y @ y)), float(predicted.std() / np.linalg.norm(y))
 
-    (usual, usual_error), (found, error) = slope(held), slope(target)
-    # In a target of mostly one class, a measurement varies less, and mostly by its noise.
-    comparable = distinct(pooled[:, :1])[0] == 2 or target[:, 0].std() > 0.8 * held[:, 0].std()
-    return Link(usual, found, math.hypot(error, usual_error)) if comparable else Link()
+    (in_sources, source_error), (in_target, target_error) = slope(test), slope(target)
+    is_binary = n_distinct(pooled[:, :1])[0] == 2
+    if is_binary or target[:, 0].std() > MIN_SPREAD * test[:, 0].std():
+        return Link(in_sources, in_target, math.hypot(target_error, source_error))
+    return Link()
 
 
-def kept_correlation(table: Table, within_classes: bool = False) -> float | None:
-    """Return the part of the sources' correlations that the target shows, if that can be told."""
-    columns = _some_columns(table)
+def retained_correlation(table: Table, *, within_classes: bool = False) -> float | None:
+    """Return the share of the sources' correlations that the target has, or None if unknown."""
+    columns = table.correlation_columns()
     sources = {n: m[:, columns] for n, m in table.sources.items() if len(m) >= LEAST_ROWS}
     if not sources or len(table.target) < LEAST_ROWS:
         return None
-    classes = table.labels if within_classes else {}
-    each = np.stack([_rank_correlations(m, classes.get(name)) for name, m in sources.items()])
-    found, rows = _rank_correlations(table.target[:, columns]), [*map(len, sources.values())]
-    mean = np.average(np.nan_to_num(each), axis=0, weights=rows)
-    # What every source shows, which is nothing where their signs differ.
-    expected = np.sign(mean) * np.fmin.reduce(each * np.sign(mean)).clip(0)
-    strong = (abs(mean) > max(STRONG, 4.5 * np.sqrt(table.rows_of_a_subject / sum(rows)))) & (
-        abs(expected) > STRONG / 2
-    )
-    strong &= ~np.isnan(found)
+    labels = table.labels if within_classes else {}
+    by_source = np.stack([_rank_correlations(m, labels.get(name)) for name, m in sources.items()])
+    in_target, sizes = _rank_correlations(table.target[:, columns]), [*map(len, sources.values())]
+    mean = np.average(np.nan_to_num(by_source), axis=0, weights=sizes)
+    # Expect the weakest of the sources' correlations, or none where their signs differ.
+    expected = np.sign(mean) * np.fmin.reduce(by_source * np.sign(mean)).clip(0)
+    noise = STANDARD_ERRORS * np.sqrt(table.rows_per_subject / sum(sizes))
+    strong = (abs(mean) > max(STRONG, noise)) & (abs(expected) > STRONG / 2) & ~np.isnan(in_target)
     weight = np.square(expected[strong]).sum()
-    if weight * len(table.target) * LARGEST_ERROR**2 < 1:
+    if weight * len(table.target) * MAX_ERROR**2 < 1:
         return None
-    return float(found[strong] @ expected[strong] / weight)
+    return float(in_target[strong] @ expected[strong] / weight)
 
 
 def _is_as_far_as_shuffled(table: Table) -> bool:
-    """Whether the target is as far from the sources as if each column were in an order of its own.
+    """Return whether the target is as far from the sources as if each column were shuffled.
 
     Other class shares change correlations too, but leave each row near some source row.
     """
-    rng, columns = np.random.default_rng(0), _some_columns(table)
+    rng, columns = np.random.default_rng(0), table.correlation_columns()
     pooled, target = (rng.permutation(m[:, columns]) for m in (table.pooled, table.target))
-    held = min(ROWS, len(pooled) // 3)
+    n_queries = min(QUERY_ROWS, len(pooled) // 3)
     ordered = np.sort(pooled, axis=0)
-    known, source, target = (
-        _ranks(part, ordered) for part in (pooled[held : 6 * ROWS], pooled[:held], target[:ROWS])
-    )
+    parts = pooled[n_queries:SEARCHED_ROWS], pooled[:n_queries], target[:QUERY_ROWS]
+    known, source, target = (_ranks(part, ordered) for part in parts)
 
     def distance(rows: Matrix) -> float:
         squares = np.square(rows).sum(1)[:, None] + np.square(known).sum(1) - 2 * rows @ known.T
         return float(np.sqrt(squares.min(1).clip(0)).mean())
 
-    usual, found = distance(source), distance(target)
-    rise = distance(rng.permuted(source, axis=0)) - usual
-    return found > usual + rise / 2 and distance(rng.permuted(target, axis=0)) < found + LOST * rise
+    baseline, observed = distance(source), distance(target)
+    rise = distance(rng.permuted(source, axis=0)) - baseline
+    is_far = observed > baseline + rise / 2
+    return is_far and distance(rng.permuted(target, axis=0)) < observed + LOST * rise
 
 
 def header_is_off(table: Table) -> bool:
-    """Whether the target's columns hold what the sources have under the neighbouring names."""
-    table = table.only(table.of_kind("number", "vector") & table.repairable)
-    if len(table.target) < LEAST_ROWS or len(table.variables) < 3:
+    """Return whether the target's columns hold what the sources have under the next names."""
+    table = table.subset(table.of_kind("number", "vector") & table.repairable)
+    if len(table.target) < LEAST_ROWS or len(table.variables) < MIN_MISPLACED:
         return False
-    shares = (0.05, 0.25, 0.5, 0.75, 0.95)
-    target = quantiles(table.target, *shares)
-    sources = np.stack([quantiles(matrix, *shares) for matrix in table.sources.values()])
+    levels = (0.05, 0.25, 0.5, 0.75, 0.95)
+    target = quantiles(table.target, *levels)
+    sources = np.stack([quantiles(matrix, *levels) for matrix in table.sources.values()])
 
     def distances(shift: int) -> NDArray[np.float64]:
-        """From each of the target's columns to the nearest source's column so many places on."""
+        """Return each target column's distance to the nearest source's, `shift` places away."""
         shifted = np.roll(sources, shift, axis=2)
-        whole = np.maximum(shifted[:, -1], target[-1]) - np.minimum(shifted[:, 0], target[0])
-        return np.asarray(np.fmin.reduce(abs(shifted - target).mean(1) / (whole + 1e-300)))
+        span = np.maximum(shifted[:, -1], target[-1]) - np.minimum(shifted[:, 0], target[0])
+        return np.asarray(np.fmin.reduce(abs(shifted - target).mean(1) / (span + 1e-300)))
 
-    own = distances(0)
-    unlike = own > UNLIKE
-    fits = max(int((unlike & (TIMES_NEARER * distances(side) < own)).sum()) for side in (-1, 1))
-    return bool(fits >= 3 and fits >= 0.6 * unlike.sum())
-
-
-def _some_columns(table: Table) -> NDArray[np.int64]:
-    """Return the places of a bounded number of variables, whatever the table's width."""
-    return np.flatnonzero(~table.of_kind("date"))[:WIDEST_TABLE]
+    unshifted = distances(0)
+    unlike = unshifted > UNLIKE
+    misplaced = (unlike & (TIMES_NEARER * distances(shift) < unshifted) for shift in (-1, 1))
+    n_misplaced = max(mask.sum() for mask in misplaced)
+    return bool(n_misplaced >= max(MIN_MISPLACED, MIN_MISPLACED_SHARE * unlike.sum()))
 
 
 def _ranks(matrix: Matrix, ordered: Matrix) -> Matrix:
-    """Return each cell's place in its column of `ordered`, from -0.5 to 0.5, and 0 if empty."""
+    """Return each cell's rank in its column of `ordered`, from -0.5 to 0.5, and 0 if empty."""
     ranks = np.zeros_like(matrix)
-    for at, (cells, known) in enumerate(zip(matrix.T, ordered.T, strict=True)):
-        places = known.searchsorted(cells, "left") + known.searchsorted(cells, "right")
-        filled = int(np.count_nonzero(~np.isnan(known)))
-        ranks[:, at] = places / (2 * max(filled, 1)) - 0.5
+    for i, (cells, reference) in enumerate(zip(matrix.T, ordered.T, strict=True)):
+        twice_rank = reference.searchsorted(cells, "left") + reference.searchsorted(cells, "right")
+        n_filled = int(np.count_nonzero(~np.isnan(reference)))
+        ranks[:, i] = twice_rank / (2 * max(n_filled, 1)) - 0.5
     return np.where(np.isnan(matrix), 0, ranks)
 
 
 def _rank_correlations(
     matrix: Matrix, labels: NDArray[np.int64] | None = None
 ) -> NDArray[np.float64]:
-    """Return that of each pair of columns, and NaN if one of them is constant."""
+    """Return the Spearman correlation of each pair of columns, or NaN if one is constant."""
     ranks = _ranks(matrix, np.sort(matrix, axis=0))
     for label in () if labels is None else np.unique(labels):
         ranks[labels == label] -= ranks[labels == label].mean(0)

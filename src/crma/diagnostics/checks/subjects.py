@@ -1,4 +1,4 @@
-"""Columns that say whose a row is, where a subject has several rows."""
+"""Columns that identify a subject, such as a patient, who has several rows."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -9,12 +9,12 @@ from crma.data.raw import RawDomain
 from crma.io.tables import cells, kinds
 from crma.io.tables.kinds import ColumnSpec
 
-LEAST_SUBJECTS = 10
-LEAST_ROWS_EACH = 1.2  # on average
-NEW_AT_TARGET = 0.8  # the share of its rows whose value no source has
-# The agreement of labels beyond chance, between rows that have the same value.
-ONE_LABEL_EACH, MIXED_LABELS = 0.6, 0.35
-ROWS_LOOKED_AT = 50_000  # the first of each domain, since a random few would hold no repeats
+MIN_SUBJECTS = 10  # A column with fewer values is likelier to be a category.
+MIN_ROWS_PER_SUBJECT = 1.2  # on average. With fewer, a column identifies rows and not subjects.
+NEW_IN_TARGET = 0.8  # Subjects are new in the target, so this share of its values must be.
+# Rows of one subject agree on the label (`_agreement`), and rows of different subjects do not.
+SAME_LABEL, MIXED_LABELS = 0.6, 0.35
+MAX_ROWS = 50_000  # the first of each domain, since a random few would hold no repeats
 _PEOPLE = (
     r"patient|subject|subj|participant|proband|person|individual|customer|client|student|donor"
 )
@@ -23,91 +23,91 @@ _PERSONAL = re.compile(
     rf"({_PEOPLE})({_SUFFIX})?|(pat|pt|user|speaker|author|animal){_SUFFIX}"
     r"|((full|first|last|given|family|sur)[ .\-]?)?name|e-?mail( address)?|(tele)?phone number"
 )
-_ADDRESS = r"^\S+@\S+\.\w+$"
-LONGEST_NAME = (
-    50  # characters. A column of longer texts, such as an e-mail's subject, names nobody.
-)
+_EMAIL = r"^\S+@\S+\.\w+$"
+LONGEST_NAME = 50  # characters. Longer texts, such as an e-mail's subject, name nobody.
 
 
 def find(
-    uses: Sequence[ColumnSpec],
+    columns: Sequence[ColumnSpec],
     sources: Mapping[str, RawDomain],
     target: RawDomain,
-    telling: set[ColumnSpec],
+    predictive: set[ColumnSpec],
 ) -> list[ColumnSpec]:
     """Return the columns of subjects, with the one that groups the most rows together first.
 
-    Columns of numbers are many, so only those named like an id and those `telling` are tried.
+    Numeric columns are many, so only those that are named like an id or `predictive` are tried.
     """
-    sizes = {}
-    for use in uses:
-        named = bool(_PERSONAL.fullmatch(use.key))
-        as_id = kinds.is_named_as_key(use.name) or use.why == kinds.IDENTIFIES
-        tried = named or as_id or use.kind == "category" or use in telling
-        possible = use.kind in ("category", "number", "unused") or (named and use.kind == "text")
-        rows = _rows(use, sources) if tried and possible else None
+    priority = {}  # by (has too few subjects, was found by its values alone, number of subjects)
+    for column in columns:
+        is_personal = bool(_PERSONAL.fullmatch(column.key))
+        is_id = kinds.is_named_as_key(column.name) or column.why == kinds.IDENTIFIES
+        is_category = column.kind == "category"
+        is_candidate = is_personal or is_id or is_category or column in predictive
+        id_kinds = ("category", "number", "unused", *(["text"] if is_personal else []))
+        rows = _rows(column, sources) if is_candidate and column.kind in id_kinds else None
         if rows is None or len(rows) == 0 or rows["value"].str.len_chars().gt(LONGEST_NAME).any():
             continue
-        if use.kind == "number" and not rows["value"].str.contains(r"^\d+$").all():
+        if column.kind == "number" and not rows["value"].str.contains(r"^\d+$").all():
             continue
-        subjects = rows.select("source", "value").n_unique()
-        if len(rows) < LEAST_ROWS_EACH * subjects:
+        n_subjects = rows.select("source", "value").n_unique()
+        if len(rows) < MIN_ROWS_PER_SUBJECT * n_subjects:
             continue
-        many = rows["value"].n_unique() >= LEAST_SUBJECTS
-        new = _share_unseen(use, rows, target) >= NEW_AT_TARGET
-        addresses = rows["value"].str.contains(_ADDRESS).all()
-        unlike_feature = use.why == kinds.IDENTIFIES or (new and (as_id or use.kind == "category"))
-        if addresses or (named and (many or new)):
-            sizes[use] = (subjects < LEAST_SUBJECTS, False, subjects)
-        elif many and (unlike_feature or _codes_labels(rows, use)):
-            sizes[use] = (False, True, subjects)
-    return sorted(sizes, key=sizes.__getitem__)
+        are_many = rows["value"].n_unique() >= MIN_SUBJECTS
+        are_new = _share_unseen(column, rows, target) >= NEW_IN_TARGET
+        are_emails = rows["value"].str.contains(_EMAIL).all()
+        unlike_feature = column.why == kinds.IDENTIFIES or (are_new and (is_id or is_category))
+        if are_emails or (is_personal and (are_many or are_new)):
+            priority[column] = (n_subjects < MIN_SUBJECTS, False, n_subjects)
+        elif are_many and (unlike_feature or _acts_as_subject_id(rows, column)):
+            priority[column] = (False, True, n_subjects)
+    return sorted(priority, key=priority.__getitem__)
 
 
-def _rows(use: ColumnSpec, sources: Mapping[str, RawDomain]) -> pl.DataFrame | None:
+def _rows(column: ColumnSpec, sources: Mapping[str, RawDomain]) -> pl.DataFrame | None:
     parts = [
         pl.DataFrame(
             {
-                "value": cells.categories(column.head(ROWS_LOOKED_AT)),
-                "label": pl.Series((source.labels or [])[:ROWS_LOOKED_AT]).str.to_lowercase(),
+                "value": cells.categories(series.head(MAX_ROWS)),
+                "label": pl.Series((source.labels or [])[:MAX_ROWS]).str.to_lowercase(),
             }
-        ).with_columns(source=pl.lit(at))
-        for at, source in enumerate(sources.values())
-        if isinstance(column := source.columns.get(use.key), pl.Series)
+        ).with_columns(source=pl.lit(i))
+        for i, source in enumerate(sources.values())
+        if isinstance(series := source.columns.get(column.key), pl.Series)
     ]
     return pl.concat(parts).filter(pl.col("value") != "") if parts else None
 
 
-def _share_unseen(use: ColumnSpec, rows: pl.DataFrame, target: RawDomain) -> float:
-    column = target.columns.get(use.key)
-    if not isinstance(column, pl.Series):
+def _share_unseen(column: ColumnSpec, rows: pl.DataFrame, target: RawDomain) -> float:
+    series = target.columns.get(column.key)
+    if not isinstance(series, pl.Series):
         return 1
-    values = cells.categories(column.head(ROWS_LOOKED_AT))
+    values = cells.categories(series.head(MAX_ROWS))
     values = values.filter(values != "")
     return 1 - int(values.is_in(rows["value"].unique().implode()).sum()) / max(len(values), 1)
 
 
-def _codes_labels(rows: pl.DataFrame, use: ColumnSpec) -> bool:
-    """Whether a value settles the label within a source, as a subject's number does, and no more.
+def _acts_as_subject_id(rows: pl.DataFrame, column: ColumnSpec) -> bool:
+    """Return whether a value determines the label within a source, but not beyond it.
 
-    A true feature would settle it alike in every source, or alike for neighbouring numbers.
+    A true feature would determine it alike in every source, or alike for neighbouring numbers.
     """
-    if _agreement(rows, "source", "value") < ONE_LABEL_EACH:
+    if _agreement(rows, "source", "value") < SAME_LABEL:
         return False
-    if use.kind != "number":
-        return _agreement(rows.unique(["source", "value"], keep="first"), "value") < MIXED_LABELS
-    each = rows.unique(["source", "value"], keep="first")
-    pairs = each.with_columns(pair=pl.col("value").cast(pl.Float64).rank().over("source") // 2)
+    first_rows = rows.unique(["source", "value"], keep="first")
+    if column.kind != "number":
+        return _agreement(first_rows, "value") < MIXED_LABELS
+    rank = pl.col("value").cast(pl.Float64).rank().over("source")
+    pairs = first_rows.with_columns(pair=rank // 2)
     return _agreement(pairs, "source", "pair") < MIXED_LABELS
 
 
 def _agreement(rows: pl.DataFrame, *keys: str) -> float:
     """Return how much more often than by chance two rows with the same `keys` share a label."""
 
-    def pairs(*by: str) -> int:
+    def n_pairs(*by: str) -> int:
         return sum(size * (size - 1) for size in rows.group_by(*by).len()["len"])
 
-    if not (alike := pairs(*keys)):
+    if not (n_matching := n_pairs(*keys)):
         return 1
-    chance = pairs("source", "label") / max(pairs("source"), 1)
-    return (pairs(*keys, "label") / alike - chance) / max(1 - chance, 1e-9)
+    chance = n_pairs("source", "label") / max(n_pairs("source"), 1)
+    return (n_pairs(*keys, "label") / n_matching - chance) / max(1 - chance, 1e-9)
