@@ -21,9 +21,9 @@ def results():
 
 
 def test_a_cell_is_the_run_that_adapt_makes(labs, run_cli):
-    said = run_cli(f"{LINE} --seeds 2 --alpha 0.2").stdout
+    output = run_cli(f"{LINE} --seeds 2 --alpha 0.2").stdout
     cells = {(c["target"], c["method"], c["seed"]): c["accuracy"] for c in results()}
-    assert len(cells) == 3 * 3 * 2 and "±" in said
+    assert len(cells) == 3 * 3 * 2 and "±" in output
     model = crma.adapt(["lab_a", "lab_c"], "lab_b", seed=1, alpha=0.2, **QUICK)
     assert weights(model) == weights(crma.load("grid/lab_b/crma-seed1"))
     assert cells["lab_b", "crma", 1] == model.evaluate("lab_b").accuracy
@@ -32,9 +32,9 @@ def test_a_cell_is_the_run_that_adapt_makes(labs, run_cli):
 def test_a_split_domain_is_adapted_to_on_train_and_scored_on_test(labs, run_cli):
     shutil.move("lab_c", "split/train")
     write_domain(labs / "split/test", 100, np.random.default_rng(1), each=2)
-    said = run_cli(f"{LINE} --seeds 1 --targets split --methods crma").stderr
+    output = run_cli(f"{LINE} --seeds 1 --targets split --methods crma").stderr
     assert len(rows("grid/split/crma-seed0/predictions.csv")) == 36
-    assert "on split/test" in said
+    assert "on split/test" in output
     assert (
         results()[0]["accuracy"]
         == crma.load("grid/split/crma-seed0").evaluate("split/test").accuracy
@@ -67,9 +67,11 @@ def test_it_resumes_without_training_a_finished_cell_again(labs, run_cli, monkey
     [(2, ["60.0 ± 14.1", "80.0 ± 14.1", "70.0 ± 0.0"]), (1, ["50.0", "90.0", "70.0"])],
 )
 def test_the_spread_is_over_seeds(seeds, expected):
-    figures = [("a", 0, 0.5), ("b", 0, 0.9), ("a", 1, 0.7), ("b", 1, 0.7)]
-    drawn = Results.of([Cell(t, "crma", s, a, 65, "crma") for t, s, a in figures if s < seeds], {})
-    assert drawn.table() == [
+    accuracies = [("a", 0, 0.5), ("b", 0, 0.9), ("a", 1, 0.7), ("b", 1, 0.7)]
+    table = Results.of(
+        [Cell(t, "crma", s, a, 65, "crma") for t, s, a in accuracies if s < seeds], {}
+    )
+    assert table.table() == [
         ["Method", "a", "b", "Mean", "Time a run"],
         ["crma", *expected, "1 min 5 s"],
     ]
@@ -89,21 +91,21 @@ def test_the_table_as_markdown_latex_and_csv():
 
 
 def test_the_oracle_takes_the_best_source_over_all_seeds_not_for_each():
-    figures = [("a", 0, 0.9), ("a", 1, 0.3), ("b", 0, 0.6), ("b", 1, 0.8)]
-    (line,) = Results.of([Cell("t", "dan", s, a, 1, "dan", n) for n, s, a in figures], {}).lines
-    assert (line.figures[0].mean, line.sources, line.seconds) == (70, ["b"], 2)
+    accuracies = [("a", 0, 0.9), ("a", 1, 0.3), ("b", 0, 0.6), ("b", 1, 0.8)]
+    (line,) = Results.of([Cell("t", "dan", s, a, 1, "dan", n) for n, s, a in accuracies], {}).lines
+    assert (line.accuracies[0].mean, line.sources, line.seconds) == (70, ["b"], 2)
 
 
 def test_single_best_trains_on_each_source_alone_and_is_marked(labs, run_cli):
     more = "--methods dann,crma --protocols single-best,source-combine --set weight=0.5"
-    said = run_cli(f"{LINE} --seeds 1 --targets lab_c {more}").stdout
+    output = run_cli(f"{LINE} --seeds 1 --targets lab_c {more}").stdout
     assert [(c["method"], c["source"]) for c in results()] == [
         ("dann", "lab_a"),
         ("dann", "lab_b"),
         ("dann", None),
         ("crma", None),
     ]
-    assert "dann, single best (oracle)" in said and "No user could" in said
+    assert "dann, single best (oracle)" in output and "No user could" in output
     alone = crma.adapt("lab_b", "lab_c", method="dann", weight=0.5, **QUICK)
     assert weights(alone) == weights(crma.load("grid/lab_c/dann-from-lab_b-seed0"))
 

@@ -23,7 +23,7 @@ RNG = np.random.default_rng(0)
 
 
 def read(name, fetch=False):
-    return suites.read(name, Path("data"), fetch, Reporter(True))
+    return suites.read(name, Path("data"), Reporter(True), fetch=fetch)
 
 
 def sizes(split):
@@ -49,12 +49,12 @@ def write_digit_five(folder, svhn="svhn_{}_32x32.mat", syn_as_svhn=False):
         folder / "mnistm_with_label.mat", {"train": digits(28, 3), "test": digits(28, 3)} | labels
     )
     cells = np.empty((2, 2), object)
-    for at, split in enumerate(("train", "test")):
+    for i, split in enumerate(("train", "test")):
         for name in (svhn, *["synth_{}_32x32.mat"] * syn_as_svhn):
             savemat(
                 folder / name.format(split), {"X": digits(32, 3).transpose(1, 2, 3, 0), "y": tens}
             )
-        cells[at, 0], cells[at, 1] = digits(28, 1).transpose(0, 3, 1, 2) / 255, tens
+        cells[i, 0], cells[i, 1] = digits(28, 1).transpose(0, 3, 1, 2) / 255, tens
     savemat(folder / "usps_28x28.mat", {"dataset": cells})
     if not syn_as_svhn:
         parts = {"data": digits(32, 3), "label": tens}
@@ -67,17 +67,19 @@ def write_digit_five(folder, svhn="svhn_{}_32x32.mat", syn_as_svhn=False):
 @pytest.mark.parametrize("variant", [{}, {"svhn": "{}_32x32.mat", "syn_as_svhn": True}])
 def test_digit_fives_files_give_upright_images_with_their_labels(here, variant, monkeypatch):
     write_digit_five(Path("data/Digit-Five"), **variant)
-    monkeypatch.setattr(digit_five, "MOST", {"train": 15, "test": 12})
-    found = read("digits5")
-    assert [*found] == ["mnist", "mnist_m", "svhn", "syn", "usps"]
-    for name, split in found.items():
+    monkeypatch.setattr(digit_five, "MAX_IMAGES", {"train": 15, "test": 12})
+    splits = read("digits5")
+    assert [*splits] == ["mnist", "mnist_m", "svhn", "syn", "usps"]
+    for name, split in splits.items():
         assert sizes(split) == [15, 15, 20 if name == "mnist" else 12]
         for part in (split.source, split.test):
             images = np.array([decode(image, Framing(32)) for image in part.columns["image"]])
             assert [str((grey - 50) // 20) for grey in images[:, 2, 29, 0]] == part.labels
             assert not images[:, 29].any()
     assert (
-        found["mnist"].source.ids == read("digits5")["mnist"].source.ids != found["svhn"].source.ids
+        splits["mnist"].source.ids
+        == read("digits5")["mnist"].source.ids
+        != splits["svhn"].source.ids
     )
 
 
@@ -85,10 +87,8 @@ def test_digits5_as_dassl_writes_it(here):
     for name in suites.SUITES["digits5"].sizes:
         for split, count in (("train", 4), ("test", 2)):
             Path(f"data/digit5/{name}/{split}_images").mkdir(parents=True)
-            for at in range(count):
-                picture("dot", 0, RNG).save(
-                    f"data/digit5/{name}/{split}_images/{at:06}_{7 - at}.jpg"
-                )
+            for i in range(count):
+                picture("dot", 0, RNG).save(f"data/digit5/{name}/{split}_images/{i:06}_{7 - i}.jpg")
     usps = read("digits5")["usps"]
     assert (usps.source.labels, usps.test.labels) == ([*"7654"], [*"76"])
 
@@ -153,9 +153,9 @@ def test_domainnet_adapts_on_its_train_list_and_scores_its_test_list(here, lists
 def test_the_office_sets(here, suite, places):
     for place in places:
         write_domain(Path("data", place), 0, RNG, each=1)
-    found = read(suite)
-    assert found.keys() == suites.SUITES[suite].sizes.keys()
-    assert all(split.test.labels == [*CLASSES] for split in found.values())
+    splits = read(suite)
+    assert splits.keys() == suites.SUITES[suite].sizes.keys()
+    assert all(split.test.labels == [*CLASSES] for split in splits.values())
 
 
 def test_a_suite_with_no_stable_address_says_what_to_get(here):

@@ -11,7 +11,7 @@ from crma.benchmark.results import Results
 from crma.errors import CrmaError, some
 from crma.progress import Reporter
 
-USUAL_METHODS, USUAL_SEEDS = ("source-only", "crma", "auto"), 3
+DEFAULT_METHODS, DEFAULT_SEEDS = ("source-only", "crma", "auto"), 3
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Benchmark:
     options: Mapping[str, Any] = field(default_factory=dict)
 
     def run(self) -> tuple[Results, list[Path]] | None:
-        """The table, and the files that hold it and its figures. A shard has no whole table."""
+        """Return the results and the files written, or None for a shard, which is incomplete."""
         if self.study and (self.methods or self.protocols):
             raise CrmaError("A study has its own rows. Leave out --methods and --protocols.")
         if self.download and not self.suite:
@@ -40,31 +40,31 @@ class Benchmark:
         if self.study:
             rows = plan.study(self.study)
         else:
-            rows = plan.comparison(self.methods or USUAL_METHODS, self.protocols)
+            rows = plan.comparison(self.methods or DEFAULT_METHODS, self.protocols)
         settings = plan.settings(rows, self.options, self.preset)
-        grid.must_be_free(self.out, self.overwrite)
+        grid.must_be_free(self.out, overwrite=self.overwrite)
         reporter, published = Reporter(self.quiet), {}
         if self.suite:
-            found = suites.read(self.suite, self.data, self.download, reporter)
-            if odd := suites.differences(self.suite, found):
-                reporter.note(f"This is not all of {self.suite} as published: {some(odd, 6)}.")
+            splits = suites.read(self.suite, self.data, reporter, fetch=self.download)
+            if wrong := suites.differences(self.suite, splits):
+                reporter.note(f"This is not all of {self.suite} as published: {some(wrong, 6)}.")
             elif self.suite == self.preset and self.options.keys() <= {"device"}:
                 published = paper.figures(self.suite)
         else:
-            found = domains.read(self.data, self.out, settings[0])
-        targets = domains.chosen(found, self.targets, self.data)
-        seeds = range(self.seeds or (plan.PRESET_SEEDS if self.preset else USUAL_SEEDS))
-        whole = grid.Grid(found, targets, rows, settings, seeds, self.out)
-        cells = whole.run(reporter, self.overwrite, self.shard)
+            splits = domains.read(self.data, self.out, settings[0])
+        targets = domains.chosen(splits, self.targets, self.data)
+        seeds = range(self.seeds or (plan.PRESET_SEEDS if self.preset else DEFAULT_SEEDS))
+        runs = grid.Grid(splits, targets, rows, settings, seeds=seeds, out=self.out)
+        cells = runs.run(reporter, overwrite=self.overwrite, shard=self.shard)
         if self.shard[1] > 1:
             return None
         results, written = Results.of(cells, published), []
         for suffix, content in results.files().items():
             written.append(self.out / f"{self.study or 'results'}.{suffix}")
             files.write(written[-1], content)
-        return results, written + self._draw(whole, results, reporter)
+        return results, written + self._draw(runs, results, reporter)
 
-    def _draw(self, whole: grid.Grid, results: Results, reporter: Reporter) -> list[Path]:
+    def _draw(self, runs: grid.Grid, results: Results, reporter: Reporter) -> list[Path]:
         if self.study not in ("ablation", "lambda"):
             return []
         from crma.benchmark import figures
@@ -72,8 +72,8 @@ class Benchmark:
         if self.study == "lambda":
             figures.lambda_sweep(results, self.out / "lambda.png")
             return [self.out / "lambda.png"]
-        paths = [whole.folder(t, whole.rows[0], 0).with_name("tsne.png") for t in whole.targets]
-        for target, path in zip(whole.targets, paths, strict=True):
+        paths = [runs.folder(t, runs.rows[0], 0).with_name("tsne.png") for t in runs.targets]
+        for target, path in zip(runs.targets, paths, strict=True):
             reporter.say(f"Drawing {path}")
-            figures.tsne_panels(whole, target, path, Reporter(quiet=True))
+            figures.tsne_panels(runs, target, path, Reporter(quiet=True))
         return paths

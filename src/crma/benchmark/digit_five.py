@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from crma.benchmark.domains import Split
+from crma.benchmark.domains import Split, subsample
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError
 from crma.io import folders
 from crma.io.folders import IMAGE
 from crma.io.tables.values import numbered
 
-MOST = {"train": 25_000, "test": 9_000}
+MAX_IMAGES = {"train": 25_000, "test": 9_000}  # as in the code of M3SDA, which the paper follows
 # A domain's file for each split: any one of these names, with `{}` for the split.
 FILES = {
     "mnist": ("mnist_data.mat",),
@@ -26,25 +26,25 @@ FILES = {
 }
 
 
-def from_files(domain: str, found: Mapping[str, Path]) -> Split | None:
-    """`found` has every file below the user's folder, by its name in lower case."""
+def from_files(domain: str, paths: Mapping[str, Path]) -> Split | None:
+    """Read a domain's `.mat` files. `paths` has the user's files, by name in lower case."""
     for name in FILES[domain]:
-        if all(name.format(split) in found for split in MOST):
-            train, test = (_read(domain, found[name.format(split)], split) for split in MOST)
+        if all(name.format(split) in paths for split in MAX_IMAGES):
+            train, test = (_read(domain, paths[name.format(split)], split) for split in MAX_IMAGES)
             return Split(train, train, test)
     return None
 
 
 def from_dassl(folder: Path) -> Split:
-    """`train_images/000001_7.jpg` is a 7."""
+    """Read Dassl's layout, in which `train_images/000001_7.jpg` is a 7."""
 
     def read(split: str) -> RawDomain:
         listing = folders.images(folder / f"{split}_images")
         labels = [Path(name).stem.rpartition("_")[2] for name in listing.ids]
-        samples = replace(listing.samples(), labels=labels, notes=[])
-        return _cut(samples, MOST[split], at_random=True)
+        raw = replace(listing.samples(), labels=labels, notes=[])
+        return subsample(raw, MAX_IMAGES[split])
 
-    train, test = map(read, MOST)
+    train, test = map(read, MAX_IMAGES)
     return Split(train, train, test)
 
 
@@ -62,31 +62,25 @@ def _read(domain: str, path: Path, split: str) -> RawDomain:
             f"{path} is not Digit-Five's file of {domain} ({type(error).__name__}: {error}). "
             "Download it again."
         ) from error
-    images = (
-        (images * 255.0 if images.max() <= 1.001 else images).clip(0, 255).round().astype(np.uint8)
-    )
+    images = images * 255.0 if images.max() <= 1.001 else images  # Some files hold 0 to 1.
+    images = images.clip(0, 255).round().astype(np.uint8)
     ids = numbered(len(images))
-    samples = RawDomain(f"{path} ({split})", ids, {IMAGE: images}, [*map(str, labels)], "image")
-    # As in the code of M3SDA, whose split the paper follows.
-    most = len(samples) if (domain, split) == ("mnist", "test") else MOST[split]
-    return _cut(samples, most, at_random=domain.startswith("mnist") and split == "train")
+    raw = RawDomain(f"{path} ({split})", ids, {IMAGE: images}, [*map(str, labels)], "image")
+    # M3SDA draws MNIST's training images at random, and keeps all of its test images.
+    if domain.startswith("mnist") and split == "train":
+        return subsample(raw, MAX_IMAGES[split])
+    return raw.take(np.arange(len(raw))[: None if domain == "mnist" else MAX_IMAGES[split]])
 
 
 def _arrays(mat: Mapping[str, Any], split: str) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Images [N, H, W, C] and their labels, from any of the five layouts."""
+    """Return images [N, H, W, C] and their labels, from any of the five layouts."""
     if "X" in mat:
         return mat["X"].transpose(3, 0, 1, 2), mat["y"]
     if "dataset" in mat:
-        images, labels = mat["dataset"][list(MOST).index(split)][:2]
+        images, labels = mat["dataset"][list(MAX_IMAGES).index(split)][:2]
         return images.transpose(0, 2, 3, 1), labels
     if f"{split}_32" in mat:
         return mat[f"{split}_32"].reshape(-1, 32, 32, 1), mat[f"label_{split}"]
     if f"{split}_data" in mat:
         return mat[f"{split}_data"], mat[f"{split}_label"]
     return mat[split], mat[f"label_{split}"]
-
-
-def _cut(samples: RawDomain, most: int, at_random: bool) -> RawDomain:
-    """A random draw is the same for every seed and method."""
-    order = np.random.default_rng(0).permutation(len(samples)) if at_random else range(len(samples))
-    return samples.take(np.sort(order[:most]))

@@ -4,6 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from crma import files
 from crma.config.settings import ReadOptions
 from crma.data.raw import RawDomain
@@ -22,10 +24,15 @@ class Split:
     test: RawDomain
 
 
-def chosen(found: Collection[str], targets: Sequence[str], data: Path) -> list[str]:
-    """The domains that `targets` name, by name or by path; all, if they name none."""
-    names = (layout.match(found, t) or layout.choose(found, _name(t), str(data)) for t in targets)
-    return list(dict.fromkeys(names)) or list(found)
+def subsample(raw: RawDomain, size: int) -> RawDomain:
+    """Return up to `size` random samples, which are the same for every seed and method."""
+    return raw.take(np.sort(np.random.default_rng(0).permutation(len(raw))[:size]))
+
+
+def chosen(known: Collection[str], targets: Sequence[str], data: Path) -> list[str]:
+    """Return the domains that `targets` name, by name or by path, or all if it is empty."""
+    names = (layout.match(known, t) or layout.choose(known, _name(t), str(data)) for t in targets)
+    return list(dict.fromkeys(names)) or list(known)
 
 
 def _name(path: str) -> str:
@@ -36,44 +43,41 @@ def read(data: Path, out: Path, options: ReadOptions) -> dict[str, Split]:
     if files.is_table(data):
         if not options.domain:
             raise CrmaError(f"Name the column that splits {data} into domains, with --domain.")
-        found = _tables(
-            discovery.split({"": layout.read(data, str(data), options)}, options), options
-        )
+        table = layout.read(data, str(data), options)
+        splits = _table_splits(discovery.split({"": table}, options), options)
     else:
         folders.must_exist(data)
-        inside = sorted(data.iterdir()) if data.is_dir() else []
-        inside = [
-            p for p in inside if not files.is_clutter(p.name) and not run_folder.is_output(p, out)
-        ]
-        inside = [path for path in inside if path.resolve() != out.resolve()]
-        tables = discovery.data_tables(inside)
-        if tables and (options.label or options.domain or sum(map(Path.is_dir, inside)) < 2):
-            each = [layout.read(path, str(path), options) for path in tables]
-            named = dict(zip(paths.source_names(tables), each, strict=True))
-            found = _tables(discovery.split(named, options) if options.domain else named, options)
+        entries = sorted(data.iterdir()) if data.is_dir() else []
+        entries = [p for p in entries if not files.is_clutter(p.name)]
+        entries = [p for p in entries if not run_folder.is_output(p, out)]
+        entries = [p for p in entries if p.resolve() != out.resolve()]
+        tables = discovery.data_tables(entries)
+        if tables and (options.label or options.domain or sum(map(Path.is_dir, entries)) < 2):
+            raws = [layout.read(path, str(path), options) for path in tables]
+            named = dict(zip(paths.source_names(tables), raws, strict=True))
+            named = discovery.split(named, options) if options.domain else named
+            splits = _table_splits(named, options)
         else:
-            found = {path.name: folder(path) for path in inside if path.is_dir()}
-    if len(found) < 2 or all(classes.class_key(name) in folders.SPLITS for name in found):
+            splits = {path.name: folder(path) for path in entries if path.is_dir()}
+    if len(splits) < 2 or all(classes.class_key(name) in folders.SPLITS for name in splits):
         raise CrmaError(
             f"{data} does not hold two or more domains. Give a folder of tables, a folder of "
             "domains that each hold class folders, or one table with --domain."
         )
-    sources = discovery.spelt_alike({name: split.source for name, split in found.items()})
+    sources = discovery.spelt_alike({name: split.source for name, split in splits.items()})
     discovery.must_have_classes(sources.values(), options)
     classes.shared_classes({name: source.labels or [] for name, source in sources.items()})
-    return found
+    return splits
 
 
-def _tables(tables: Mapping[str, RawDomain], options: ReadOptions) -> dict[str, Split]:
+def _table_splits(tables: Mapping[str, RawDomain], options: ReadOptions) -> dict[str, Split]:
     layout.must_have_named(tables.values(), options)
-    rows = (
-        layout.labelled(layout.identified(table, options), options) for table in tables.values()
-    )
-    return {name: Split(each, each, each) for name, each in zip(tables, rows, strict=True)}
+    labelled = (layout.labelled(layout.identified(t, options), options) for t in tables.values())
+    return {name: Split(raw, raw, raw) for name, raw in zip(tables, labelled, strict=True)}
 
 
 def folder(path: Path) -> Split:
     listing = folders.images(path)
     train, test = folders.labelled(listing), folders.labelled(listing, folders.HELD_OUT)
-    samples = train.samples(labelled=True)
-    return Split(samples, samples, test.samples(labelled=True))
+    raw = train.samples(labelled=True)
+    return Split(raw, raw, test.samples(labelled=True))

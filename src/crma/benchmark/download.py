@@ -14,8 +14,9 @@ from crma.errors import CrmaError
 from crma.progress import Reporter
 
 BLOCK = 1 << 20
-UNPACKING = ".download/unpacking"  # while this is there, the folder may look whole and not be
-PATIENCE = 60  # seconds of silence from the server
+UNPACKING = ".download/unpacking"  # While this file exists, the folder may be incomplete.
+TIMEOUT = 60  # seconds of silence from the server
+NETWORK_ERRORS = (urllib.error.URLError, http.client.HTTPException, ConnectionError, TimeoutError)
 
 
 @dataclass(frozen=True)
@@ -33,52 +34,46 @@ def fetch(remote: Remote, folder: Path, reporter: Reporter) -> None:
     with FileLock(work / "lock"):
         if done.exists():
             return
-        _continue(remote, part, reporter)
+        _download(remote, part, reporter)
         with part.open("rb") as file:
-            found = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
-        if remote.md5 not in (None, found.hexdigest()):
+            digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
+        if remote.md5 not in (None, digest.hexdigest()):
             part.unlink()
             raise CrmaError(
-                f"{remote.url} is not the published file: its MD5 is {found.hexdigest()}, not "
+                f"{remote.url} is not the published file: its MD5 is {digest.hexdigest()}, not "
                 f"{remote.md5}. The copy was deleted. Try again, or get it by hand."
             )
         if remote.name.endswith(".txt"):
             part.replace(folder / remote.name)
         else:
             reporter.say(f"Unpacking {remote.name}")
-            safely = {} if remote.name.endswith(".zip") else {"filter": "data"}
+            safe_filter = {} if remote.name.endswith(".zip") else {"filter": "data"}
             (folder / UNPACKING).touch()
-            shutil.unpack_archive(part, folder, **safely)  # type: ignore[arg-type]
+            shutil.unpack_archive(part, folder, **safe_filter)  # type: ignore[arg-type]
             (folder / UNPACKING).unlink()
         done.touch()
         part.unlink(missing_ok=True)
 
 
-def _continue(remote: Remote, part: Path, reporter: Reporter) -> None:
-    have = part.stat().st_size if part.exists() else 0
-    request = urllib.request.Request(
-        remote.url, headers={"Range": f"bytes={have}-"} if have else {}
-    )
+def _download(remote: Remote, part: Path, reporter: Reporter) -> None:
+    offset = part.stat().st_size if part.exists() else 0
+    headers = {"Range": f"bytes={offset}-"} if offset else {}
+    request = urllib.request.Request(remote.url, headers=headers)
     try:
-        with urllib.request.urlopen(request, timeout=PATIENCE) as response:
-            have = have if response.status == 206 else 0  # a server may start from the beginning
-            rest = int(response.headers.get("Content-Length", 0))
+        with urllib.request.urlopen(request, timeout=TIMEOUT) as response:
+            offset = offset if response.status == 206 else 0  # The server may ignore the range.
+            remaining = int(response.headers.get("Content-Length", 0))
             title = f"Downloading {remote.name}"
             with (
-                part.open("ab" if have else "wb") as file,
-                reporter.task(title, max(have + rest, 1), have, counts=False) as advance,
+                part.open("ab" if offset else "wb") as file,
+                reporter.task(title, max(offset + remaining, 1), offset, counts=False) as advance,
             ):
                 while block := response.read(BLOCK):
                     advance(file.write(block))
-                if file.tell() < have + rest:
+                if file.tell() < offset + remaining:
                     raise ConnectionError("the connection closed early")
-    except (
-        urllib.error.URLError,
-        http.client.HTTPException,
-        ConnectionError,
-        TimeoutError,
-    ) as error:
-        if have and getattr(error, "code", None) == 416:  # nothing lies past what we have
+    except NETWORK_ERRORS as error:
+        if offset and getattr(error, "code", None) == 416:  # The file was complete already.
             return
         raise CrmaError(
             f"Could not download {remote.url} ({error}). The same command goes on from where it "

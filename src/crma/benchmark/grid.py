@@ -1,7 +1,7 @@
 """Running a benchmark. Every cell is an ordinary run in its own folder, and resumes as runs do."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import KW_ONLY, asdict, dataclass, replace
 from itertools import product
 from pathlib import Path
 from urllib.parse import quote
@@ -35,67 +35,62 @@ class Grid:
     targets: Sequence[str]
     rows: Sequence[Row]
     settings: Sequence[Settings]  # of each row
+    _: KW_ONLY
     seeds: Sequence[int]
     out: Path
 
     def folder(self, target: str, row: Row, seed: int, source: str | None = None) -> Path:
-        only = f"-from-{_safe(source)}" if source else ""
-        place = _safe(target) if self.settings[0].domain else target
-        return self.out / place / f"{row.name}{only}-seed{seed}"
+        suffix = f"-from-{_folder_name(source)}" if source else ""
+        target_folder = _folder_name(target) if self.settings[0].domain else target
+        return self.out / target_folder / f"{row.name}{suffix}-seed{seed}"
 
-    def run(
-        self, reporter: Reporter, overwrite: bool, shard: tuple[int, int] = (1, 1)
-    ) -> list[Cell]:
+    def run(self, reporter: Reporter, *, overwrite: bool, shard: tuple[int, int]) -> list[Cell]:
         """Train and score the cells; with a `shard` (i, n), the i-th of n shares of them."""
         from crma import pipeline
 
         self.out.mkdir(parents=True, exist_ok=True)
         if not run_folder.is_benchmark(self.out):
             self._record([])
-        pairs = list(zip(self.rows, self.settings, strict=True))
+        rows = list(zip(self.rows, self.settings, strict=True))
         order = [
             (seed, target, row, settings, source)
-            for seed, target, (row, settings) in product(self.seeds, self.targets, pairs)
+            for seed, target, (row, settings) in product(self.seeds, self.targets, rows)
             for source in (self._others(target) if row.single_best else [None])
         ]
         if shard[1] > 1:  # by row, so that each share gets its part of the slow methods
             order = sorted(order, key=lambda cell: cell[2].title)[shard[0] - 1 :: shard[1]]
         cache, cells = pipeline.DataCache(), list[Cell]()
         for seed, target, row, settings, source in order:
-            named = f"{target}, {row.title}{f' from {source}' if source else ''}, seed {seed}"
-            reporter.say(f"\n[{len(cells) + 1} of {len(order)}] {named}")
-            sources = {
-                n: self.domains[n].source for n in ([source] if source else self._others(target))
-            }
+            title = f"{target}, {row.title}{f' from {source}' if source else ''}, seed {seed}"
+            reporter.say(f"\n[{len(cells) + 1} of {len(order)}] {title}")
+            names = [source] if source else self._others(target)
+            sources = {name: self.domains[name].source for name in names}
             if source and settings.epochs:  # as many steps as all the sources together get
                 largest = max(len(self.domains[name].source) for name in self._others(target))
-                settings = replace(
-                    settings, epochs=settings.epochs * largest / len(sources[source])
-                )
+                epochs = settings.epochs * largest / len(sources[source])
+                settings = replace(settings, epochs=epochs)
             split = self.domains[target]
-            value = target if settings.domain else None
-            domains = RawDomains(sources, replace(split.target, labels=None), target_value=value)
-            folder = run_folder.RunFolder(
-                self.folder(target, row, seed, source), overwrite, reuse=True
-            )
+            unlabelled = replace(split.target, labels=None)
+            target_value = target if settings.domain else None
+            domains = RawDomains(sources, unlabelled, target_value=target_value)
+            path = self.folder(target, row, seed, source)
+            folder = run_folder.RunFolder(path, overwrite, reuse=True)
             model = pipeline.run(
                 domains, replace(settings, seed=seed), reporter=reporter, folder=folder, cache=cache
             )
-            (test,) = cache.read(
-                model.spec.preprocessor, [split.test], model.read_context(reporter)
-            )
+            context = model.read_context(reporter)
+            (test,) = cache.read(model.spec.preprocessor, [split.test], context)
             answers = model.classify(split.test, reporter, test.chunks()).answers()
             scores = score(answers, model.classes, split.test, reporter)
             seconds, verdict = model.summary["seconds"], model.summary["verdict"]
             collapsed = bool(verdict and verdict["collapse"] and verdict["collapse"]["certain"])
+            accuracy = scores.accuracy
             cells.append(
-                Cell(
-                    target, row.method, seed, scores.accuracy, seconds, row.title, source, collapsed
-                )
+                Cell(target, row.method, seed, accuracy, seconds, row.title, source, collapsed)
             )
             if verdict and collapsed:
                 reporter.say(verdict["text"])
-            reporter.say(f"Accuracy {scores.accuracy:.1%} on {scores.data}, in {duration(seconds)}")
+            reporter.say(f"Accuracy {accuracy:.1%} on {scores.data}, in {duration(seconds)}")
             if shard[1] == 1:
                 self._record(cells)
         return cells
@@ -108,11 +103,11 @@ class Grid:
         files.write(self.out / run_folder.BENCHMARK, content, shared=True)
 
 
-def must_be_free(out: Path, overwrite: bool) -> None:
+def must_be_free(out: Path, *, overwrite: bool) -> None:
     if out.is_file() or not (overwrite or files.is_vacant(out) or run_folder.is_benchmark(out)):
         raise CrmaError(f"{out} holds something other than a benchmark. Choose another --out.")
 
 
-def _safe(name: str) -> str:
-    """A folder's name for a value from a table, which may hold anything."""
+def _folder_name(name: str) -> str:
+    """Return a safe folder name for a value from a table, which may hold anything."""
     return quote(name, safe=" ").replace(".", "%2E")

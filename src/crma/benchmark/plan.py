@@ -36,23 +36,23 @@ class Row:
 
 
 def comparison(methods: Sequence[str], protocols: Sequence[str]) -> list[Row]:
-    """Multi-source methods as they are, and single-source ones under each protocol."""
+    """Return a row for each method, and for a single-source one, a row for each protocol."""
     for protocol in protocols:
         if protocol not in (COMBINE, SINGLE_BEST):
             hint = suggestion(protocol, (COMBINE, SINGLE_BEST))
             raise CrmaError(
                 f"--protocols must be {COMBINE} or {SINGLE_BEST}, not {protocol}.{hint}"
             )
-    chosen = [m for given in methods for m in (method_options() if given == "all" else [given])]
+    chosen = [m for name in methods for m in (method_options() if name == "all" else [name])]
     chosen = list(dict.fromkeys(Settings(method=method).method for method in chosen))
     if SINGLE_BEST not in protocols:
         return [Row(method, method, method) for method in chosen]
 
-    known = [name for name, method in METHODS.items() if method.single_source]
-    single = [method for method in chosen if method in known]
+    eligible = [name for name, method in METHODS.items() if method.single_source]
+    single = [method for method in chosen if method in eligible]
     if not single:
         raise CrmaError(
-            f"{SINGLE_BEST} is for single-source methods. Add one of {', '.join(known)}."
+            f"{SINGLE_BEST} is for single-source methods. Add one of {', '.join(eligible)}."
         )
     best = [Row(m, f"{m}, single best (oracle)", m, single_best=True) for m in single]
     return best + [Row(m, m, m) for m in chosen if COMBINE in protocols or m not in single]
@@ -65,11 +65,8 @@ def study(name: str) -> list[Row]:
             Row("crma", "adaptive ensemble (AST)"),
         ]
     if name == "lambda":
-        usual = CrmaOptions().lambda_
-        return [
-            Row("crma" if x == usual else f"crma-lambda{x}", f"lambda {x}", options={"lambda_": x})
-            for x in LAMBDAS
-        ]
+        folders = {x: f"crma-lambda{x}" for x in LAMBDAS} | {CrmaOptions().lambda_: "crma"}
+        return [Row(folders[x], f"lambda {x}", options={"lambda_": x}) for x in LAMBDAS]
     rows = [Row("source-only", "source-only", "source-only")]
     for switches in sorted(product((True, False), repeat=3), key=sum):
         on = dict(zip(PARTS, switches, strict=True))
@@ -79,23 +76,19 @@ def study(name: str) -> list[Row]:
     return rows
 
 
-def settings(rows: Sequence[Row], given: Mapping[str, Any], preset: str | None) -> list[Settings]:
-    """Each row's. An option that only some of the methods have is for those alone."""
-    if clash := {key for row in rows for key in row.options} & given.keys():
+def settings(rows: Sequence[Row], options: Mapping[str, Any], preset: str | None) -> list[Settings]:
+    """Return each row's settings. An option that only some methods have goes to those alone."""
+    if clash := {key for row in rows for key in row.options} & options.keys():
         raise CrmaError(f"This study varies {', '.join(sorted(clash))}. Leave that option out.")
-    if given.keys() & {"seed", "method"}:
+    if options.keys() & {"seed", "method"}:
         raise CrmaError("A benchmark sets the seed and the method. Use --seeds and --methods.")
-    if "target_labels" in given:
+    if "target_labels" in options:
         raise CrmaError("A benchmark hides all of each target's labels. Leave out target_labels.")
-    own = [set(names(method_options()[row.method])) for row in rows]
-    anyones = set[str]().union(*own)
-    found = []
-    for row, mine in zip(rows, own, strict=True):
-        options = {
-            k: v
-            for k, v in PRESETS.get(preset or "", {}).items()
-            if k in mine or k in names(Settings)
-        }
-        options |= {key: value for key, value in given.items() if key not in anyones - mine}
-        found.append(Settings.of(options | row.options | {"method": row.method}))
-    return found
+    by_row = [set(names(method_options()[row.method])) for row in rows]
+    preset_options, resolved = PRESETS.get(preset or "", {}), []
+    for row, accepted in zip(rows, by_row, strict=True):
+        of_other_rows = set[str]().union(*by_row) - accepted
+        merged = {k: v for k, v in preset_options.items() if k in accepted or k in names(Settings)}
+        merged |= {k: v for k, v in options.items() if k not in of_other_rows}
+        resolved.append(Settings.of(merged | row.options | {"method": row.method}))
+    return resolved

@@ -1,10 +1,8 @@
 """A benchmark's table, for the terminal and as Markdown, LaTeX and CSV."""
 
-import csv
-import io
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
@@ -17,20 +15,20 @@ ORACLE = "An oracle row takes each target's best source, by the target's labels.
 
 
 @dataclass(frozen=True)
-class Figure:
+class Accuracy:
     """Accuracy in percent, over seeds."""
 
     mean: float
-    spread: float | None  # the standard deviation, if there are several seeds
+    std: float | None  # if there are several seeds
 
     def __str__(self) -> str:
-        return f"{self.mean:.1f}" + ("" if self.spread is None else f" ± {self.spread:.1f}")
+        return f"{self.mean:.1f}" + ("" if self.std is None else f" ± {self.std:.1f}")
 
 
 @dataclass(frozen=True)
 class Line:
     title: str
-    figures: list[Figure]  # for each target, then their mean
+    accuracies: list[Accuracy]  # for each target, then their mean
     seconds: float  # for one target and seed
     sources: list[str | None]  # that the oracle took, for each target
     paper: list[float] | None
@@ -41,7 +39,7 @@ class Results:
     targets: list[str]
     seeds: int
     lines: list[Line]
-    collapsed: list[str]  # the runs behind the figures that did, in words
+    collapsed: list[str]  # descriptions of the runs that collapsed
 
     @classmethod
     def of(cls, cells: Sequence[Cell], paper: Mapping[str, Mapping[str, float]]) -> Results:
@@ -50,26 +48,20 @@ class Results:
         seeds = len({cell.seed for cell in cells})
         lines, collapsed = [], list[str]()
         for title in dict.fromkeys(cell.row for cell in cells):
-            own = [cell for cell in cells if cell.row == title]
-            best = [_best([cell for cell in own if cell.target == target]) for target in targets]
+            row_cells = [cell for cell in cells if cell.row == title]
+            best = [_of_best_source([c for c in row_cells if c.target == t]) for t in targets]
             for target, runs in zip(targets, best, strict=True):
-                if times := sum(cell.collapsed for cell in runs):
-                    collapsed.append(
-                        f"{title} on {target}" + f" ({times} of {seeds})" * (seeds > 1)
-                    )
+                if n_collapsed := sum(cell.collapsed for cell in runs):
+                    how_often = f" ({n_collapsed} of {seeds})" if seeds > 1 else ""
+                    collapsed.append(f"{title} on {target}{how_often}")
             by_seed = [[100 * cell.accuracy for cell in runs] for runs in best]
-            by_seed.append([fmean(each) for each in zip(*by_seed, strict=True)])
-            figures = [Figure(fmean(each), stdev(each) if seeds > 1 else None) for each in by_seed]
+            by_seed.append([fmean(values) for values in zip(*by_seed, strict=True)])
+            accuracies = [Accuracy(fmean(x), stdev(x) if seeds > 1 else None) for x in by_seed]
             published = [paper[title][target] for target in targets] if title in paper else None
-            lines.append(
-                Line(
-                    title,
-                    figures,
-                    sum(cell.seconds for cell in own) / len(targets) / seeds,
-                    [runs[0].source for runs in best],
-                    published and [*published, fmean(published)],
-                )
-            )
+            published = published and [*published, fmean(published)]
+            seconds = sum(cell.seconds for cell in row_cells) / len(targets) / seeds
+            sources = [runs[0].source for runs in best]
+            lines.append(Line(title, accuracies, seconds, sources, published))
         return cls(targets, seeds, lines, collapsed)
 
     def caption(self) -> str:
@@ -82,15 +74,15 @@ class Results:
     def table(self) -> list[list[str]]:
         rows = [["Method", *self.targets, "Mean", "Time a run"]]
         for line in self.lines:
-            rows.append([line.title, *map(str, line.figures), duration(line.seconds)])
+            rows.append([line.title, *map(str, line.accuracies), duration(line.seconds)])
             if line.paper:
                 rows.append([f"{line.title}, in the paper", *(f"{x:.1f}" for x in line.paper), ""])
         return rows
 
     def files(self) -> dict[str, bytes]:
-        """By suffix."""
-        texts = {"md": self._markdown(), "tex": self._latex(), "csv": self._csv()}
-        return {suffix: files.encode(text) for suffix, text in texts.items()}
+        """Return the content of each file, by its suffix."""
+        markdown, latex = files.encode(self._markdown()), files.encode(self._latex())
+        return {"md": markdown, "tex": latex, "csv": files.csv_bytes(self._csv_rows())}
 
     def _markdown(self) -> str:
         header, *rows = ([*map(_markdown, row)] for row in self.table())
@@ -109,33 +101,25 @@ class Results:
         lines = [*start, r"\toprule", header, r"\midrule", *rows, r"\bottomrule", r"\end{tabular}"]
         return "\n".join(lines) + "\n"
 
-    def _csv(self) -> str:
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(
-            ["method", "target", "mean", "std", "seeds", "seconds", "oracle_source", "paper"]
-        )
+    def _csv_rows(self) -> Iterator[list[str]]:
+        yield ["method", "target", "mean", "std", "seeds", "seconds", "oracle_source", "paper"]
+        targets = [*self.targets, "Mean"]
         for line in self.lines:
-            for at, (target, figure) in enumerate(
-                zip([*self.targets, "Mean"], line.figures, strict=True)
-            ):
-                writer.writerow(
-                    [
-                        as_text(line.title),
-                        as_text(target),
-                        f"{figure.mean:.2f}",
-                        "" if figure.spread is None else f"{figure.spread:.2f}",
-                        self.seeds,
-                        f"{line.seconds:.1f}",
-                        as_text([*line.sources, None][at] or ""),
-                        f"{line.paper[at]:.1f}" if line.paper else "",
-                    ]
-                )
-        return text.getvalue()
+            for i, (target, accuracy) in enumerate(zip(targets, line.accuracies, strict=True)):
+                yield [
+                    as_text(line.title),
+                    as_text(target),
+                    f"{accuracy.mean:.2f}",
+                    "" if accuracy.std is None else f"{accuracy.std:.2f}",
+                    str(self.seeds),
+                    f"{line.seconds:.1f}",
+                    as_text([*line.sources, None][i] or ""),
+                    f"{line.paper[i]:.1f}" if line.paper else "",
+                ]
 
 
-def _best(cells: Sequence[Cell]) -> list[Cell]:
-    """One row's cells for one target. Of single sources, those of the best over all seeds."""
+def _of_best_source(cells: Sequence[Cell]) -> list[Cell]:
+    """Return the cells of the source with the best mean, from one row's cells for one target."""
     by_source = defaultdict(list)
     for cell in cells:
         by_source[cell.source].append(cell)

@@ -1,9 +1,8 @@
 """The standard benchmarks, each read in its published layouts and with its usual splits."""
 
-import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from crma import files
@@ -13,7 +12,7 @@ from crma.benchmark.download import Remote
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError, some
 from crma.io import run_folder
-from crma.io.folders import IMAGE
+from crma.io.folders import Listing
 from crma.progress import Reporter
 
 DEPTH = 3  # how far below the user's folder a domain or a list may lie
@@ -91,77 +90,75 @@ SUITES = {
 }
 
 
-def read(name: str, folder: Path, fetch: bool, reporter: Reporter) -> dict[str, Split]:
-    """A suite's domains. With `fetch`, whatever can be downloaded is, unless all is there."""
+def read(name: str, folder: Path, reporter: Reporter, *, fetch: bool) -> dict[str, Split]:
+    """Return a suite's domains. With `fetch`, download them first if any is missing."""
     suite = SUITES[name]
-    found = {} if (folder / download.UNPACKING).exists() else _find(name, folder)
-    if fetch and len(found) < len(suite.sizes):
+    splits = {} if (folder / download.UNPACKING).exists() else _find(name, folder)
+    if fetch and len(splits) < len(suite.sizes):
         for remote in suite.remotes:
             download.fetch(remote, folder, reporter)
-        found = _find(name, folder)
-    if lacking := [domain for domain in suite.sizes if domain not in found]:
-        other = "Add --download, or get" if suite.remotes and not fetch else "Get"
+        splits = _find(name, folder)
+    if missing := [domain for domain in suite.sizes if domain not in splits]:
+        verb = "Add --download, or get" if suite.remotes and not fetch else "Get"
         raise CrmaError(
-            f"{folder} does not have {some(lacking, 6)} of {name}. {other} {suite.needs}, and "
+            f"{folder} does not have {some(missing, 6)} of {name}. {verb} {suite.needs}, and "
             f"unpack that in {folder}."
         )
-    return found
+    return splits
 
 
-def differences(name: str, found: Mapping[str, Split]) -> list[str]:
-    """Where a copy of a suite is not of the published size."""
-    sizes = {
-        domain: (len(found[domain].target), size) for domain, size in SUITES[name].sizes.items()
-    }
-    return [f"{domain} has {n:,}, not {size:,}" for domain, (n, size) in sizes.items() if n != size]
+def differences(name: str, splits: Mapping[str, Split]) -> list[str]:
+    """Describe each domain whose size differs from the published one."""
+    sizes = ((d, len(splits[d].target), size) for d, size in SUITES[name].sizes.items())
+    return [f"{domain} has {n:,}, not {size:,}" for domain, n, size in sizes if n != size]
 
 
 def _find(name: str, folder: Path) -> dict[str, Split]:
     suite = SUITES[name]
     names = {_key(d): d for d in suite.sizes} | {_key(a): d for a, d in suite.aliases.items()}
-    places: dict[str, Path] = {}
-    others: dict[str, Path] = {}
+    folders: dict[str, Path] = {}
+    paths: dict[str, Path] = {}
     level = [folder] if folder.is_dir() else []
     for _ in range(DEPTH):
         entries = [
-            p for each in level for p in sorted(each.iterdir()) if not files.is_clutter(p.name)
+            p for parent in level for p in sorted(parent.iterdir()) if not files.is_clutter(p.name)
         ]
         level = []
         for path in entries:
             if not path.is_dir():
-                others.setdefault(path.name.lower(), path)
+                paths.setdefault(path.name.lower(), path)
             elif _key(path.name) in names:
-                places.setdefault(names[_key(path.name)], path)
+                folders.setdefault(names[_key(path.name)], path)
             elif not run_folder.is_benchmark(path):
                 level.append(path)
-    found = {domain: _split(name, domain, places.get(domain), others) for domain in suite.sizes}
-    return {domain: split for domain, split in found.items() if split}
+    splits = {domain: _split(name, domain, folders.get(domain), paths) for domain in suite.sizes}
+    return {domain: split for domain, split in splits.items() if split}
 
 
 def _key(name: str) -> str:
     return re.sub("[^a-z]", "", name.lower())
 
 
-def _split(suite: str, domain: str, place: Path | None, others: Mapping[str, Path]) -> Split | None:
-    if suite == "digits5" and (split := digit_five.from_files(domain, others)):
+def _split(suite: str, domain: str, folder: Path | None, paths: Mapping[str, Path]) -> Split | None:
+    if suite == "digits5" and (split := digit_five.from_files(domain, paths)):
         return split
-    if place is None:
+    if folder is None:
         return None
-    if suite == "digits5" and (place / "train_images").is_dir():
-        return digit_five.from_dassl(place)
+    if suite == "digits5" and (folder / "train_images").is_dir():
+        return digit_five.from_dassl(folder)
     ending = "_kfold.txt" if suite == "pacs" else ".txt"
-    lists = [others.get(f"{domain}_{split}{ending}") for split in ("train", "test")]
+    lists = [paths.get(f"{domain}_{split}{ending}") for split in ("train", "test")]
     if suite in ("pacs", "domainnet") and lists[0] and lists[1]:
-        train, test = _listed(lists[0], place), _listed(lists[1], place)
+        train, test = _read_list(lists[0], folder), _read_list(lists[1], folder)
         # PACS's test list is the whole domain, which is what a target adapts to.
         return Split(train, test if suite == "pacs" else train, test)
-    split = domains.folder(place / "images" if (place / "images").is_dir() else place)
+    split = domains.folder(folder / "images" if (folder / "images").is_dir() else folder)
     unsplit = split.test.origin == split.source.origin
     return None if suite == "domainnet" and unsplit else split  # its splits are in its lists
 
 
-def _listed(path: Path, place: Path) -> RawDomain:
-    """Lines of `domain/class/file number`. The folder names the class, as the number does not."""
+def _read_list(path: Path, folder: Path) -> RawDomain:
+    """Read lines of `domain/class/file number`. The class is named by its folder."""
     ids = []
     for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
         if match := re.fullmatch(r"\s*(?:.*/)?([^/]+/[^/]+?)\s+\d+\s*", line.replace("\\", "/")):
@@ -172,6 +169,4 @@ def _listed(path: Path, place: Path) -> RawDomain:
             )
     if not ids:
         raise CrmaError(f"{path} lists no images. Get it again.")
-    root, ids = os.path.abspath(place), sorted(ids)
-    images = [os.path.join(root, each) for each in ids]
-    return RawDomain(str(path), ids, {IMAGE: images}, [each.split("/")[0] for each in ids], "image")
+    return replace(Listing(folder, sorted(ids)).samples(labelled=True), origin=str(path))
