@@ -20,7 +20,7 @@ def pool(first, images):
 
 def batches(sizes, size, augmented=False, target=True):
     return Batches(
-        [pool(50 * at, images) for at, images in enumerate(sizes)],
+        [pool(50 * i, images) for i, images in enumerate(sizes)],
         pool(200, 7) if target else None,
         size=size,
         seed=3,
@@ -34,9 +34,9 @@ def test_images_keep_their_labels_and_are_drawn_evenly(sizes, size):
     drawn = list(islice(batches(sizes, size).starting_at(0), BLOCK + 5))
     labels = torch.cat([batch.labels for batch in drawn], dim=1)
     levels = torch.cat([batch.sources[:, 0, 0, 0].view(-1, size) for batch in drawn], dim=1)
-    for at, images in enumerate(sizes):
-        assert torch.equal(levels[at].long(), labels[at] + 50 * at)
-        times = labels[at].bincount(minlength=images)
+    for i, images in enumerate(sizes):
+        assert torch.equal(levels[i].long(), labels[i] + 50 * i)
+        times = labels[i].bincount(minlength=images)
         assert times.max() - times.min() <= 1
     assert all(len(batch.target) == size and batch.target.min() >= 200 for batch in drawn)
 

@@ -28,7 +28,7 @@ def test_lenet_has_the_papers_layers():
     assert shapes == [*convolutions, (8, 8192, 3072), (8, 3072, 2048), (8, 2048, 10)]
 
 
-def heads_that_say(probabilities, known):
+def fixed_head_outputs(probabilities, known):
     """Heads with a fixed answer: `probabilities` has a row for each head."""
     heads = Heads([1], torch.tensor(known))
     with torch.no_grad():
@@ -37,14 +37,14 @@ def heads_that_say(probabilities, known):
 
 
 def test_sources_that_lack_a_class_do_not_outvote_the_one_that_has_it():
-    says = [[0.05, 0.05, 0.9]] * 2 + [[0.75, 0.25, 1e-6]] * 6
-    p = heads_that_say(says, [[True] * 3] + [[True, True, False]] * 3)
+    probabilities = [[0.05, 0.05, 0.9]] * 2 + [[0.75, 0.25, 1e-6]] * 6
+    p = fixed_head_outputs(probabilities, [[True] * 3] + [[True, True, False]] * 3)
     assert p[0, 0, 0].tolist() == pytest.approx([0.05, 0.05, 0.9])
     assert p[3, 1, 0].tolist() == pytest.approx([0.075, 0.025, 0.9])
 
 
 def test_a_source_of_one_class_gains_no_agreement_by_it():
-    p = heads_that_say(
+    p = fixed_head_outputs(
         [[0.9, 0.1], [0.6, 0.4], [0.5, 0.5], [0.5, 0.5]], [[True, True], [True, False]]
     )
     assert losses.pair_discrepancy(p).flatten().tolist() == pytest.approx([0.3, 0.3])

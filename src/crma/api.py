@@ -48,17 +48,19 @@ def adapt(
     `dry_run` returns what was understood and the expected time, instead of a model.
     `samples=True` shows a few of the target's samples in the report, and `report=False` makes none.
     `options` are those of `crma adapt`, such as `method="source-only"`, `steps=2000` or `seed=1`.
-    Raises `CrmaError` for anything that the caller can mend.
+    Raises `CrmaError` for anything that the caller can fix.
     """
     started, settings = time.monotonic(), Settings.of(options)
     folder = None if out is None else run_folder.RunFolder(files.as_path(out), overwrite)
-    found = find_domains(sources, target, settings, folder.path if folder else None)
+    domains = find_domains(sources, target, settings, folder.path if folder else None)
     if settings.target_labels:
-        found = found.with_labels(files.as_path(settings.target_labels), settings.read_options())
+        domains = domains.with_labels(
+            files.as_path(settings.target_labels), settings.read_options()
+        )
     if dry_run:
         from crma.pipeline.dry_run import preview
 
-        return preview(found, settings, Reporter(quiet), extractor)
+        return preview(domains, settings, Reporter(quiet), extractor)
 
     from crma import pipeline, ranks
     from crma.training import devices
@@ -66,7 +68,7 @@ def adapt(
     with ranks.together(devices.pick(settings.device)):
         reporter = Reporter(quiet, mute=ranks.rank() > 0)
         return pipeline.run(
-            found,
+            domains,
             settings,
             reporter=reporter,
             folder=folder,
@@ -84,7 +86,7 @@ def load(
     extractor: nn.Module | None = None,
     encoder: StrPath | None = None,
 ) -> Model:
-    """The model in a run folder. It needs none of the training data.
+    """Return the model in a run folder. It needs none of the training data.
 
     A run with an `extractor` of your own needs one built in the same way. `encoder` is the new
     place of an encoder that was given as a local folder.
@@ -117,10 +119,10 @@ def report(
     folder, reporter = files.as_path(run), Reporter(quiet)
     run_folder.description(folder)
     files.must_be_writable(folder)
-    found = page.stored(folder)
-    found = page.with_scores(found, scores) if scores else found
-    if samples is False:  # at once, whatever becomes of the rest
-        page.rewrite(folder, found := page.without_samples(found))
+    content = page.stored(folder)
+    content = page.with_scores(content, scores) if scores else content
+    if samples is False:  # Remove them first, in case a later step fails.
+        page.rewrite(folder, content := page.without_samples(content))
     if costly and (folder / run_folder.SUMMARY).is_file():
         from crma.pipeline import revisit
 
@@ -132,8 +134,8 @@ def report(
                 f"The costly views need the run's data. {error} If it has moved, give it with "
                 "--source and --target. To write the page without those views, add --quick."
             ) from error
-        found = found | {"private": False} if samples else found
-        found = revisit.gather(model, data, found, reporter, loading.get("extractor"))
-    elif samples and "samples" not in found:
+        content = content | {"private": False} if samples else content
+        content = revisit.gather(model, data, content, reporter, loading.get("extractor"))
+    elif samples and "samples" not in content:
         raise CrmaError("To show samples again, the data must be read. Leave out --quick.")
-    return page.rewrite(folder, found)
+    return page.rewrite(folder, content)

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class CrmaError(Exception):
-    """A problem that the user can mend. The message names the cause and the fix."""
+    """A problem that the user can fix. The message names the cause and the fix."""
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:
@@ -15,19 +15,19 @@ def nearest(word: str, known: Iterable[str]) -> str | None:
 
 
 def suggestion(word: str, known: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `known`, or nothing if none is near."""
+    """Return a sentence that offers the nearest of `known`, or nothing if none is near."""
     near = nearest(word, known)
     return "" if near is None else f" Did you mean {near}?"
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
-    """The first few of `names`, and how many more there are."""
+    """Return the first few of `names`, and how many more there are."""
     most += len(names) == most + 1  # a last name says more than "and 1 more"
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
 def count(number: int, noun: str) -> str:
-    """`1 image`, `1,200 images`, `3 classes`."""
+    """Return a number with its noun, such as `1 image`, `1,200 images` or `3 classes`."""
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{ending}"

@@ -59,7 +59,7 @@ class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def fit(self, X: Any, y: Any, sample_domain: Any = None) -> Self:
-        X = self._checked(X, reset=True)
+        X = self._validated(X, reset=True)
         if y is None:
             raise ValueError("CRMAClassifier requires y to be passed, but the target y is None.")
         y = column_or_1d(y, warn=True)
@@ -69,35 +69,37 @@ class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             raise ValueError(
                 "sample_domain must be numbers: 0 or more for a source, less for the target."
             )
-        source = domain >= 0
-        check_classification_targets(y[source])
-        self.classes_, indices = np.unique(y[source], return_inverse=True)
+        is_source = domain >= 0
+        check_classification_targets(y[is_source])
+        self.classes_, indices = np.unique(y[is_source], return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("The sources have only one class, and two or more are needed.")
         labels = np.zeros(len(y), int)
-        labels[source] = indices
+        labels[is_source] = indices
 
-        rows = {str(d): np.flatnonzero(domain == d) for d in np.unique(domain[source])}
-        sources = {name: (_safe_indexing(X, own), labels[own]) for name, own in rows.items()}
-        shared = ("steps", "batch_size", "learning_rate", "encoder", "device")
-        options = {name: getattr(self, name) for name in shared} | {"seed": self._seed()}
+        rows = {str(d): np.flatnonzero(domain == d) for d in np.unique(domain[is_source])}
+        sources = {name: (_safe_indexing(X, r), labels[r]) for name, r in rows.items()}
+        parameters = ("steps", "batch_size", "learning_rate", "encoder", "device")
+        options = {name: getattr(self, name) for name in parameters} | {"seed": self._seed()}
         options |= ({"method": self.method} if self.method else {}) | (self.options or {})
-        target = X if source.all() else _safe_indexing(X, np.flatnonzero(~source))
-        unseen = {"quiet": True, "report": False, "task": "classification"}
+        target = X if is_source.all() else _safe_indexing(X, np.flatnonzero(~is_source))
+        defaults = {"quiet": True, "report": False, "task": "classification"}
         try:
-            if source.all():
+            if is_source.all():
                 Settings.of(options)  # so that a mistake in them shows here too
                 options = {k: v for k, v in options.items() if k in names(Settings)}
                 options["method"] = "source-only"
-            self.model_ = api.adapt(sources, target, dry_run=False, **unseen | options)
+            self.model_ = api.adapt(sources, target, dry_run=False, **defaults | options)
         except CrmaError as error:
             raise ValueError(str(error)) from error
         return self
 
     def predict_proba(self, X: Any, sample_domain: Any = None) -> NDArray[np.float64]:
-        """A column for each of `classes_`. All domains share one model, so none need be given."""
+        """Return a column for each of `classes_`. One model serves every `sample_domain`."""
         check_is_fitted(self)
-        probabilities = self.model_.predict_proba(self._checked(X, reset=False)).astype(np.float64)
+        probabilities = self.model_.predict_proba(self._validated(X, reset=False)).astype(
+            np.float64
+        )
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any, sample_domain: Any = None) -> NDArray[Any]:
@@ -109,8 +111,8 @@ class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: Any, sample_weight: Any = None, sample_domain: Any = None) -> float:
         return float(super().score(X, y, sample_weight))
 
-    def _checked(self, X: Any, reset: bool) -> Any:
-        """A DataFrame with named columns as it is, and anything else as an array of numbers."""
+    def _validated(self, X: Any, reset: bool) -> Any:
+        """Return a DataFrame with named columns as it is, and anything else as an array."""
         columns = getattr(X, "columns", ())
         named = len(columns) > 0 and all(isinstance(name, str) for name in columns)
         if reset:

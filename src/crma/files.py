@@ -26,28 +26,27 @@ def is_table_name(name: str) -> bool:
 
 
 def is_table(path: Path) -> bool:
-    """Whether `path` is a table's file, or a sheet in a workbook: `book.xlsx/Sheet1`."""
+    """Return whether `path` is a table's file, or a sheet in a workbook: `book.xlsx/Sheet1`."""
     if path.is_file():
         return is_table_name(path.name)
     return path.parent.is_file() and path.parent.suffix.lower() in WORKBOOKS
 
 
-def as_path(given: str | os.PathLike[str]) -> Path:
-    """A path as a user wrote it, with `~` for their home."""
-    if not isinstance(given, str | os.PathLike):
-        raise CrmaError(f"Give one path, as text or a Path, not a {type(given).__name__}.")
-    return Path(os.path.expanduser(given))
+def as_path(path: str | os.PathLike[str]) -> Path:
+    """Return a user's path as a `Path`, with `~` expanded."""
+    if not isinstance(path, str | os.PathLike):
+        raise CrmaError(f"Give one path, as text or a Path, not a {type(path).__name__}.")
+    return Path(os.path.expanduser(path))
 
 
 @contextmanager
-def atomic(path: Path, shared: bool = False) -> Iterator[Path]:
+def atomic(path: Path, *, shared: bool = False) -> Iterator[Path]:
     """Yield a path to write to, which takes the place of `path` if the block succeeds.
 
     A `shared` path may be written by other processes at the same time.
     """
-    draft = path.with_name(
-        f".{path.name}.{uuid4().hex[:8]}.part" if shared else f".{path.name}.part"
-    )
+    unique = f".{uuid4().hex[:8]}" if shared else ""
+    draft = path.with_name(f".{path.name}{unique}.part")
     path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield draft
@@ -65,9 +64,9 @@ def atomic(path: Path, shared: bool = False) -> Iterator[Path]:
 
 def must_be_writable(folder: Path) -> None:
     """Fail now, and not after the work, if nothing can be made in `folder`."""
-    above = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
     try:
-        with tempfile.TemporaryFile(dir=above, buffering=0) as probe:
+        with tempfile.TemporaryFile(dir=existing, buffering=0) as probe:
             probe.write(b" ")
     except OSError as error:
         raise CrmaError(
@@ -75,8 +74,8 @@ def must_be_writable(folder: Path) -> None:
         ) from error
 
 
-def write(path: Path, content: bytes, shared: bool = False) -> None:
-    with atomic(path, shared) as draft:
+def write(path: Path, content: bytes, *, shared: bool = False) -> None:
+    with atomic(path, shared=shared) as draft:
         draft.write_bytes(content)
 
 
@@ -92,16 +91,16 @@ def csv_bytes(rows: Iterable[Iterable[str]]) -> bytes:
 
 
 def encode(text: str) -> bytes:
-    """UTF-8. The bytes of a file name that is in no valid encoding are spelt out."""
+    """Encode as UTF-8, escaping the bytes of a file name that is in no valid encoding."""
     return text.encode(errors="backslashreplace")
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is hidden, or one that a system leaves behind."""
+    """Return whether a file or folder is hidden, or one that a system leaves behind."""
     system = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"}
     return name.startswith(".") or name.casefold() in system
 
 
 def is_vacant(folder: Path) -> bool:
-    """Whether a folder is missing, or holds nothing of the user's."""
+    """Return whether a folder is missing, or holds nothing of the user's."""
     return not folder.exists() or all(is_clutter(entry.name) for entry in folder.iterdir())

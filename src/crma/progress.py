@@ -18,7 +18,7 @@ LINE_EVERY = 10.0  # seconds between plain lines
 
 
 def printable(text: str) -> str:
-    """Text with control characters spelt out, since file names may hold any."""
+    """Return text with its control characters escaped, since file names may hold any."""
     return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
@@ -35,8 +35,8 @@ class Reporter:
     def __init__(self, quiet: bool = False, mute: bool = False) -> None:
         self.quiet = quiet or mute
         self.console = Console(stderr=True, quiet=mute, markup=False, highlight=False, emoji=False)
-        self._noted: set[str] = set()
-        self._heard: dict[str, None] = {}
+        self._printed_notes: set[str] = set()
+        self._collected: dict[str, None] = {}
         self._last_line = time.monotonic()
 
     def say(self, text: str) -> None:
@@ -44,31 +44,31 @@ class Reporter:
             self.console.print(printable(text), soft_wrap=True)
 
     def now_and_then(self, text: str) -> None:
-        """Say how far some work has come, unless that was said only just now."""
+        """Print a line of progress, unless one was printed in the last `LINE_EVERY` seconds."""
         if time.monotonic() - self._last_line >= LINE_EVERY:
             self._last_line = time.monotonic()
             self.say(text)
 
     def listen(self) -> Collection[str]:
-        """All notes from now on, also those that are not given again."""
-        self._heard = {}
-        return self._heard
+        """Return a collection that gathers all later notes, even those not printed again."""
+        self._collected = {}
+        return self._collected
 
     def note(self, *notes: str) -> None:
-        """Give each note once, however many runs share this reporter."""
+        """Print each note once, however many runs share this reporter."""
         for text in notes:
-            self._heard[text] = None
-            if text not in self._noted:
-                self._noted.add(text)
+            self._collected[text] = None
+            if text not in self._printed_notes:
+                self._printed_notes.add(text)
                 self.console.print(printable(f"Note: {text}"), style="yellow", soft_wrap=True)
 
     @contextmanager
     def task(
-        self, title: str, total: int, done: int = 0, counts: bool = True
+        self, title: str, total: int, done: int = 0, *, counts: bool = True
     ) -> Iterator[Callable[[int], None]]:
-        """Track a piece of work. Call what this yields with each amount that gets done.
+        """Track a piece of work. Call the yielded function with each amount that is done.
 
-        Unless the amounts are `counts` that mean something to a user, a percentage is shown.
+        With `counts=False`, a percentage is shown in place of the amounts.
         """
         live = self.console.is_interactive and not self.quiet
         bar = Progress(
@@ -89,10 +89,8 @@ class Reporter:
         def advance(amount: int) -> None:
             bar.advance(key, amount)
             if not live and time.monotonic() - start >= LINE_EVERY and task.time_remaining:
-                left = duration(task.time_remaining)
-                share = (
-                    f"{task.completed:,.0f} of {total:,}" if counts else f"{task.percentage:.0f}%"
-                )
+                left, count = duration(task.time_remaining), f"{task.completed:,.0f} of {total:,}"
+                share = count if counts else f"{task.percentage:.0f}%"
                 self.now_and_then(f"{title}: {share}, about {left} left")
 
         with bar if live else nullcontext():

@@ -1,6 +1,6 @@
 """The processes that share one run under `torchrun`. Outside `together`, there is only this one.
 
-The first rank leads: it alone speaks, writes the run, and makes every choice. What passes between
+The first rank leads: it alone prints, writes the run, and makes every choice. What passes between
 ranks is tensors and JSON, never a pickle.
 """
 
@@ -17,7 +17,7 @@ from torch import Tensor, distributed
 
 from crma.errors import CrmaError
 
-PATIENCE = timedelta(days=1)  # the others wait while the first fits a blend, or writes the run
+PATIENCE = timedelta(days=1)  # The others wait while the first fits an ensemble or writes the run.
 
 _count, _rank = 1, 0
 
@@ -41,25 +41,25 @@ def together(device: torch.device) -> Iterator[None]:
     if not distributed.is_initialized():  # and it stays so, for the program's next run
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         distributed.init_process_group(backend, timeout=PATIENCE)
-        atexit.register(_leave)
-    with _as(distributed.get_world_size(), distributed.get_rank()):
+        atexit.register(_destroy_group)
+    with _acting_as(distributed.get_world_size(), distributed.get_rank()):
         yield
 
 
-def _leave() -> None:
+def _destroy_group() -> None:
     if distributed.is_initialized():
         distributed.destroy_process_group()
 
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """For work that the other ranks take no part in."""
-    with _as(1, 0):
+    """Act as the only process, for work that the other ranks take no part in."""
+    with _acting_as(1, 0):
         yield
 
 
 @contextmanager
-def _as(count: int, rank: int) -> Iterator[None]:
+def _acting_as(count: int, rank: int) -> Iterator[None]:
     global _count, _rank
     before, (_count, _rank) = (_count, _rank), (count, rank)
     try:
@@ -69,7 +69,7 @@ def _as(count: int, rank: int) -> Iterator[None]:
 
 
 @contextmanager
-def _connected() -> Iterator[None]:
+def _reporting_lost_ranks() -> Iterator[None]:
     try:
         yield
     except RuntimeError as error:
@@ -77,10 +77,10 @@ def _connected() -> Iterator[None]:
 
 
 def share(content: bytes, sender: int = 0) -> bytes:
-    """The `sender`'s content, on every rank."""
+    """Return the `sender`'s content, on every rank."""
     if _count == 1:
         return content
-    with _connected():
+    with _reporting_lost_ranks():
         distributed.broadcast(size := torch.tensor(len(content)), sender)
         buffer = bytearray(content) if _rank == sender else bytearray(int(size))
         if buffer:
@@ -89,12 +89,12 @@ def share(content: bytes, sender: int = 0) -> bytes:
 
 
 def agreed(value: Any) -> Any:
-    """The first rank's value. Machines round differently, and must not choose differently."""
+    """Return the first rank's value. Machines round differently, but must choose alike."""
     return value if _count == 1 else json.loads(share(json.dumps(value).encode()))
 
 
 def gathered(content: bytes) -> list[bytes]:
-    """Every rank's content, in order."""
+    """Return every rank's content, in order."""
     return [share(content, sender) for sender in range(_count)]
 
 
@@ -108,13 +108,8 @@ def average(tensors: Sequence[Tensor]) -> None:
     """Make each tensor its mean over the ranks, in one exchange. A flag is set if any rank's is."""
     if _count == 1 or not tensors:
         return
-    flat = torch.cat(
-        [
-            tensor.flatten().to(torch.promote_types(tensor.dtype, torch.float32))
-            for tensor in tensors
-        ]
-    )
-    with _connected():
+    flat = torch.cat([t.flatten().to(torch.promote_types(t.dtype, torch.float32)) for t in tensors])
+    with _reporting_lost_ranks():
         distributed.all_reduce(flat)
     means = (flat / _count).split([tensor.numel() for tensor in tensors])
     for tensor, mean in zip(tensors, means, strict=True):
@@ -122,6 +117,6 @@ def average(tensors: Sequence[Tensor]) -> None:
 
 
 def mean(tensor: Tensor) -> Tensor:
-    """A statistic of this rank's part of a batch, as that of the whole. It has no gradient."""
+    """Return the mean of a tensor over the ranks. It has no gradient."""
     average([whole := tensor.detach().clone()])
     return whole

@@ -18,7 +18,7 @@ GROUPS_WITH_FLAGS: list[type[Options]] = []
 
 
 def option(default: Any, help: str, **limits: Any) -> Any:
-    """A field with its help text and its limits: `least`, `above`, `most`, `below` or `choices`.
+    """Return a field with help and limits: `least`, `above`, `most`, `below` or `choices`.
 
     `among` is a function that returns the choices, where plugins may add to them. An option that
     may be repeated has the `form` of an entry instead.
@@ -34,7 +34,7 @@ def flag(name: str) -> str:
 
 
 def kind(option: Field[Any]) -> type:
-    """An option's type, without its `| None`."""
+    """Return an option's type, without its `| None`."""
     if isinstance(option.type, str):  # under `from __future__ import annotations`
         return {"bool": bool, "int": int, "float": float}.get(option.type.split()[0], str)
     return (get_args(option.type) or (option.type,))[0]
@@ -50,48 +50,48 @@ class Options:
             GROUPS_WITH_FLAGS.append(cls)
 
     def __post_init__(self) -> None:
-        for each in fields(self):
-            value = getattr(self, each.name)
-            if "help" in each.metadata and not (value is None and each.default is None):
-                object.__setattr__(self, each.name, _checked(each, value))
+        for option in fields(self):
+            value = getattr(self, option.name)
+            if "help" in option.metadata and not (value is None and option.default is None):
+                object.__setattr__(self, option.name, _validated(option, value))
 
 
 def from_text(entries: Iterable[str]) -> dict[str, Any]:
-    """Entries NAME=VALUE, where a value is a number, true or false if it looks like one."""
-    found = {}
+    """Parse NAME=VALUE entries. A value becomes a number or a boolean if it looks like one."""
+    values = {}
     for name, value in pairs(entries):
         if not value:
             raise CrmaError(f"--set must be NAME=VALUE, and {name} has no value.")
         key = name.replace("-", "_") + "_" * keyword.iskeyword(name)
         try:
-            found[key] = json.loads(value.lower())
+            values[key] = json.loads(value.lower())
         except ValueError:
-            found[key] = value
-    return found
+            values[key] = value
+    return values
 
 
 def pairs(entries: Iterable[str]) -> list[tuple[str, str]]:
-    """Entries of the form NAME=VALUE, as names and values."""
+    """Split NAME=VALUE entries into names and values."""
     return [(name.strip(), value.strip()) for name, _, value in (e.partition("=") for e in entries)]
 
 
-def _entries(option: Field[Any], given: Any) -> tuple[str, ...]:
-    """An option that may be repeated: one entry, a list, or for NAME=VALUE, a mapping."""
-    if isinstance(given, Mapping):
-        many = {k: v if isinstance(v, list | tuple | set) else [v] for k, v in given.items()}
-        given = [f"{name}={value}" for name, values in many.items() for value in values]
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    entries, form = tuple(map(str, given if several else [given])), option.metadata["form"]
-    for entry, (_, value) in zip(entries, pairs(entries), strict=True):
+def _entries(option: Field[Any], value: Any) -> tuple[str, ...]:
+    """Validate a repeatable option, given as one entry, a list, or a mapping for NAME=VALUE."""
+    if isinstance(value, Mapping):
+        lists = {k: v if isinstance(v, list | tuple | set) else [v] for k, v in value.items()}
+        value = [f"{name}={item}" for name, items in lists.items() for item in items]
+    several = isinstance(value, Iterable) and not isinstance(value, str)
+    entries, form = tuple(map(str, value if several else [value])), option.metadata["form"]
+    for entry, (_, text) in zip(entries, pairs(entries), strict=True):
         allowed = option.metadata.get("values")
-        if "=" in form and ("=" not in entry or (allowed and value not in allowed)):
+        if "=" in form and ("=" not in entry or (allowed and text not in allowed)):
             among = f", with one of {', '.join(allowed)}" if allowed else ""
             raise CrmaError(f"{flag(option.name)} must be {form}{among}, not {entry!r}.")
     return entries
 
 
-def _checked(option: Field[Any], value: Any) -> Any:
-    limits, wanted = option.metadata, kind(option)
+def _validated(option: Field[Any], value: Any) -> Any:
+    limits, expected_type = option.metadata, kind(option)
     if "form" in limits:
         return _entries(option, value)
     kinds: dict[type, tuple[Any, str]] = {
@@ -100,35 +100,34 @@ def _checked(option: Field[Any], value: Any) -> Any:
         float: (numbers.Real, "a number"),
         str: (str, "text"),
     }
-    accepted, noun = kinds[wanted]
+    accepted, noun = kinds[expected_type]
+    choices = limits.get("choices") or limits.get("among", tuple)()
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
-    if not isinstance(value, accepted) or (wanted is float and not math.isfinite(value)):
-        need = noun
-    elif (
-        choices := limits.get("choices") or limits.get("among", tuple)()
-    ) and value not in choices:
-        need = "one of " + ", ".join(choices)
+    if not isinstance(value, accepted) or (expected_type is float and not math.isfinite(value)):
+        requirement = noun
+    elif choices and value not in choices:
+        requirement = "one of " + ", ".join(choices)
     elif "least" in limits and value < limits["least"]:
-        need = f"at least {limits['least']}"
+        requirement = f"at least {limits['least']}"
     elif "above" in limits and value <= limits["above"]:
-        need = f"above {limits['above']}"
+        requirement = f"above {limits['above']}"
     elif "most" in limits and value > limits["most"]:
-        need = f"at most {limits['most']}"
+        requirement = f"at most {limits['most']}"
     elif "below" in limits and value >= limits["below"]:
-        need = f"below {limits['below']}"
+        requirement = f"below {limits['below']}"
     else:
-        return wanted(value)
-    raise CrmaError(f"{flag(option.name)} must be {need}, not {_shown(value)}.")
+        return expected_type(value)
+    raise CrmaError(f"{flag(option.name)} must be {requirement}, not {_describe_value(value)}.")
 
 
-def _shown(value: Any) -> str:
+def _describe_value(value: Any) -> str:
     return f"a {type(value).__name__}" if hasattr(value, "columns") else repr(value)
 
 
 def options(group: type[Options]) -> list[Field[Any]]:
-    """The fields of a group that users set."""
-    return [each for each in fields(group) if "help" in each.metadata]
+    """Return the fields of a group that users set."""
+    return [option for option in fields(group) if "help" in option.metadata]
 
 
 def names(group: type[Options]) -> list[str]:
-    return [each.name for each in options(group)]
+    return [option.name for option in options(group)]

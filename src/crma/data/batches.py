@@ -15,8 +15,7 @@ from crma import ranks
 from crma.data import augment
 from crma.data.domain import DomainData
 
-# Steps whose random draws are made, and sent to the device, together.
-BLOCK = 100
+BLOCK = 100  # Draws for so many steps are made and sent to the device together, which is faster.
 
 
 @dataclass(frozen=True)
@@ -29,7 +28,7 @@ class Batch:
 
 
 def as_inputs(values: Tensor) -> Tensor:
-    """Stored samples as a network takes them. Only pixels, [N, S, S, 3], are stored as bytes."""
+    """Convert stored samples to a network's inputs. Only pixels, [N, S, S, 3], are bytes."""
     return values.permute(0, 3, 1, 2).float() if values.dtype == torch.uint8 else values
 
 
@@ -63,72 +62,73 @@ class Batches:
         ]
 
     def starting_at(self, step: int) -> Iterator[Batch]:
-        """The batch of `step`, then of each later step."""
+        """Yield the batch of `step`, then that of each later step."""
         first_block, skip = divmod(step, BLOCK)
         for block in count(first_block):
-            rows, labels, changes = self._plan(block)
+            rows, labels, augmentations = self._plan(block)
             sizes = [size // self.ranks for size in self.sizes]
-            drawn = self._drawn(dict(enumerate(own.split(sizes))) for own in rows[skip:])
-            for at, inputs in enumerate(drawn, skip):
+            loaded = self._load(dict(enumerate(drawn.split(sizes))) for drawn in rows[skip:])
+            for i, inputs in enumerate(loaded, skip):
                 split = len(self.labels) * sizes[0]
                 sources, target = inputs[:split], inputs[split:]
                 if self.augmented:
-                    sources = augment.weak(sources, changes[at].flatten(0, 1))
-                yield Batch(sources, labels[at], target)
+                    sources = augment.weak(sources, augmentations[i].flatten(0, 1))
+                yield Batch(sources, labels[i], target)
             skip = 0
 
     def plain(self, most: int) -> Iterator[Tensor]:
-        """Unaugmented samples of the target, or else of all sources, for batch-norm statistics."""
+        """Yield unaugmented batches of the target, or else of all sources, for batch norm."""
         has_target = len(self.domains) > len(self.labels)
         domains = [len(self.labels)] if has_target else range(len(self.domains))
         size = self.size * len(self.domains) // len(domains)
         largest = max(len(self.domains[d].rows) for d in domains)
         batches = -(-min(largest, most // len(domains)) // size) or 1
-        rows = {d: self._places(self._rows(d, 0, batches * size)).view(-1, size) for d in domains}
-        return self._drawn({d: rows[d][at] for d in domains} for at in range(batches))
+        rows = {
+            d: self._row_indices(self._rows(d, 0, batches * size)).view(-1, size) for d in domains
+        }
+        return self._load({d: rows[d][i] for d in domains} for i in range(batches))
 
-    def _drawn(self, steps: Iterable[dict[int, Tensor]]) -> Iterator[Tensor]:
-        """Each step's rows of each domain. Files are decoded a step ahead of their use."""
+    def _load(self, steps: Iterable[dict[int, Tensor]]) -> Iterator[Tensor]:
+        """Yield the samples at each step's rows of each domain. Files are decoded a step ahead."""
         if not self.streamed:
             for step in steps:
-                yield as_inputs(
-                    torch.cat([self.values[d].index_select(0, r) for d, r in step.items()])
-                )
+                parts = [self.values[d].index_select(0, rows) for d, rows in step.items()]
+                yield as_inputs(torch.cat(parts))
             return
         with ThreadPoolExecutor(1) as reader:
-            coming = (reader.submit(self._read, step) for step in steps)
-            for ready, _ in pairwise(chain(coming, [None])):
+            futures = (reader.submit(self._read, step) for step in steps)
+            for ready, _ in pairwise(chain(futures, [None])):
                 assert ready
                 yield as_inputs(self._send(ready.result()))
 
     def _read(self, step: dict[int, Tensor]) -> NDArray[Any]:
         return np.concatenate([self.values[d][rows.numpy()] for d, rows in step.items()])
 
-    def _places(self, rows: NDArray[np.int64]) -> Tensor:
+    def _row_indices(self, rows: NDArray[np.int64]) -> Tensor:
         return torch.from_numpy(rows) if self.streamed else self._send(rows)
 
     def _plan(self, block: int) -> tuple[Tensor, Tensor, Tensor]:
-        """A block's rows [T, all domains' B], labels [T, M, B] and augmentations [T, M, B, n]."""
-        shape, own = (BLOCK, self.size), np.s_[:, self.rank :: self.ranks]
+        """Return a block's rows [T, sum of B], labels [T, M, B] and augmentations [T, M, B, n]."""
+        shape, this_rank = (BLOCK, self.size), np.s_[:, self.rank :: self.ranks]
         rows = [
-            self._rows(d, block * BLOCK * size, BLOCK * size).reshape(BLOCK, size)[own]
+            self._rows(d, block * BLOCK * size, BLOCK * size).reshape(BLOCK, size)[this_rank]
             for d, size in enumerate(self.sizes)
         ]
-        labels = [known[drawn] for known, drawn in zip(self.labels, rows, strict=False)]
-        changes = [
-            augment.draw_weak(self._rng(1, d, block), shape)[own]
+        labels = [y[r] for y, r in zip(self.labels, rows, strict=False)]
+        augmentations = [
+            augment.draw_weak(self._rng(1, d, block), shape)[this_rank]
             if self.augmented
             else np.empty((0,), "f")
             for d in range(len(labels))
         ]
         return (
-            self._places(np.concatenate(rows, axis=1)),
+            self._row_indices(np.concatenate(rows, axis=1)),
             self._send(np.stack(labels, axis=1)),
-            self._send(np.stack(changes, axis=1)),
+            self._send(np.stack(augmentations, axis=1)),
         )
 
     def _rows(self, domain: int, start: int, draws: int) -> NDArray[np.int64]:
-        """A stretch of the endless sequence of a domain's shuffled epochs."""
+        """Return a stretch of the endless sequence of a domain's shuffled epochs."""
         rows = self.domains[domain].rows
         first, offset = divmod(start, len(rows))
         epochs = range(first, (start + draws - 1) // len(rows) + 1)
@@ -140,6 +140,6 @@ class Batches:
 
     def _send(self, array: NDArray[np.generic]) -> Tensor:
         tensor = torch.from_numpy(array)
-        if self.device.type == "cuda":  # a copy from pinned memory makes no one wait
+        if self.device.type == "cuda":  # A copy from pinned memory does not block.
             return tensor.pin_memory().to(self.device, non_blocking=True)
         return tensor.to(self.device)

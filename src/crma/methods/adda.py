@@ -27,11 +27,8 @@ class Adda(Method):
         return [Stage(share, self.pretrain), Stage(1 - share, self.adapt, rate, self.keep_source)]
 
     def pretrain(self, batch: Batch, progress: float) -> Iterator[Update]:
-        yield Update(
-            "source",
-            self.source_loss(self.network.features(batch.sources), batch.labels),
-            (self.network,),
-        )
+        loss = self.source_loss(self.network.features(batch.sources), batch.labels)
+        yield Update("source", loss, (self.network,))
 
     def keep_source(self) -> None:
         self.copies[0].load_state_dict(self.network.extractor.state_dict())

@@ -36,20 +36,20 @@ class Stage(NamedTuple):
 class Classifier(nn.Module):
     """From a batch of inputs to class probabilities, [B, K]."""
 
-    curves: dict[str, Any] | None = None  # of its training, if that was in this process
-    collapse: Collapse | None = None  # if the same training ended in one
-    resumed_seconds: float = 0  # that stopped attempts had spent on that training
+    curves: dict[str, Any] | None = None  # of its training, if it was trained in this process
+    collapse: Collapse | None = None  # if that training ended in a collapse
+    resumed_seconds: float = 0  # spent on that training before it was resumed
 
     def representation(self, inputs: Tensor) -> Tensor:
-        """The samples as the classifier sees them just before it decides, [B, D]."""
+        """Return the samples as the classifier sees them just before it decides, [B, D]."""
         raise NotImplementedError
 
     def authority(self) -> list[float] | None:
-        """Each source's mean share in the pseudo labels, for methods that weigh sources."""
+        """Return each source's mean share in the pseudo labels, for methods that weigh sources."""
         return None
 
     def shares(self) -> list[float] | None:
-        """Each source's share in the prediction; None if the sources share their classifiers."""
+        """Return each source's share in the prediction, or None if they share classifiers."""
         return None
 
 
@@ -62,15 +62,13 @@ class Method(Classifier):
     sees_target: ClassVar[bool] = True
     single_source: ClassVar[bool] = False  # if so, all sources are pooled into one
     heads_each: ClassVar[int] = 1  # classifiers for each source
-    augments_itself: ClassVar[bool] = (
-        False  # if so, it gets plain images, and a larger target batch
-    )
+    augments_itself: ClassVar[bool] = False  # if so, it gets plain images, and more target ones
     weight_decay: ClassVar[float] = 0
     ramp: ClassVar[float] = 0  # the share of the steps over which the learning rate first rises
 
     def __init_subclass__(cls, name: str | None = None, options: type[Options] = Options) -> None:
         super().__init_subclass__()
-        if "updates" in vars(cls) and "phase" not in vars(cls):  # a parent's is about its own
+        if "updates" in vars(cls) and "phase" not in vars(cls):  # A parent's does not apply.
             cls.phase = Method.phase  # type: ignore[method-assign]
         if name:
             METHODS.add(name, cls, options)
@@ -85,11 +83,12 @@ class Method(Classifier):
     @classmethod
     def build(cls, extractor: Extractor, known: Tensor, options: Any) -> Self:
         """`known` [M, K] says which classes each source has."""
-        return cls(Network(extractor, known, cls.heads_each, cls.pools_heads()), options)
+        network = Network(extractor, known, n_heads=cls.heads_each, pooled=cls.pools_heads())
+        return cls(network, options)
 
     @classmethod
     def pools_heads(cls) -> bool:
-        """Whether the sources share their classifiers."""
+        """Return whether the sources share their classifiers."""
         return cls.single_source
 
     def copy_extractor(self) -> None:
@@ -99,7 +98,9 @@ class Method(Classifier):
     def freeze_batch_norm(self, share: float) -> None:
         """Make the last `share` of each extractor's batch-norm layers keep their statistics."""
         extractors = (self.network.extractor, *self.copies)
-        self._frozen_norms = [norm for each in extractors for norm in last_batch_norms(each, share)]
+        self._frozen_norms = [
+            norm for module in extractors for norm in last_batch_norms(module, share)
+        ]
         self.train(self.training)
 
     def train(self, mode: bool = True) -> Self:
@@ -109,14 +110,14 @@ class Method(Classifier):
         return self
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """Class probabilities, [B, K]."""
+        """Return class probabilities, [B, K]."""
         return self.network(inputs)
 
     def representation(self, inputs: Tensor) -> Tensor:
         return self.network.features(inputs)
 
     def opinions(self, inputs: Tensor) -> Tensor:
-        """Every head's log-probabilities, [M, heads, B, K]."""
+        """Return every head's log-probabilities, [M, heads, B, K]."""
         return self.network.heads(self.network.features(inputs))
 
     def source_loss(self, features: Tensor, labels: Tensor) -> Tensor:
@@ -124,7 +125,7 @@ class Method(Classifier):
         return losses.source_loss(self.network.heads.own(features.flatten(0, -2)), labels)
 
     def phase(self, progress: float) -> Hashable:
-        """A value that is the same wherever `updates` computes the same, whatever the progress.
+        """Return a value that changes whenever `updates` would compute something else.
 
         Steps of one phase can be replayed as a CUDA graph. None says that each may differ.
         """

@@ -13,17 +13,17 @@ BANDWIDTHS = (1 / 8, 1 / 4, 1 / 2, 1, 2)  # sigma squared, in mean squared dista
 
 
 def mmd(source: Tensor, target: Tensor) -> Tensor:
-    """MMD², unbiased, under a sum of Gaussian kernels: E k(s, s') + E k(t, t') - 2 E k(s, t)."""
+    """Return the unbiased MMD², E k(s, s') + E k(t, t') - 2 E k(s, t), with Gaussian kernels."""
     both = torch.cat([source, target])
     distances = losses.squared_distances(both, both)
     typical = distances.detach().mean().clamp_min(1e-12)
     kernel = torch.stack([(-distances / (2 * b * typical)).exp() for b in BANDWIDTHS]).sum(0)
 
-    def between_others(block: Tensor) -> Tensor:
+    def off_diagonal_mean(block: Tensor) -> Tensor:
         return (block.sum() - block.diagonal().sum()) / (len(block) * (len(block) - 1))
 
     n = len(source)
-    within = between_others(kernel[:n, :n]) + between_others(kernel[n:, n:])
+    within = off_diagonal_mean(kernel[:n, :n]) + off_diagonal_mean(kernel[n:, n:])
     return within - 2 * kernel[:n, n:].mean()
 
 

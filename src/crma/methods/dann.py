@@ -11,7 +11,7 @@ from crma.nn.network import Network
 
 
 def ramp(progress: float) -> float:
-    """The factor on the reversed gradient, which keeps an untrained critic from doing harm."""
+    """Return the factor on the reversed gradient, which starts at 0 as the critic is untrained."""
     return 2 / (1 + math.exp(-10 * progress)) - 1
 
 
@@ -26,5 +26,5 @@ class Dann(Method):
         network, factor = self.network, self.options.weight * ramp(progress)
         source, target = network.features(batch.sources), network.features(batch.target)
         loss = self.source_loss(source, batch.labels)
-        scores = (self.critic(reverse_gradient(each, factor)) for each in (source, target))
+        scores = (self.critic(reverse_gradient(x, factor)) for x in (source, target))
         yield Update("joint", loss + domain_loss(*scores).sum(), (network, self.critic))

@@ -13,33 +13,35 @@ from crma.methods.base import Method, Stage, Update
 from crma.nn.critics import Critics
 from crma.nn.network import Network
 
+MOMENTUM = 0.05  # a batch's weight in the running losses, since one batch's is noisy
+
 
 def critic_losses(source: Tensor, target: Tensor) -> Tensor:
-    """Least squares, [M], from each critic's scores, which should be 0 for its source, [M, B]."""
+    """Return each critic's squared error, [M], where its source should score 0 and the target 1."""
     return source.square().mean(1) + (target - 1).square().mean(1)
 
 
 def confusion(source: Tensor, target: Tensor) -> Tensor:
-    """How far each critic is from being unsure, [M]."""
+    """Return how far each critic is from being unsure, [M]."""
     return ((source - 0.5).square().mean(1) + (target - 0.5).square().mean(1)) / 2
 
 
 def pseudo_label_loss(log_p: Tensor, vote: Tensor, threshold: float) -> Tensor:
-    """Every head's loss, from `log_p` [M, 1, B, K], on the samples whose `vote` [B, K] is sure."""
+    """Return the loss of `log_p` [M, 1, B, K] on the samples whose `vote` [B, K] is confident."""
     confidence, labels = vote.max(1)
     picked = log_p[:, 0].gather(2, labels[None, :, None].expand(len(log_p), -1, 1))[..., 0]
     return -(picked * (confidence >= threshold)).mean(1).sum()
 
 
 class Dctn(Method):
-    """A source that its critic cannot tell from the target is like it, and gets more say."""
+    """A source that its critic cannot tell from the target is like it, and gets more weight."""
 
     perplexity: Tensor  # [M]: each critic's recent loss
 
     def __init__(self, network: Network, options: DctnOptions) -> None:
         super().__init__(network, options)
         self.critics = Critics(network.sources, network.width)
-        # The model as a round began, which stands for the labels that it would have given then.
+        # A snapshot of the model at the start of a round gives that round's pseudo labels.
         self.copy_extractor()
         for module in self.copies.modules():
             if isinstance(module, torch.nn.Dropout):
@@ -49,33 +51,28 @@ class Dctn(Method):
 
     def stages(self) -> list[Stage]:
         options = self.options
-        each = (1 - options.pretrain) / options.rounds
+        share = (1 - options.pretrain) / options.rounds
         one_round = [
-            Stage(each / 3, self.confuse, options.rate),
-            Stage(each * 2 / 3, self.retrain, options.rate, self.fix_labels),
+            Stage(share / 3, self.confuse, options.rate),
+            Stage(share * 2 / 3, self.retrain, options.rate, self.fix_labels),
         ]
         return [Stage(options.pretrain, self.pretrain), *one_round * options.rounds]
 
     def pretrain(self, batch: Batch, progress: float) -> Iterator[Update]:
-        yield Update(
-            "source",
-            self.source_loss(
-                self.network.features(batch.sources, self.network.sources), batch.labels
-            ),
-            (self.network,),
-        )
+        features = self.network.features(batch.sources, self.network.sources)
+        yield Update("source", self.source_loss(features, batch.labels), (self.network,))
 
     def confuse(self, batch: Batch, progress: float) -> Iterator[Update]:
         sources, target = self.network.by_domain(batch.sources, batch.target)
-        beliefs = self.critics(sources), self.critics(target)
-        hardest = critic_losses(*beliefs).detach().argmax(keepdim=True)
+        scores = self.critics(sources), self.critics(target)
+        hardest = critic_losses(*scores).detach().argmax(keepdim=True)
         loss = self.source_loss(sources, batch.labels)
-        loss = loss + confusion(*beliefs).gather(0, hardest).sum()
+        loss = loss + confusion(*scores).gather(0, hardest).sum()
         yield Update("confuse", loss, (self.network.extractor,))
 
-        each = critic_losses(*(self.critics(x.detach()) for x in (sources, target)))
-        self.perplexity.lerp_(each.detach().to(self.perplexity.dtype), 0.05)
-        yield Update("critics", each.sum(), (self.critics,))
+        by_critic = critic_losses(*(self.critics(x.detach()) for x in (sources, target)))
+        self.perplexity.lerp_(by_critic.detach().to(self.perplexity.dtype), MOMENTUM)
+        yield Update("critics", by_critic.sum(), (self.critics,))
 
     def fix_labels(self) -> None:
         self.copies[0].load_state_dict(self.network.extractor.state_dict())

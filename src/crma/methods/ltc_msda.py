@@ -19,7 +19,8 @@ from crma.nn.network import Network
 KEPT = 0.7  # of a prototype, at each step
 SURE = 0.5  # the entropy below which a target sample joins its class's prototype
 BANDWIDTH = 0.1  # 2 sigma squared times the width, for features of length 1
-WIDEST = 2048
+DROPOUT = 0.5  # between the graph's two layers
+WIDEST = 2048  # hidden units at most, to bound the size of the graph's layers
 
 
 def affinity(a: Tensor, b: Tensor) -> Tensor:
@@ -27,11 +28,11 @@ def affinity(a: Tensor, b: Tensor) -> Tensor:
 
 
 def global_loss(edges: Tensor) -> Tensor:
-    """The mean squared gap between blocks (i, i), (j, j) and (i, j) of `edges` [D, K, D, K]."""
+    """Return the mean squared gap between blocks (i, i), (j, j), (i, j) of `edges` [D, K, D, K]."""
     comparisons = 3 * math.comb(len(edges), 2)
     blocks = edges.transpose(1, 2)
-    own = blocks.diagonal().permute(2, 0, 1)
-    first, second = own[:, None], own[None]
+    within = blocks.diagonal().permute(2, 0, 1)
+    first, second = within[:, None], within[None]
     gaps = (first - second).square() + (first - blocks).square() + (second - blocks).square()
     return gaps.mean((2, 3)).triu(1).sum() / comparisons
 
@@ -59,25 +60,25 @@ class LtcMsda(Method):
         self.register_buffer("seen", torch.zeros(shape, dtype=torch.bool))
 
     def graph(self, prototypes: Tensor, queries: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Log-probabilities of the prototypes and of the `queries`, and the prototypes' edges.
+        """Return the log-probabilities of the prototypes and `queries`, and the prototypes' edges.
 
-        A query listens to the prototypes and itself, and nothing listens to a query.
+        A query aggregates the prototypes and itself, and no other node aggregates a query.
         """
         nodes, seen = prototypes.flatten(0, 1), self.seen.flatten()
-        edges, links = (
-            affinity(nodes, nodes) * seen * seen[:, None],
-            affinity(queries, nodes) * seen,
-        )
+        edges = affinity(nodes, nodes) * seen * seen[:, None]
+        links = affinity(queries, nodes) * seen
         first, _, last = self.network.heads.layers
 
-        def spread(x: Tensor) -> Tensor:
-            own, asking = x[: len(nodes)], x[len(nodes) :]
-            heard = edges @ own / edges.sum(1, keepdim=True).clamp_min(1)
-            return torch.cat([heard, (asking + links @ own) / (1 + links.sum(1, keepdim=True))])
+        def propagate(x: Tensor) -> Tensor:
+            of_nodes, of_queries = x[: len(nodes)], x[len(nodes) :]
+            aggregated = edges @ of_nodes / edges.sum(1, keepdim=True).clamp_min(1)
+            return torch.cat(
+                [aggregated, (of_queries + links @ of_nodes) / (1 + links.sum(1, keepdim=True))]
+            )
 
         x = torch.cat([nodes, queries]) * self.network.width**0.5
-        hidden = functional.dropout(first(spread(x)[None])[0].relu(), 0.5, self.training)
-        log_p = spread(last(hidden[None])[0].to(nodes.dtype)).log_softmax(1)
+        hidden = functional.dropout(first(propagate(x)[None])[0].relu(), DROPOUT, self.training)
+        log_p = propagate(last(hidden[None])[0].to(nodes.dtype)).log_softmax(1)
         return log_p[: len(nodes)], log_p[len(nodes) :], edges
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -87,28 +88,29 @@ class LtcMsda(Method):
         network, classes = self.network, self.network.classes
         sources, target = map(self._unit, network.by_domain(batch.sources, batch.target))
         with torch.no_grad():
-            guess = self.graph(self.prototypes, target)[1]
+            target_log_p = self.graph(self.prototypes, target)[1]
         features = torch.cat([sources, target[None]])
-        labels = torch.cat([batch.labels, guess.argmax(1)[None]])
-        members = (labels[..., None] == torch.arange(classes, device=labels.device)).to(
-            target.dtype
-        )
-        members[-1] *= (losses.entropy(guess) < SURE)[:, None]
+        labels = torch.cat([batch.labels, target_log_p.argmax(1)[None]])
+        one_hot = labels[..., None] == torch.arange(classes, device=labels.device)
+        members = one_hot.to(target.dtype)
+        members[-1] *= (losses.entropy(target_log_p) < SURE)[:, None]
 
         counts = members.sum(1)
-        means, met = members.mT @ features / counts.clamp_min(1)[..., None], counts > 0
-        new = met * torch.where(self.seen, 1 - KEPT, 1.0)
-        prototypes = self.prototypes.clone() * (1 - new[..., None]) + means * new[..., None]
+        means, present = members.mT @ features / counts.clamp_min(1)[..., None], counts > 0
+        momentum = present * torch.where(self.seen, 1 - KEPT, 1.0)
+        prototypes = (
+            self.prototypes.clone() * (1 - momentum[..., None]) + means * momentum[..., None]
+        )
         self.prototypes.copy_(prototypes.detach())
-        self.seen |= met
+        self.seen |= present
 
         seen = self.seen.clone()
         of_prototypes, log_p, edges = self.graph(prototypes, features.flatten(0, 1))
-        own = of_prototypes.unflatten(0, (-1, classes)).diagonal(dim1=1, dim2=2)
+        own_class = of_prototypes.unflatten(0, (-1, classes)).diagonal(dim1=1, dim2=2)
         of_sources, of_target = log_p.split([len(batch.sources), len(target)])
-        local = ((means - prototypes).square().sum(2) * met).sum() / met.sum()
+        local = ((means - prototypes).square().sum(2) * present).sum() / present.sum()
         loss = (
-            -(own * seen).sum() / seen.sum()
+            -(own_class * seen).sum() / seen.sum()
             + functional.nll_loss(of_sources, batch.labels.flatten())
             + losses.entropy(of_target).mean() / classes
             + self.options.global_weight * global_loss(edges.view(*seen.shape, *seen.shape))

@@ -9,17 +9,16 @@ from crma import losses
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 from crma.methods.mcd import Mcd
+from crma.nn.heads import at_least_float32
 from crma.nn.network import Network
 
 
 def moment_distance(sources: Tensor, target: Tensor) -> Tensor:
-    """MD² for `sources` [M, B, D] and `target` [B, D], over the first two moments.
+    """Return MD² for `sources` [M, B, D] and `target` [B, D], over the first two moments.
 
     For each moment: the mean distance from a source to the target, plus that between two sources.
     """
-    domains = torch.cat([sources, target[None]]).to(
-        torch.promote_types(target.dtype, torch.float32)
-    )
+    domains = at_least_float32(torch.cat([sources, target[None]]))
     moments = torch.stack([domains.mean(1), domains.square().mean(1)])
     distances = torch.linalg.vector_norm(moments[:, :, None] - moments[:, None], dim=-1).sum(0)
     count = len(sources)
@@ -27,7 +26,7 @@ def moment_distance(sources: Tensor, target: Tensor) -> Tensor:
 
 
 def matching_loss(network: Network, batch: Batch, weight: float) -> Tensor:
-    """Each classifier's loss on its own source, summed, plus the weighted moment distance."""
+    """Return the sum of the heads' source losses, plus the weighted moment distance."""
     sources, target = network.by_domain(batch.sources, batch.target)
     loss = losses.source_loss(network.heads.own(sources.flatten(0, 1)), batch.labels)
     return loss + weight * moment_distance(sources, target)

@@ -12,7 +12,7 @@ from crma.nn.network import Network
 
 
 def worst_source(errors: Tensor, domain_losses: Tensor, options: MdanOptions) -> Tensor:
-    """The bound's maximum over sources, from each one's class loss and its critic's loss, [M]."""
+    """Return the bound's maximum over sources, from their class and domain losses, [M]."""
     if options.hard:
         return errors.max() + options.weight * domain_losses.min()
     return (options.gamma * (errors + options.weight * domain_losses)).logsumexp(0) / options.gamma
@@ -32,7 +32,7 @@ class Mdan(Method):
         sources, target = network.by_domain(batch.sources, batch.target)
         log_p = network.heads.own(sources.flatten(0, 1))[0, 0].unflatten(0, sources.shape[:2])
         errors = -log_p.gather(2, batch.labels[..., None]).mean((1, 2))
-        scores = (self.critics(reverse_gradient(each, 1)) for each in (sources, target))
+        scores = (self.critics(reverse_gradient(x, 1)) for x in (sources, target))
         confusion = domain_loss(*scores) / 2  # the mean over source and target together
         loss = worst_source(errors, confusion, self.options)
         yield Update("joint", loss, (network, self.critics))

@@ -12,12 +12,13 @@ from crma.methods.base import Method, Stage, Update
 from crma.nn.critics import Critics
 from crma.nn.network import Network
 
-PENALTY = 10
-DISTIL = 0.05  # of the steps
+PENALTY = 10  # the weight of the gradient penalty, as in WGAN-GP
+DISTIL = 0.05  # of the steps after pretraining. Few are needed, as only the heads learn.
+MOMENTUM = 0.05  # a batch's weight in the running distances, since one batch's is noisy
 
 
 def critic_loss(critics: Critics, sources: Tensor, targets: Tensor, mix: Tensor) -> Tensor:
-    """Minus the Wasserstein distance, with the slope held near 1 between the two, [M]."""
+    """Return minus the Wasserstein distance, plus the gradient penalty, [M]."""
     between = torch.lerp(sources, targets, mix).requires_grad_()
     (slope,) = torch.autograd.grad(critics(between).sum(), between, create_graph=True)
     penalty = (torch.linalg.vector_norm(slope, dim=-1) - 1).square().mean(1)
@@ -25,7 +26,7 @@ def critic_loss(critics: Critics, sources: Tensor, targets: Tensor, mix: Tensor)
 
 
 def nearest_half(source_scores: Tensor, target_scores: Tensor) -> Tensor:
-    """The places [M, B / 2] of the source samples that score most like the target's mean."""
+    """Return the indices [M, B / 2] of the source samples that score nearest the target's mean."""
     gaps = (source_scores - target_scores.mean(1, keepdim=True)).abs()
     return gaps.topk(max(gaps.shape[1] // 2, 2), largest=False).indices
 
@@ -59,12 +60,14 @@ class Mdda(Method):
         ]
 
     def sources(self, batch: Batch) -> Tensor:
-        return self._each(self.of_sources, batch.sources.chunk(self.network.sources))
+        return self._stacked_features(self.of_sources, batch.sources.chunk(self.network.sources))
 
     def targets(self, inputs: Tensor) -> Tensor:
-        return self._each(self.of_target, [inputs] * self.network.sources)
+        return self._stacked_features(self.of_target, [inputs] * self.network.sources)
 
-    def _each(self, extractors: Sequence[nn.Module], inputs: Sequence[Tensor]) -> Tensor:
+    def _stacked_features(
+        self, extractors: Sequence[nn.Module], inputs: Sequence[Tensor]
+    ) -> Tensor:
         pairs = zip(inputs, extractors, strict=True)
         return torch.stack([self.network.features(part, by=by) for part, by in pairs])
 
@@ -86,7 +89,7 @@ class Mdda(Method):
 
         scores = self.critics(targets).mean(1)
         gap = (self.critics(sources).mean(1) - scores).detach()
-        self.distance.lerp_(gap.to(self.distance.dtype), 0.05)
+        self.distance.lerp_(gap.to(self.distance.dtype), MOMENTUM)
         yield Update("approach", -scores.sum(), self.of_target)
 
     def distil(self, batch: Batch, progress: float) -> Iterator[Update]:

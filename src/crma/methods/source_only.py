@@ -16,10 +16,8 @@ class SourceOnly(Method):
         return 0
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
-        network = self.network
-        yield Update(
-            "source", self.source_loss(network.features(batch.sources), batch.labels), (network,)
-        )
+        loss = self.source_loss(self.network.features(batch.sources), batch.labels)
+        yield Update("source", loss, (self.network,))
 
 
 class Pooled(SourceOnly):

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crma.nn.heads import StackedLinear
+from crma.nn.heads import StackedLinear, at_least_float32
 
 
 class Critics(nn.Module):
@@ -22,16 +21,15 @@ class Critics(nn.Module):
         self.layers.append(StackedLinear(count, widths[-1], 1))
 
     def forward(self, features: Tensor) -> Tensor:
-        """Scores [count, B], of the same features [B, D] or of each one's own [count, B, D]."""
-        scores = self.layers(features.expand(self.count, -1, -1))[..., 0]
-        return scores.to(torch.promote_types(scores.dtype, torch.float32))
+        """Return scores [count, B] for shared features [B, D], or for separate [count, B, D]."""
+        return at_least_float32(self.layers(features.expand(self.count, -1, -1))[..., 0])
 
 
 def domain_loss(source_logits: Tensor, target_logits: Tensor) -> Tensor:
-    """Each critic's cross-entropy, [count], for calling sources 1 and the target 0."""
+    """Return each critic's cross-entropy, [count], for calling sources 1 and the target 0."""
     return functional.softplus(-source_logits).mean(1) + functional.softplus(target_logits).mean(1)
 
 
 def reverse_gradient(x: Tensor, factor: float) -> Tensor:
-    """`x`, with its gradient multiplied by minus `factor`."""
+    """Return `x`, with its gradient multiplied by minus `factor`."""
     return x.detach() + factor * (x.detach() - x)

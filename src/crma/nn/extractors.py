@@ -59,7 +59,7 @@ class Stem(nn.Module):
 
 
 def compact(size: int) -> Extractor:
-    """A CNN for small images. It strides at once: full-size maps cost a CPU most and add least."""
+    """Return a CNN for small images. It strides at once, as full-size maps are slow on a CPU."""
     module = nn.Sequential(
         Stem(),
         *_convolution(32, 64, 3, stride=2),
@@ -76,7 +76,7 @@ def compact(size: int) -> Extractor:
 
 
 def lenet(size: int) -> Extractor:
-    """The paper's Digits-5 network: three convolutions here, three linear layers in each head."""
+    """Return the paper's Digits-5 network: three convolutions, and three linear layers a head."""
     module = nn.Sequential(
         *_convolution(3, 64, 5),
         nn.MaxPool2d(3, stride=2, padding=1),
@@ -89,10 +89,10 @@ def lenet(size: int) -> Extractor:
 
 
 def adapter(width: int) -> Extractor:
-    """A trunk for vectors. Layer norm, unlike batch norm, leaves a domain its class shares."""
-    # The more numbers a vector has, the more of them say the same thing, and can be spared.
+    """Return a trunk for vectors. Layer norm, unlike batch norm, keeps a domain's class shares."""
+    dropout = min(max(width / 1500, 0.1), 0.5)  # Wider vectors are more redundant.
     module = nn.Sequential(
-        nn.Dropout(min(max(width / 1500, 0.1), 0.5)),
+        nn.Dropout(dropout),
         nn.Linear(width, 256),
         nn.LayerNorm(256),
         nn.ReLU(inplace=True),
@@ -112,7 +112,7 @@ def rescaled(extractor: Extractor) -> Extractor:
 
 
 def custom(module: nn.Module, example: Tensor, images: bool, pretrained: bool) -> Extractor:
-    """A copy of a user's module, which gets `images` with values from 0 to 1."""
+    """Return a copy of a user's module, which gets `images` with values from 0 to 1."""
     if not isinstance(module, nn.Module):
         raise CrmaError(f"The extractor must be a torch.nn.Module, not a {type(module).__name__}.")
     trunk = nn.Sequential(copy.deepcopy(module).cpu(), nn.Flatten())
@@ -125,7 +125,7 @@ def custom(module: nn.Module, example: Tensor, images: bool, pretrained: bool) -
             f"one tensor of features, but: {type(error).__name__}: {error}"
         ) from error
     if not any(weight.requires_grad for weight in trunk.parameters()):
-        above = adapter(width)  # methods train the extractor, so something in it must be free
-        trunk, width, pretrained = trunk.append(above.module), above.head_widths[0], False
+        layer = adapter(width)  # methods train the extractor, so part of it must be trainable
+        trunk, width, pretrained = trunk.append(layer.module), layer.head_widths[0], False
     mean, std = ((0, 0, 0), (1, 1, 1)) if images else ((), ())
     return Extractor(trunk.train(), (width, min(width, 256)), False, pretrained, mean, std)

@@ -10,6 +10,11 @@ from torch import Tensor, nn
 IMPOSSIBLE = -1e4
 
 
+def at_least_float32(x: Tensor) -> Tensor:
+    """Promote a bf16 tensor, in which small differences are rounding noise. Keep float64."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 class StackedLinear(nn.Module):
     """Independent linear layers, run as one batched product: [H, B, in] to [H, B, out]."""
 
@@ -32,18 +37,18 @@ class StackedBatchNorm(nn.BatchNorm1d):
 
 
 class Heads(nn.Module):
-    """`each` classifiers for each source. `known` [M, K] says which classes each source has."""
+    """`n_heads` classifiers for each source. `known` [M, K] says which classes each source has."""
 
     absent: Tensor
 
     def __init__(
-        self, widths: Sequence[int], known: Tensor, batch_norm: bool = False, each: int = 2
+        self, widths: Sequence[int], known: Tensor, *, batch_norm: bool = False, n_heads: int = 2
     ) -> None:
         super().__init__()
-        (self.sources, classes), self.each = known.shape, each
+        (self.sources, classes), self.n_heads = known.shape, n_heads
         self.complete = bool(known.all())
         self.register_buffer("absent", ~known[:, None, None, :], persistent=False)
-        count = each * self.sources
+        count = n_heads * self.sources
         self.layers = nn.Sequential()
         for inputs, outputs in pairwise(widths):
             self.layers.append(StackedLinear(count, inputs, outputs))
@@ -53,27 +58,25 @@ class Heads(nn.Module):
         self.layers.append(StackedLinear(count, widths[-1], classes))
 
     def own(self, features: Tensor) -> Tensor:
-        """Log-probabilities [M, each, B, K] for each head's own source's features [M * B, D]."""
-        by_source = features.unflatten(0, (self.sources, 1, -1))
-        return self._classify(by_source.expand(-1, self.each, -1, -1).flatten(0, 1))
+        """Return each head's log-probabilities [M, heads, B, K] on its own source, [M * B, D]."""
+        return self._classify(features.unflatten(0, (self.sources, -1)))
 
     def forward(self, features: Tensor) -> Tensor:
-        """Every head's log-probabilities [M, each, B, K] for the same samples.
+        """Return every head's log-probabilities [M, heads, B, K] for the same samples.
 
         Their features are [B, D], or [M, B, D] if each source has an extractor of its own.
         """
-        by_source = features.expand(self.sources, -1, -1)[:, None]
-        log_p = self._classify(by_source.expand(-1, self.each, -1, -1).flatten(0, 1))
+        log_p = self._classify(features.expand(self.sources, -1, -1))
         return log_p if self.complete else self._defer(log_p)
 
     def hidden(self, features: Tensor) -> Tensor:
-        """What the first head's last layer takes, for features [B, D]."""
-        return self.layers[:-1](features.expand(self.sources * self.each, -1, -1))[0]
+        """Return the input of the first head's last layer, for features [B, D]."""
+        return self.layers[:-1](features.expand(self.sources * self.n_heads, -1, -1))[0]
 
     def _classify(self, features: Tensor) -> Tensor:
-        logits = self.layers(features).unflatten(0, (self.sources, self.each))
-        # Under bf16, differences between two heads' probabilities would be rounding noise.
-        logits = logits.to(torch.promote_types(logits.dtype, torch.float32))
+        """Apply each source's heads to that source's slice of `features` [M, B, D]."""
+        by_head = features[:, None].expand(-1, self.n_heads, -1, -1).flatten(0, 1)
+        logits = at_least_float32(self.layers(by_head).unflatten(0, (self.sources, self.n_heads)))
         if not self.complete:
             logits = logits.masked_fill(self.absent, IMPOSSIBLE)
         return logits.log_softmax(-1)
@@ -87,5 +90,5 @@ class Heads(nn.Module):
         """
         p = log_p.exp()
         borrowed = self.absent * p.sum(0) / (~self.absent).sum(0)
-        left = (1 - borrowed.sum(-1, keepdim=True)).clamp_min(0)
-        return (borrowed + left * p + 1e-12).log().log_softmax(-1)
+        remainder = (1 - borrowed.sum(-1, keepdim=True)).clamp_min(0)
+        return (borrowed + remainder * p + 1e-12).log().log_softmax(-1)

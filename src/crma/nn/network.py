@@ -17,15 +17,17 @@ class Network(nn.Module):
     std: Tensor
 
     def __init__(
-        self, extractor: Extractor, known: Tensor, each: int = 2, pooled: bool = False
+        self, extractor: Extractor, known: Tensor, *, n_heads: int = 2, pooled: bool = False
     ) -> None:
-        """There are `each` heads for each source, or if `pooled`, for all sources together."""
+        """There are `n_heads` for each source, or if `pooled`, for all sources together."""
         super().__init__()
         (self.sources, self.classes), self.width = known.shape, extractor.head_widths[0]
         known = known.any(0, keepdim=True) if pooled else known
         self.extractor = extractor.module
         self.pretrained = extractor.pretrained
-        self.heads = Heads(extractor.head_widths, known, extractor.head_batch_norm, each)
+        self.heads = Heads(
+            extractor.head_widths, known, batch_norm=extractor.head_batch_norm, n_heads=n_heads
+        )
         self.takes_images = bool(extractor.mean)
         if self.takes_images:
             self.register_buffer("mean", 255.0 * torch.tensor(extractor.mean).view(-1, 1, 1))
@@ -34,18 +36,18 @@ class Network(nn.Module):
         self._batch_norm = bool(batch_norms(self.extractor))
 
     def features(self, inputs: Tensor, domains: int = 1, by: nn.Module | None = None) -> Tensor:
-        """F(x), or `by` a copy of F. The batch is `domains` equal parts, for batch norm."""
+        """Return F(x), optionally `by` a copy of F. The batch has `domains` equal parts."""
         if self.takes_images:
             inputs = ((inputs - self.mean) / self.std).contiguous(memory_format=torch.channels_last)
         with PerDomainBatchNorm(domains) if self._batch_norm else nullcontext():
             return (self.extractor if by is None else by)(inputs)
 
     def by_domain(self, sources: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-        """The features of each source [M, B, D] and of the target [B, D], from one pass."""
+        """Return the features of each source [M, B, D] and of the target [B, D], from one pass."""
         domains = self.sources + 1
-        both = self.features(torch.cat([sources, target]), domains).unflatten(0, (domains, -1))
-        return both[:-1], both[-1]
+        features = self.features(torch.cat([sources, target]), domains).unflatten(0, (domains, -1))
+        return features[:-1], features[-1]
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """The mean of all heads' probabilities."""
+        """Return the mean of all heads' probabilities."""
         return self.heads(self.features(inputs)).exp().mean((0, 1))

@@ -1,4 +1,4 @@
-"""Classifiers of vectors that are fitted in one go. They are plain tensors, like any network."""
+"""Classifiers of vectors that need no training loop. They are plain tensors, like any network."""
 
 from typing import Any, ClassVar
 
@@ -12,12 +12,13 @@ from crma.errors import CrmaError
 KINDS: dict[str, type[FittedModule]] = {}
 
 WIDEST_LINEAR = 1024  # wider vectors reach a kernel model's linear part through a projection
+CLIP_LOGIT_SCALE = 100  # the inverse temperature that CLIP was trained with
 
 
 def on_sphere(x: Tensor) -> Tensor:
-    """Rows of length 1, since a long vector's length mostly tells its domain or its dose.
+    """Scale rows to length 1, since a long vector's length mostly reflects its domain or dose.
 
-    One more, constant, coordinate keeps the length of a short vector readable.
+    An extra constant coordinate keeps the length of a short vector recoverable.
     """
     return functional.normalize(functional.pad(x, (0, 1), value=2**0.5))
 
@@ -26,7 +27,6 @@ class FittedModule(nn.Module):
     """A module of named tensors whose shapes depend on the data, and are taken from a saved run."""
 
     tensors: ClassVar[tuple[str, ...]]
-
     kind: ClassVar[str]
 
     def __init_subclass__(cls, kind: str | None = None) -> None:
@@ -34,13 +34,13 @@ class FittedModule(nn.Module):
         if kind is None:
             return
         if KINDS.get(kind, cls).__module__ != cls.__module__ or kind in METHODS:
-            raise CrmaError(f"There is a model of the kind {kind} already. Give yours another.")
+            raise CrmaError(f"There is a model of the kind {kind} already. Rename yours.")
         cls.kind, KINDS[kind] = kind, cls
 
-    def __init__(self, **given: Any) -> None:
+    def __init__(self, **tensors: Any) -> None:
         super().__init__()
         for name in self.tensors:
-            tensor = torch.as_tensor(given.get(name, ()))
+            tensor = torch.as_tensor(tensors.get(name, ()))
             tensor = tensor.float() if tensor.is_floating_point() else tensor
             self.register_buffer(name, tensor.contiguous())  # as it will be when it is loaded
         self.register_load_state_dict_pre_hook(_take_shapes)
@@ -61,7 +61,7 @@ class Linear(FittedModule, kind="linear"):
 
 
 class Kernel(FittedModule, kind="kernel"):
-    """A linear plus a Gaussian kernel. Random cosines stand for that, so no sample is kept."""
+    """A linear plus a Gaussian kernel, by random Fourier features, so no sample is stored."""
 
     tensors = ("centre", "scale", "directions", "phases", "weight", "bias")
     centre: Tensor
@@ -73,9 +73,9 @@ class Kernel(FittedModule, kind="kernel"):
 
     def features(self, x: Tensor) -> Tensor:
         unit = on_sphere((x - self.centre) / self.scale)
-        angles, waves = unit @ self.directions, len(self.phases)
-        linear = unit if len(self.directions) <= WIDEST_LINEAR + 1 else angles / waves**0.5
-        return torch.cat([linear, (angles + self.phases).cos() * (2 / waves) ** 0.5], dim=1)
+        angles, n_cosines = unit @ self.directions, len(self.phases)
+        linear = unit if len(self.directions) <= WIDEST_LINEAR + 1 else angles / n_cosines**0.5
+        return torch.cat([linear, (angles + self.phases).cos() * (2 / n_cosines) ** 0.5], dim=1)
 
     def classify(self, features: Tensor) -> Tensor:
         return (features @ self.weight + self.bias).softmax(1)
@@ -85,7 +85,7 @@ class Kernel(FittedModule, kind="kernel"):
 
 
 class Forest(FittedModule, kind="forest"):
-    """Trees in one list of nodes. A leaf leads to itself, and votes for one class."""
+    """Trees stored as one list of nodes. A leaf points to itself, and votes for one class."""
 
     tensors = ("roots", "columns", "thresholds", "branches", "votes", "margins", "depth", "classes")
     roots: Tensor
@@ -97,32 +97,34 @@ class Forest(FittedModule, kind="forest"):
     classes: Tensor
     branches: Tensor  # [2 * nodes]: where each node leads at or below its threshold, and above
 
-    def __init__(self, **given: Any) -> None:
-        super().__init__(**given)
+    def __init__(self, **tensors: Any) -> None:
+        super().__init__(**tensors)
         self.register_load_state_dict_post_hook(Forest._read_sizes)
-        if given:
+        if tensors:
             self._read_sizes()
 
     def _read_sizes(self, *_: Any) -> None:
-        """As plain numbers: an exported graph's shape cannot depend on a tensor's value."""
+        """Keep the sizes as ints, as an exported graph's shape cannot depend on a tensor."""
         self._depth, self._classes = int(self.depth), int(self.classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        def look_up(table: Tensor, places: Tensor) -> Tensor:  # far sooner than table[places]
-            return table.index_select(0, places.flatten()).view(-1, len(self.roots))
+        def look_up(table: Tensor, indices: Tensor) -> Tensor:  # far faster than table[indices]
+            return table.index_select(0, indices.flatten()).view(-1, len(self.roots))
 
-        at = self.roots.expand(x.shape[0], -1)
+        nodes = self.roots.expand(x.shape[0], -1)
         for _ in range(self._depth):
-            above = x.gather(1, look_up(self.columns, at).long()) > look_up(self.thresholds, at)
-            at = look_up(self.branches, 2 * at + above.int())
+            values = x.gather(1, look_up(self.columns, nodes).long())
+            above = values > look_up(self.thresholds, nodes)
+            nodes = look_up(self.branches, 2 * nodes + above.int())
         votes = x.new_zeros(x.shape[0], self._classes)
-        votes = votes.scatter_add(1, look_up(self.votes, at).long(), look_up(self.margins, at))
+        classes, margins = look_up(self.votes, nodes).long(), look_up(self.margins, nodes)
+        votes = votes.scatter_add(1, classes, margins)
         votes = votes / len(self.roots)
         return votes + (1 - votes.sum(1, keepdim=True)) / self._classes
 
 
 class Names(FittedModule, kind="names"):
-    """The likeness of an image's embedding to those of the class names.
+    """Zero-shot classification, by the cosine similarity of an image to each class name.
 
     The first four tensors undo the scaling of the inputs, which the names' embeddings never had.
     """
@@ -136,4 +138,4 @@ class Names(FittedModule, kind="names"):
 
     def forward(self, x: Tensor) -> Tensor:
         embedding = self.centre + self.knee * (self.mean + self.spread * x).sinh()
-        return (100 * functional.normalize(embedding) @ self.names.T).softmax(1)
+        return (CLIP_LOGIT_SCALE * functional.normalize(embedding) @ self.names.T).softmax(1)

@@ -22,19 +22,19 @@ class Adam:
     def step(self, weights: Sequence[nn.Parameter]) -> None:
         """Apply and drop the gradients. A weight that has none keeps still, momentum or not."""
         for group, rate in enumerate(self.rates):
-            own = [w for w in weights if w.grad is not None and self.groups[w] == group]
-            if not own:
+            active = [w for w in weights if w.grad is not None and self.groups[w] == group]
+            if not active:
                 continue
-            states = [self.state.get(weight) or self._start(weight) for weight in own]
+            states = [self.state.get(weight) or self._start(weight) for weight in active]
             adamw(
-                list(own),
-                [weight.grad for weight in own if weight.grad is not None],
+                list(active),
+                [weight.grad for weight in active if weight.grad is not None],
                 [state["exp_avg"] for state in states],
                 [state["exp_avg_sq"] for state in states],
                 [],
                 [state["step"] for state in states],
                 foreach=False,
-                fused=own[0].device.type in ("cpu", "cuda"),
+                fused=active[0].device.type in ("cpu", "cuda"),
                 amsgrad=False,
                 beta1=0.9,
                 beta2=0.999,

@@ -14,7 +14,7 @@ from crma.training.trainer import Trainer
 
 
 def portable(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Copies as safetensors wants them: on the CPU, contiguous, and sharing no memory."""
+    """Return copies that safetensors accepts: on the CPU, contiguous, and sharing no memory."""
     return {
         name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True).contiguous()
         for name, tensor in tensors.items()
@@ -40,15 +40,15 @@ def restore(content: bytes, path: Path | None, trainer: Trainer) -> float:
     """Put `trainer` where the checkpoint left off, and return the seconds spent until then."""
     try:
         tensors = load(content)
-        trainer.method.load_state_dict(_under("method/", tensors))
+        trainer.method.load_state_dict(_with_prefix("method/", tensors))
     except (SafetensorError, RuntimeError) as error:
         raise CrmaError(
             f"{path or 'The checkpoint'} is damaged. Delete it to start the run again."
         ) from error
     for name, weight in trainer.method.named_parameters():
-        if state := _under(f"adam/{name}/", tensors):
+        if state := _with_prefix(f"adam/{name}/", tensors):
             trainer.optimiser.state[weight] = {
-                part: _laid_out(part, value, weight) for part, value in state.items()
+                part: _in_layout_of_weight(part, value, weight) for part, value in state.items()
             }
     if (random := tensors.get(f"random/{trainer.device.type}")) is not None:
         devices.set_random_state(trainer.device, random)
@@ -58,11 +58,11 @@ def restore(content: bytes, path: Path | None, trainer: Trainer) -> float:
     return float(tensors["seconds"])
 
 
-def _under(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _with_prefix(prefix: str, tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
 
 
-def _laid_out(part: str, value: Tensor, weight: nn.Parameter) -> Tensor:
+def _in_layout_of_weight(part: str, value: Tensor, weight: nn.Parameter) -> Tensor:
     """Fused Adam walks a weight and its moments in memory order, so their layouts must match."""
     if part == "step":
         return value.to(weight.device, copy=True)

@@ -15,8 +15,8 @@ _REPORTER = Reporter()  # One for all calls, so that its note is given once.
 
 
 def pick(name: str = "auto") -> torch.device:
-    """The named device. `auto` never picks Apple's MPS, which is untested."""
-    asked = name
+    """Return the named device. `auto` never picks Apple's MPS, which is untested."""
+    requested = name
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
     if name == "cuda" and "LOCAL_RANK" in os.environ:  # under torchrun, a GPU for each process
@@ -30,18 +30,18 @@ def pick(name: str = "auto") -> torch.device:
         raise CrmaError(
             f"PyTorch finds no device {name} here. Use --device cpu, or one process for each GPU."
         )
-    if device.type == "cuda" and (fault := _fault(device)):
-        why = f"This build of PyTorch cannot run on the GPU ({fault})."
+    if device.type == "cuda" and (error := _launch_error(device)):
+        why = f"This build of PyTorch cannot run on the GPU ({error})."
         fix = "Install a build that supports the card, from pytorch.org"
-        if asked != "auto":
+        if requested != "auto":
             raise CrmaError(f"{why} {fix}, or use --device cpu.")
         _REPORTER.note(f"{why} The CPU is used. {fix}.")
         return torch.device("cpu")
     return device
 
 
-def _fault(device: torch.device) -> str | None:
-    """Try one operation. `cuda.is_available` is true even of cards that the build has dropped."""
+def _launch_error(device: torch.device) -> str | None:
+    """Try one operation, since `cuda.is_available` is true even for an unsupported card."""
     try:
         (torch.ones(1, device=device) + 1).item()
     except RuntimeError as error:
@@ -50,7 +50,7 @@ def _fault(device: torch.device) -> str | None:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """Whether the device multiplies in bf16 itself. Emulated, that is slower than fp32."""
+    """Return whether the device multiplies in bf16 itself. Emulated, that is slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
@@ -97,10 +97,10 @@ def enough_memory() -> Iterator[None]:
 
 
 def random_state(device: torch.device) -> torch.Tensor:
-    source = torch if device.type == "cpu" else torch.get_device_module(device)
-    return source.get_rng_state()
+    module = torch if device.type == "cpu" else torch.get_device_module(device)
+    return module.get_rng_state()
 
 
 def set_random_state(device: torch.device, state: torch.Tensor) -> None:
-    source = torch if device.type == "cpu" else torch.get_device_module(device)
-    source.set_rng_state(state)
+    module = torch if device.type == "cpu" else torch.get_device_module(device)
+    module.set_rng_state(state)

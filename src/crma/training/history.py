@@ -10,7 +10,7 @@ from torch import Tensor
 from crma import files
 from crma.methods.base import Classifier
 
-POINTS = 60
+POINTS = 60  # of each curve, which is enough to plot it
 
 
 class Probe(NamedTuple):
@@ -25,38 +25,37 @@ class Probe(NamedTuple):
 @dataclass
 class History:
     steps: int
-    # By update, then by the last step of a stretch: its losses' sum, and their number.
+    # The sum and the count of the losses, by update and then by the last step of an interval.
     sums: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     authority: list[tuple[int, list[float]]] = field(default_factory=list)  # its mean so far
     shares: list[tuple[int, list[float]]] = field(default_factory=list)
     probes: list[Probe] = field(default_factory=list)
 
     def __post_init__(self) -> None:
-        self._stretch = -(-self.steps // POINTS)
-        self._waiting: list[tuple[int, str, Tensor]] = []
+        self._interval = -(-self.steps // POINTS)
+        self._pending: list[tuple[int, str, Tensor]] = []
 
     def add(self, done: int, losses: dict[str, Tensor], method: Classifier) -> None:
-        """Note a step. The device is waited for only at the end of a stretch."""
-        end = min(done + -done % self._stretch, self.steps)
-        self._waiting += [(end, name, loss) for name, loss in losses.items()]
+        """Record a step. This waits for the device only at the end of an interval."""
+        end = min(done + -done % self._interval, self.steps)
+        self._pending += [(end, name, loss) for name, loss in losses.items()]
         if done == end:
             self._collect()
-            for curve, now in (
-                (self.authority, method.authority()),
-                (self.shares, method.shares()),
-            ):
-                curve += [(done, now)] if now else []
+            if authority := method.authority():
+                self.authority.append((done, authority))
+            if shares := method.shares():
+                self.shares.append((done, shares))
 
     def _collect(self) -> None:
-        for end, name, loss in self._waiting:
+        for end, name, loss in self._pending:
             total = self.sums.setdefault(name, {}).setdefault(str(end), [0, 0])
             total[:] = total[0] + float(loss.nan_to_num()), total[1] + 1
-        self._waiting.clear()
+        self._pending.clear()
 
     def curves(self) -> dict[str, Any]:
         self._collect()
         losses = {
-            name: [(int(end), total / times) for end, (total, times) in sums.items()]
+            name: [(int(end), total / count) for end, (total, count) in sums.items()]
             for name, sums in self.sums.items()
         }
         return {

@@ -23,7 +23,7 @@ def device_of(classifier: nn.Module) -> torch.device:
 def outputs(
     owner: nn.Module, function: Callable[[Tensor], Tensor], values: NDArray[Any], batch_size: int
 ) -> NDArray[np.float32]:
-    """What `function` makes of each sample, on the device of `owner`."""
+    """Apply `function` to the samples in batches, on the device of `owner`."""
     device, parts = device_of(owner), torch.from_numpy(values).split(batch_size)
     return torch.cat([function(as_inputs(part.to(device))).cpu() for part in parts]).numpy()
 

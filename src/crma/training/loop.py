@@ -20,7 +20,7 @@ STATISTICS_SAMPLES = 2048  # that batch norm's final statistics are taken from, 
 
 
 def checkpoint_gap(seconds_to_save: float) -> float:
-    """Seconds until the next checkpoint, such that saving takes at most a twentieth of the time."""
+    """Return the seconds until the next checkpoint, so that saving takes at most 5% of the time."""
     return max(5, 20 * seconds_to_save)
 
 
@@ -29,15 +29,15 @@ def train(
     batches: Batches,
     monitor: CollapseMonitor,
     reporter: Reporter,
-    saved: Path | None,
+    path: Path | None,
 ) -> None:
-    """Train from the checkpoint `saved` if it exists, and ready the method for prediction.
+    """Train, resuming from the checkpoint at `path` if it exists, and finish in evaluation mode.
 
     Training goes on to the last step, unless the monitor gives up on a collapsed model.
     """
-    method, earlier = trainer.method.train(), 0.0
-    if content := ranks.share(saved.read_bytes() if saved and saved.exists() else b""):
-        earlier = checkpoint.restore(content, saved, trainer)
+    method, earlier_seconds = trainer.method.train(), 0.0
+    if content := ranks.share(path.read_bytes() if path and path.exists() else b""):
+        earlier_seconds = checkpoint.restore(content, path, trainer)
         reporter.say(f"Resuming at step {trainer.done:,} of {trainer.steps:,}.")
     elif ranks.count() > 1:
         state = safetensors.torch.save(checkpoint.portable(method.state_dict()))
@@ -59,17 +59,17 @@ def train(
             advance(1)
             if (now := time.monotonic()) >= due:
                 _must_be_finite(trainer)
-                if saved:
-                    checkpoint.save(saved, trainer, earlier + now - start)
+                if path:
+                    checkpoint.save(path, trainer, earlier_seconds + now - start)
                 due = time.monotonic() + checkpoint_gap(time.monotonic() - now)
     if trainer.done < trainer.steps:
         reporter.say(f"The model has collapsed, so training stops at step {trainer.done:,}.")
-    # Running statistics are a blend of the domains, and no domain was normalised by that blend.
+    # The running statistics mix the domains, and no domain was normalised by that mixture.
     estimate_statistics(method, batches.plain(STATISTICS_SAMPLES))
     _must_be_finite(trainer)
     method.eval().curves = trainer.history.curves()
     method.collapse = monitor.finish()
-    method.resumed_seconds = earlier
+    method.resumed_seconds = earlier_seconds
 
 
 def _must_be_finite(trainer: Trainer) -> None:

@@ -43,13 +43,11 @@ class CollapseMonitor:
     ) -> None:
         """`batch_size` is for each source. Unless it `stops`, the monitor only reports."""
         self.trainer, self.stops = trainer, stops
-        self.batch_size, self.source_counts = (
-            batch_size * len(data.sources),
-            data.class_counts().sum(0),
-        )
+        self.batch_size = batch_size * len(data.sources)
+        self.source_counts = data.class_counts().sum(0)
         size = min(max(SAMPLES_FOR_A_CLASS * data.n_classes, LEAST_SAMPLES), MOST_SAMPLES)
-        rng, each = np.random.default_rng(0), -(-size // len(data.sources))
-        drawn = [s.subset(rng.permutation(s.rows)[:each]) for s in data.sources]
+        rng, per_source = np.random.default_rng(0), -(-size // len(data.sources))
+        drawn = [s.subset(rng.permutation(s.rows)[:per_source]) for s in data.sources]
         order = rng.permutation(sum(map(len, drawn)))
         self.sources = np.concatenate([source.x for source in drawn])[order]
         self.truth = np.concatenate([source.y for source in drawn])[order]
@@ -69,47 +67,51 @@ class CollapseMonitor:
         """Return the collapse of the finished model, which is in evaluation mode."""
         trainer, probes = self.trainer, self.trainer.history.probes
         probes[-1] = probes[-1]._replace(target=ranks.agreed(self._target_counts()))
-        found = self._collapse(-1)
+        collapsed = self._collapse(-1)
         stopped = trainer.done < trainer.steps
-        return replace(found, stopped_at=trainer.done) if found and stopped else found
+        return replace(collapsed, stopped_at=trainer.done) if collapsed and stopped else collapsed
 
-    def _collapse(self, at: int) -> Collapse | None:
+    def _collapse(self, index: int) -> Collapse | None:
         probes = self.trainer.history.probes
-        now, earlier = probes[at], probes[:at]
+        latest, earlier = probes[index], probes[:index]
         truth = self._counts(self.truth)
-        found = collapse.between(np.array(now.sources), truth, truth, evidence="source labels")
-        if found or self.target is None:
-            return found
-        least = max(LEAST_SKILL, PART_OF_BEST_SKILL * max(p.skill for p in (*earlier, now)))
-        after = np.array(now.target)
-        against = (
+        collapsed = collapse.between(
+            np.array(latest.sources), truth, truth, evidence="source labels"
+        )
+        if collapsed or self.target is None:
+            return collapsed
+        min_skill = max(LEAST_SKILL, PART_OF_BEST_SKILL * max(p.skill for p in (*earlier, latest)))
+        after = np.array(latest.target)
+        comparisons = (
             collapse.between(after, np.array(probe.target), self.source_counts)
             for probe in earlier
-            if probe.skill >= least
+            if probe.skill >= min_skill
         )
-        return next(filter(None, against), None)
+        return next(filter(None, comparisons), None)
 
     def gives_up(self) -> bool:
-        """Whether the probe of this step shows a collapse that has lasted too long to pass."""
+        """Return whether this step's probe shows a collapse that has lasted too long to pass."""
         trainer, probes = self.trainer, self.trainer.history.probes
         if not (self.stops and probes and probes[-1].step == trainer.done):
             return False
         # An early stage may leave the modules that predict untrained, so only the last counts.
         since = trainer.starts[-1]
         learnt = any(probe.skill >= LEAST_SKILL for probe in probes)
-        for at in reversed(range(len(probes))):
-            if probes[at].step <= since or not self._collapse(at):
+        for index in reversed(range(len(probes))):
+            if probes[index].step <= since or not self._collapse(index):
                 return False
-            if trainer.done - probes[at].step >= (PATIENCE if learnt else PATIENCE_BEFORE_LEARNING):
+            if trainer.done - probes[index].step >= (
+                PATIENCE if learnt else PATIENCE_BEFORE_LEARNING
+            ):
                 return True
         return False
 
     def _probe(self) -> Probe:
         labels = self._labels(self.sources)
-        given, true = self._counts(labels), self._counts(self.truth)
-        chance = given @ true / len(labels) ** 2
+        predicted, true = self._counts(labels), self._counts(self.truth)
+        chance = predicted @ true / len(labels) ** 2
         kappa = ((labels == self.truth).mean() - chance) / max(1 - chance, 1e-6)
-        return Probe(self.trainer.done, float(kappa), given.tolist(), self._target_counts())
+        return Probe(self.trainer.done, float(kappa), predicted.tolist(), self._target_counts())
 
     def _target_counts(self) -> list[int]:
         return [] if self.target is None else self._counts(self._labels(self.target)).tolist()
@@ -119,8 +121,8 @@ class CollapseMonitor:
         trainer = self.trainer
         parts = torch.from_numpy(values).tensor_split(max(len(values) // self.batch_size, 1))
         with _predicting_by_batch_statistics(trainer.method), trainer.precision():
-            found = [trainer.method(as_inputs(part.to(trainer.device))).argmax(1) for part in parts]
-        return torch.cat(found).cpu().numpy()
+            labels = [trainer.method(as_inputs(x.to(trainer.device))).argmax(1) for x in parts]
+        return torch.cat(labels).cpu().numpy()
 
     def _counts(self, labels: NDArray[np.int64]) -> NDArray[np.int64]:
         return np.bincount(labels, minlength=len(self.source_counts))
@@ -130,7 +132,7 @@ class CollapseMonitor:
 def _predicting_by_batch_statistics(model: nn.Module) -> Iterator[None]:
     """Evaluation mode, except that batch norm goes on as in training, without keeping track.
 
-    The running statistics are a blend of the domains until training ends, and suit none of them.
+    The running statistics mix the domains until training ends, and suit none of them.
     """
     modes = {module: module.training for module in model.modules()}
     tracked = {norm: norm.track_running_stats for norm in batch_norms(model) if norm.training}

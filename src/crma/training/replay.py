@@ -9,7 +9,7 @@ from crma.data.batches import Batch
 
 Step = Callable[[Batch], dict[str, Tensor]]
 
-EAGER_STEPS = 3  # in which Adam's state and the libraries' workspaces come into being
+EAGER_STEPS = 3  # in which Adam's state and the libraries' workspaces are allocated
 
 
 class Replay:
@@ -18,14 +18,14 @@ class Replay:
     def __init__(self) -> None:
         self.stream = torch.cuda.Stream()
         self.phase: Hashable = None
-        self.taken = 0  # steps of this phase
+        self.n_steps = 0  # in this phase
         self.recorded: tuple[torch.cuda.CUDAGraph, Batch, dict[str, Tensor]] | None = None
 
     def __call__(self, phase: Hashable, step: Step, batch: Batch) -> dict[str, Tensor]:
         if phase != self.phase:
-            self.phase, self.taken, self.recorded = phase, 0, None
-        self.taken += 1
-        if self.taken <= EAGER_STEPS:  # on the stream that will record, as PyTorch asks
+            self.phase, self.n_steps, self.recorded = phase, 0, None
+        self.n_steps += 1
+        if self.n_steps <= EAGER_STEPS:  # on the stream that will record, as PyTorch asks
             self.stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self.stream):
                 losses = step(batch)
@@ -36,7 +36,7 @@ class Replay:
             with torch.cuda.graph(graph, stream=self.stream):  # this runs nothing
                 self.recorded = graph, fixed, step(fixed)
         graph, fixed, losses = self.recorded
-        for place, new in zip(vars(fixed).values(), vars(batch).values(), strict=True):
-            place.copy_(new)
+        for static, new in zip(vars(fixed).values(), vars(batch).values(), strict=True):
+            static.copy_(new)
         graph.replay()
         return {name: loss.clone() for name, loss in losses.items()}

@@ -28,6 +28,7 @@ class Trainer:
         method: Method,
         steps: int,
         learning_rate: float,
+        *,
         cosine: bool = True,
         bf16: bool = False,
         graphs: bool = False,
@@ -43,17 +44,17 @@ class Trainer:
         shares = [0, *accumulate(stage.share for stage in self.stages)]
         # Rounded down, so that the last stage has a step however few there are.
         self.starts = [min(int(steps * s / shares[-1] + 1e-6), steps - 1) for s in shares[:-1]]
+        # The groups are a pretrained extractor, the rest of the network, and the critics.
         self.rates = (learning_rate * PRETRAINED_RATE, learning_rate, learning_rate)
         groups = dict.fromkeys(method.parameters(), 2) | dict.fromkeys(network.parameters(), 1)
         groups |= dict.fromkeys(extractors, 0 if network.pretrained else 1)
         self.optimiser = Adam(groups, method.weight_decay)
         if self.replay:  # a plain number would be fixed in the graph
-            self.optimiser.rates = [
-                torch.zeros((), device=self.device) for _ in self.optimiser.rates
-            ]
+            rates = self.optimiser.rates
+            rates[:] = [torch.zeros((), device=self.device) for _ in rates]
 
     def decay(self, progress: float) -> float:
-        """The learning rate's factor: after any ramp, half a cosine from 1 to 0, or constant."""
+        """Return the learning rate's factor: any ramp, then a half cosine from 1 to 0, or 1."""
         ramp = self.method.ramp
         if progress < ramp:
             return min((progress + 1 / self.steps) / ramp, 1)
@@ -66,8 +67,9 @@ class Trainer:
                 self.optimiser.state.clear()
                 if stage.begin:
                     stage.begin()
-        at = bisect_right(self.starts, self.done) - 1
-        stage, start, end = self.stages[at], self.starts[at], [*self.starts, self.steps][at + 1]
+        index = bisect_right(self.starts, self.done) - 1
+        stage, start = self.stages[index], self.starts[index]
+        end = [*self.starts, self.steps][index + 1]
         progress = (self.done - start) / (end - start)
         factors, rates = (stage.rate, stage.rate, 1), self.optimiser.rates
         for group, old in enumerate(rates):
@@ -75,12 +77,12 @@ class Trainer:
             rates[group] = old.fill_(new) if isinstance(old, Tensor) else new
         apply, phase = partial(self._apply, stage, progress), self.method.phase(progress)
         replay = None if phase is None else self.replay
-        losses = replay((at, phase), apply, batch) if replay else apply(batch)
+        losses = replay((index, phase), apply, batch) if replay else apply(batch)
         self.done += 1
         return losses
 
     def precision(self) -> AbstractContextManager[Any]:
-        """The context for a forward pass. It must not span an optimiser step."""
+        """Return the context for a forward pass. It must not span an optimiser step."""
         if not self.bf16:
             return nullcontext()
         # Cached copies of the weights go stale, and ones made under no_grad lose gradients.
@@ -94,8 +96,8 @@ class Trainer:
                 update = next(updates, None)
             if update is None:
                 break
-            named = (p for m in update.modules for p in m.parameters() if p.requires_grad)
-            weights = list(dict.fromkeys(named))
+            trainable = (p for m in update.modules for p in m.parameters() if p.requires_grad)
+            weights = list(dict.fromkeys(trainable))
             update.loss.backward(inputs=weights)
             losses[update.name] = update.loss.detach()
             if ranks.count() > 1:
