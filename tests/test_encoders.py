@@ -76,7 +76,7 @@ def encoder_in(folder, precision):
     )
 
 
-def afresh(encoder, items):
+def encode_uncached(encoder, items):
     engine = encoder.engine(torch.device("cpu"), Reporter(True))
     return np.array([vector for block in engine.encode(items) for vector in block])
 
@@ -85,11 +85,11 @@ def samples(family):
     if family == "text":
         return [" ".join(text.split()[-14:]) for text in reviews(0, 9)["review"]]
     patches = np.random.default_rng(0).integers(256, size=(6, 2, 3, 3), dtype=np.uint8)
-    return [Image.fromarray(each).resize((320, 240)) for each in patches]
+    return [Image.fromarray(pixels).resize((320, 240)) for pixels in patches]
 
 
 @torch.no_grad()
-def by_its_library(folder, items):
+def library_embeddings(folder, items):
     if folder.name == "text":
         return SentenceTransformer(str(folder)).encode(items, normalize_embeddings=True)
     if folder.name == "timm":
@@ -105,10 +105,10 @@ def by_its_library(folder, items):
 @pytest.mark.parametrize("family", ["timm", "clip", "text"])
 def test_an_embedding_is_its_librarys_whatever_else_is_encoded(tiny, family, precision, error):
     items, encoder = samples(family), encoder_in(tiny / family, precision)
-    ours, theirs = afresh(encoder, items), by_its_library(tiny / family, items)
+    ours, theirs = encode_uncached(encoder, items), library_embeddings(tiny / family, items)
     assert np.linalg.norm(ours - theirs, axis=1).max() < error
     assert np.linalg.norm(theirs[0] - theirs[1]) > 2 * error
-    alone = np.concatenate([afresh(encoder, [item]) for item in items])
+    alone = np.concatenate([encode_uncached(encoder, [item]) for item in items])
     np.testing.assert_allclose(alone, ours, atol=0 if precision == "int8" else 1e-5)
 
 
@@ -173,7 +173,7 @@ def test_a_stop_loses_one_block_at_most(tiny, own_cache, encoded, monkeypatch):
     encoded.clear()
     whole = encoder.embed(texts, torch.device("cpu"), Reporter(True), "t").values
     assert kept > 0 and len(encoded) == len(texts) - kept
-    np.testing.assert_allclose(whole, afresh(encoder, texts), atol=1e-5)
+    np.testing.assert_allclose(whole, encode_uncached(encoder, texts), atol=1e-5)
 
 
 def test_the_cache_survives_two_writers_and_a_kill(own_cache):
@@ -191,8 +191,8 @@ def test_the_cache_survives_two_writers_and_a_kill(own_cache):
         process.kill()
         process.communicate()
     total = cache.entries()[0].samples
-    found = cache.Store({}).get([b"%d" % key for key in range(total)])
-    assert len(found) == total >= 500 and all((v == int(k)).all() for k, v in found.items())
+    stored = cache.Store({}).get([b"%d" % key for key in range(total)])
+    assert len(stored) == total >= 500 and all((v == int(k)).all() for k, v in stored.items())
 
 
 def test_a_damaged_cache_gives_no_wrong_embedding(own_cache):
@@ -259,8 +259,8 @@ def test_photos_and_text_get_frozen_defaults_and_a_model_says_what_it_needs(
     assert rows("cached.csv") == rows("run/predictions.csv")
     cache.clear()
     frozen._engine.cache_clear()
-    said = run_cli("predict run lab_c --out labels.csv", status=1).stderr
-    assert f"hf download {defaults.PHOTO_ENCODER} --revision {COMMIT}" in said
+    output = run_cli("predict run lab_c --out labels.csv", status=1).stderr
+    assert f"hf download {defaults.PHOTO_ENCODER} --revision {COMMIT}" in output
 
 
 def test_fine_tuned_e5_gets_its_prompt(tiny, published):
@@ -302,9 +302,8 @@ def test_a_gated_encoder_says_how_to_log_in(monkeypatch):
 
 def test_a_local_encoder_may_move_but_not_change(tiny, labs, own_cache):
     shutil.copytree(tiny / "clip", "mine")
-    expected = crma.adapt(*LABS, out="run", encoder="mine", precision="fp32", **FAST).predict(
-        "lab_c"
-    )
+    model = crma.adapt(*LABS, out="run", encoder="mine", precision="fp32", **FAST)
+    expected = model.predict("lab_c")
     Path("mine").rename("moved")
     cache.clear()
     frozen._engine.cache_clear()
@@ -366,7 +365,7 @@ def test_an_open_clip_model_can_be_fine_tuned(tiny, labs):
 
 
 @pytest.mark.parametrize(
-    ("given", "kind", "name"),
+    ("text", "kind", "name"),
     [
         ("resnet18", "image", "timm/resnet18.a1_in1k"),
         ("hf-hub:timm/resnet18.tv_in1k", "image", "timm/resnet18.tv_in1k"),
@@ -374,8 +373,8 @@ def test_an_open_clip_model_can_be_fine_tuned(tiny, labs):
         ("all-MiniLM-L6-v2", "text", "sentence-transformers/all-MiniLM-L6-v2"),
     ],
 )
-def test_names(given, kind, name):
-    assert hub.parse(f"{given}@{COMMIT}", kind) == hub.HubModel(name, COMMIT)
+def test_names(text, kind, name):
+    assert hub.parse(f"{text}@{COMMIT}", kind) == hub.HubModel(name, COMMIT)
 
 
 def test_mistakes_get_a_message(tiny, labs, monkeypatch):

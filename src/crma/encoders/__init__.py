@@ -1,1 +1,1 @@
-"""Pretrained encoders: finding them, running them quickly, and keeping what they computed."""
+"""Pretrained encoders: finding them, running them quickly, and caching their embeddings."""

@@ -19,14 +19,14 @@ from crma.io.decode import Framing
 from crma.nn.extractors import Extractor
 
 WIDEST_HEAD = 1000  # the paper's heads are 512 wide on ResNet-18, and 1000 on ResNet-101
-USUAL_SIZE = 224
-TOKENS_IN_A_PASS = 4096
+USUAL_SIZE = 224  # pixels, as for most ImageNet models
+BATCH_TOKENS = 4096  # This bounds the memory of one forward pass.
 LONGEST_WINDOW = 512  # tokens. Attention's cost grows with the square.
 
 
 @dataclass(frozen=True)
 class Backbone:
-    """`module` takes normalised images [B, 3, S, S], or token ids [B, L] filled up with `PAD`."""
+    """`module` takes normalised images [B, 3, S, S], or token ids [B, L] padded with `PAD`."""
 
     module: nn.Module
     width: int
@@ -40,7 +40,7 @@ class Backbone:
 
 
 def load(model: HubModel, kind: str, size: int | None = None) -> Backbone:
-    """An encoder of images, at its own size or at `size` pixels, or an encoder of text."""
+    """Load a text encoder, or an image encoder at its native size or at `size` pixels."""
     _, folder = hub.fetch(model)
     family = hub.family(folder)
     if (family == "sentence_transformers") != (kind == "text"):
@@ -48,15 +48,14 @@ def load(model: HubModel, kind: str, size: int | None = None) -> Backbone:
         raise CrmaError(f"{model.name} cannot encode {kind}s here. Give {wanted} model.")
     with loading(model.name, size):
         if family == "timm":
-            module = hub.library("timm", "photos").create_model(
-                f"local-dir:{folder}", pretrained=True, num_classes=0
-            )
-            return _timm(module, size)
-        return _open_clip(folder, size) if family == "open_clip" else _sentences(folder)
+            timm = hub.library("timm", "photos")
+            module = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
+            return _from_timm(module, size)
+        return _from_open_clip(folder, size) if family == "open_clip" else _from_sentences(folder)
 
 
 def listed(name: str, size: int, pretrained: bool) -> Backbone:
-    """A model of timm's own list. It can be built with no files, for weights that a run holds."""
+    """Build a model from timm's registry. Unless it is `pretrained`, no files are needed."""
     timm = hub.library("timm", "photos")
     config = timm.get_pretrained_cfg(name)
     arguments: dict[str, Any] = {"pretrained": pretrained, "num_classes": 0}
@@ -69,11 +68,11 @@ def listed(name: str, size: int, pretrained: bool) -> Backbone:
         weights = str(folder / "model.safetensors")
         arguments["pretrained_cfg_overlay"] = {"file": weights, "custom_load": False}
     with loading(name, size):
-        return _timm(timm.create_model(name, **arguments), size)
+        return _from_timm(timm.create_model(name, **arguments), size)
 
 
 def own_size(model: str | HubModel) -> int:
-    """The side of the images that a model was made for. A name is one of timm's own list."""
+    """Return a model's native image size. A string is a name in timm's registry."""
     if isinstance(model, HubModel):
         return load(model, "image").preparation["size"] if hub.at_hand(model) else USUAL_SIZE
     config = hub.library("timm", "photos").get_pretrained_cfg(model)
@@ -89,37 +88,33 @@ def loading(name: str, size: int | None) -> Iterator[None]:
     except CrmaError:
         raise
     except Exception as error:  # three libraries, and a folder that may hold anything
-        at = f" on images of {size} pixels" if size else ""
+        where = f" on images of {size} pixels" if size else ""
         raise CrmaError(
-            f"The encoder {name} does not run{at} ({type(error).__name__}: {str(error)[:300]}). "
+            f"The encoder {name} does not run{where} ({type(error).__name__}: {str(error)[:300]}). "
             f"{'Leave out --image-size, or c' if size else 'C'}hoose another --encoder."
         ) from error
 
 
-def _timm(module: nn.Module, size: int | None) -> Backbone:
+def _from_timm(module: nn.Module, size: int | None) -> Backbone:
     config = hub.library("timm", "photos").data.resolve_model_data_config(module)
     crop = None if config["crop_mode"] == "squash" else min(config["crop_pct"], 1)
     size = size or config["input_size"][-1]
     _resize(module, size)
-    return _for_images(module, Framing(size, config["interpolation"], crop), config)
+    return _image_backbone(module, Framing(size, config["interpolation"], crop), config)
 
 
-def _open_clip(folder: Path, size: int | None) -> Backbone:
+def _from_open_clip(folder: Path, size: int | None) -> Backbone:
     vision = hub.config(folder, "open_clip_config.json")["model_cfg"]["vision_cfg"]
-    of_timm = "timm_model_name" in vision
-    tower = (
-        hub.library("open_clip", "photos")
-        .create_model(
-            f"local-dir:{folder}", force_image_size=None if of_timm else size, pretrained_text=False
-        )
-        .visual
-    )
-    config = tower.preprocess_cfg
+    is_timm = "timm_model_name" in vision
+    create = hub.library("open_clip", "photos").create_model
+    forced_size = None if is_timm else size
+    model = create(f"local-dir:{folder}", force_image_size=forced_size, pretrained_text=False)
+    tower, config = model.visual, model.visual.preprocess_cfg
     size = size or (config["size"] if isinstance(config["size"], int) else config["size"][0])
-    if of_timm:
+    if is_timm:
         _resize(tower.trunk, size)
     crop = 1 if config["resize_mode"] == "shortest" else None
-    return _for_images(tower, Framing(size, config["interpolation"], crop), config)
+    return _image_backbone(tower, Framing(size, config["interpolation"], crop), config)
 
 
 def _resize(module: Any, size: int) -> None:
@@ -134,29 +129,27 @@ def _resize(module: Any, size: int) -> None:
     old, grid = getattr(module, "pos_embed", None), getattr(patches, "grid_size", None)
     module.set_input_size(img_size=(size, size))
     if old is not None and old.ndim == 3 and grid and module.patch_embed.grid_size < grid:
-        first = old.shape[1] - grid[0] * grid[1]  # class tokens come before the patches
-        square = old[:, first:].mT.unflatten(2, grid)
-        nearest = nn.functional.interpolate(
-            square, module.patch_embed.grid_size, mode="nearest-exact"
-        )
-        module.pos_embed.copy_(torch.cat([old[:, :first], nearest.flatten(2).mT], dim=1))
+        n_prefix = old.shape[1] - grid[0] * grid[1]  # Class tokens come before the patches.
+        square, new_grid = old[:, n_prefix:].mT.unflatten(2, grid), module.patch_embed.grid_size
+        nearest = nn.functional.interpolate(square, new_grid, mode="nearest-exact")
+        module.pos_embed.copy_(torch.cat([old[:, :n_prefix], nearest.flatten(2).mT], dim=1))
 
 
-def _for_images(module: nn.Module, framing: Framing, config: dict[str, Any]) -> Backbone:
+def _image_backbone(module: nn.Module, framing: Framing, config: dict[str, Any]) -> Backbone:
     width = module.eval()(torch.zeros(1, 3, framing.size, framing.size)).shape[1]
     return Backbone(module, width, asdict(framing), tuple(config["mean"]), tuple(config["std"]))
 
 
-class Sentences(nn.Module):
+class SentenceEncoder(nn.Module):
     """A sentence-transformers model on token ids."""
 
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.model, self.padded = model, True
-        self.filler = model.tokenizer.pad_token_id or 0
+        self.pad_id = model.tokenizer.pad_token_id or 0
 
-    def never_pad(self) -> None:
-        """Do without masks, which would take a seventh of the time in ONNX Runtime."""
+    def disable_padding(self) -> None:
+        """Skip attention masks, which would take a seventh of the time in ONNX Runtime."""
         self.padded = False
         self.model.transformers_model.set_attn_implementation("eager")
 
@@ -166,11 +159,11 @@ class Sentences(nn.Module):
         capturing = tokens.is_cuda and torch.cuda.is_current_stream_capturing()
         if capturing or tokens.is_meta or torch.compiler.is_compiling():  # shapes must be fixed
             return self._embed(tokens)
-        # Texts of like length go together, without their padding. If that takes several passes,
-        # each is computed again for its gradient, so that only one's activations are ever held.
+        # Texts of similar length are batched together, to save padding. Several batches use
+        # gradient checkpointing, so that only one batch's activations are held at a time.
         lengths, order = (tokens != PAD).sum(1).sort(descending=True, stable=True)
-        passes = _passes(lengths.tolist())
-        parts = [tokens[order[rows], :longest] for rows, longest in passes]
+        batches = _batches(lengths.tolist())
+        parts = [tokens[order[rows], :longest] for rows, longest in batches]
         if len(parts) > 1 and torch.is_grad_enabled():
             embedded = [checkpoint(self._embed, part, use_reentrant=False) for part in parts]
         else:
@@ -178,29 +171,26 @@ class Sentences(nn.Module):
         return torch.cat(embedded)[order.argsort()]
 
     def _embed(self, tokens: Tensor) -> Tensor:
-        real = tokens != PAD
-        inputs = {
-            "input_ids": tokens.long().where(real, self.filler),
-            "attention_mask": real.long(),
-        }
-        return self.model(inputs)["sentence_embedding"]
+        mask = tokens != PAD
+        ids = tokens.long().where(mask, self.pad_id)
+        return self.model({"input_ids": ids, "attention_mask": mask.long()})["sentence_embedding"]
 
 
-def _passes(lengths: list[int]) -> Iterator[tuple[slice, int]]:
-    """Yield the rows of each pass and their greatest length. `lengths` are in falling order."""
+def _batches(lengths: list[int]) -> Iterator[tuple[slice, int]]:
+    """Yield the rows of each batch and their greatest length. `lengths` must be descending."""
     start = 0
     while start < len(lengths):
         longest = max(lengths[start], 1)
-        yield slice(start, start := start + max(TOKENS_IN_A_PASS // longest, 1)), longest
+        yield slice(start, start := start + max(BATCH_TOKENS // longest, 1)), longest
 
 
-def _sentences(folder: Path) -> Backbone:
+def _from_sentences(folder: Path) -> Backbone:
     library = hub.library("sentence_transformers", "text")
     hub.library("transformers", "text").logging.disable_progress_bar()
     model = library.SentenceTransformer(
         str(folder), device="cpu", local_files_only=True, model_kwargs={"use_safetensors": True}
     )
-    module = Sentences(model.float()).eval()
+    module = SentenceEncoder(model.float()).eval()
     preparation = {
         "tokeniser": model.tokenizer.backend_tokenizer.to_str(),
         "longest": min(model.max_seq_length or LONGEST_WINDOW, LONGEST_WINDOW),

@@ -24,7 +24,7 @@ from numpy.typing import NDArray
 from crma import files
 from crma.errors import CrmaError
 
-VERSION = 1  # raise it when the same encoder and settings would give other embeddings
+VERSION = 1  # Increase it if the same encoder and settings would give different embeddings.
 ABOUT, VECTORS, INDEX = "crma-encoder.json", ".vectors", ".index"
 RECORD = np.dtype([("digest", "<u8", 2), ("offset", "<u8"), ("size", "<u4"), ("checksum", "<u4")])
 
@@ -34,7 +34,7 @@ def root() -> Path:
 
 
 class Store:
-    """One encoder's folder. `about` is all that its embeddings depend on, besides the samples."""
+    """One encoder's cache. `about` holds all that its embeddings depend on but the samples."""
 
     def __init__(self, about: Mapping[str, Any]) -> None:
         self._about = files.json_bytes({**about, "version": VERSION})
@@ -43,36 +43,34 @@ class Store:
 
     def get(self, keys: Sequence[bytes]) -> dict[bytes, NDArray[np.float32]]:
         """Return the embeddings that are stored. One that is damaged counts as missing."""
-        wanted, found = {_digest(key): key for key in keys}, {}
-        starts = np.frombuffer(b"".join(wanted), "<u8")[::2]
-        with self._usable():
+        wanted, stored = {_digest(key): key for key in keys}, {}
+        prefixes = np.frombuffer(b"".join(wanted), "<u8")[::2]
+        with self._reporting_errors():
             for path in sorted(self.folder.glob(f"*{INDEX}")):
-                index = _index(path)
+                index = _read_index(path)
                 with path.with_suffix(VECTORS).open("rb") as vectors:
-                    held = index[np.isin(index["digest"][:, 0], starts)]
-                    for digest, offset, size, checksum in held.tolist():
+                    hits = index[np.isin(index["digest"][:, 0], prefixes)]
+                    for digest, offset, size, checksum in hits.tolist():
                         vectors.seek(offset)
                         blob, key = vectors.read(size), wanted.get(digest.tobytes())
                         if key is not None and size and zlib.crc32(blob) == checksum:
-                            found[key] = np.frombuffer(blob, "<f4")
-        return found
+                            stored[key] = np.frombuffer(blob, "<f4")
+        return stored
 
     def put(self, vectors: Mapping[bytes, NDArray[np.float32]]) -> None:
-        own, records = self.folder / self._name, []
-        with self._usable():
-            with own.with_suffix(VECTORS).open("ab") as file:
+        stem, records = self.folder / self._name, []
+        with self._reporting_errors():
+            with stem.with_suffix(VECTORS).open("ab") as file:
                 for key, vector in vectors.items():
-                    blob, digest = (
-                        vector.astype("<f4").tobytes(),
-                        np.frombuffer(_digest(key), "<u8"),
-                    )
+                    blob = vector.astype("<f4").tobytes()
+                    digest = np.frombuffer(_digest(key), "<u8")
                     records.append((digest, file.tell(), len(blob), zlib.crc32(blob)))
                     file.write(blob)
-            with own.with_suffix(INDEX).open("ab") as file:
+            with stem.with_suffix(INDEX).open("ab") as file:
                 file.write(np.array(records, RECORD).tobytes())
 
     @contextmanager
-    def _usable(self) -> Iterator[None]:
+    def _reporting_errors(self) -> Iterator[None]:
         try:
             self.make()
             yield
@@ -89,12 +87,16 @@ class Store:
             files.write(self.folder / ABOUT, self._about, shared=True)
 
 
+def text_key(text: str) -> bytes:
+    return hashlib.sha256(text.encode(errors="replace")).digest()
+
+
 def _digest(key: bytes) -> bytes:
     return hashlib.blake2b(key, digest_size=16).digest()
 
 
-def _index(path: Path) -> NDArray[Any]:
-    """Return the whole records of an index. A kill may have left a part of one at its end."""
+def _read_index(path: Path) -> NDArray[Any]:
+    """Return an index's complete records. A killed process may have left a partial one."""
     return np.fromfile(path, RECORD, path.stat().st_size // RECORD.itemsize)
 
 
@@ -107,21 +109,21 @@ class Entry:
 
 
 def entries() -> list[Entry]:
-    found = []
+    cached = []
     for path in sorted(root().glob(f"*/{ABOUT}")):
         about = {}
-        with suppress(ValueError):  # a damaged entry must still be found, to go
+        with suppress(ValueError):  # A damaged entry is still listed, so that it can be cleared.
             about = json.loads(path.read_bytes())
-        digests = [_index(each)["digest"][:, 0] for each in path.parent.glob(f"*{INDEX}")]
+        digests = [_read_index(file)["digest"][:, 0] for file in path.parent.glob(f"*{INDEX}")]
         samples = len(np.unique(np.concatenate(digests))) if digests else 0
         size = sum(file.stat().st_size for file in path.parent.rglob("*") if file.is_file())
-        found.append(Entry(path.parent, about, samples, size))
-    return found
+        cached.append(Entry(path.parent, about, samples, size))
+    return cached
 
 
 def clear() -> int:
     """Delete our own folders, whatever else is there, and return the bytes that were freed."""
-    found = entries()
-    for entry in found:
+    cached = entries()
+    for entry in cached:
         shutil.rmtree(entry.folder)
-    return sum(entry.size for entry in found)
+    return sum(entry.size for entry in cached)

@@ -1,6 +1,5 @@
 """A frozen encoder: each image or text goes through it once, and its embedding is cached."""
 
-import hashlib
 import json
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from crma import ranks
 from crma.data.domain import Chunk
 from crma.encoders import backbones, cache, graphs, int8, tokens
-from crma.encoders.backbones import TOKENS_IN_A_PASS, Backbone
+from crma.encoders.backbones import BATCH_TOKENS, Backbone
 from crma.encoders.hub import HubModel
 from crma.errors import CrmaError, count
 from crma.io import decode
@@ -26,8 +25,9 @@ from crma.io.decode import Framing
 from crma.progress import Reporter
 
 WINDOW = 256  # tokens. Longer windows cost more for each token.
-BLOCK = 32  # samples for each core between writes to the cache, which is the most that a kill loses
-PIXELS_IN_A_PASS = 32 * 224 * 224
+BLOCK = 32  # samples per core between writes to the cache. A killed run loses no more than this.
+BATCH_PIXELS = 32 * 224 * 224  # This bounds the memory of one forward pass.
+TEXT_OVERHEAD = 20  # characters, for the fixed cost of encoding any text
 
 Vector = NDArray[np.float32]
 
@@ -56,53 +56,35 @@ class FrozenEncoder:
         return loaded
 
     def keys(self, items: Sequence[Any]) -> list[bytes]:
-        if self.kind == "image":
-            return [decode.content(item) for item in items]
-        return [hashlib.sha256(item.encode(errors="replace")).digest() for item in items]
+        return [*map(decode.content if self.kind == "image" else cache.text_key, items)]
 
     def cost(self, item: Any) -> int:
-        """The work of encoding a sample, in images or in characters."""
-        return 1 if self.kind == "image" else len(item) + 20
+        """Return the work of encoding a sample, in images or in characters."""
+        return 1 if self.kind == "image" else len(item) + TEXT_OVERHEAD
 
     def embed(
         self, items: Sequence[Any], device: torch.device, reporter: Reporter, origin: str
     ) -> Chunk:
-        """Embeddings [N, D], with NaN for an unreadable image. Ranks each take a share."""
-        shares, own = ranks.count(), items[ranks.rank() :: ranks.count()]
-        chunk = self._embed(own, device, reporter, origin) if len(own) else Chunk(np.empty(0), {})
-        if shares == 1:
-            return chunk
-        reasons = ranks.gathered(json.dumps([*chunk.unreadable.items()]).encode())
-        unreadable = {
-            at + row * shares: why
-            for at, each in enumerate(reasons)
-            for row, why in json.loads(each)
-        }
-        every, content = np.empty((len(items), 0), np.float32), chunk.values.tobytes()
-        for at in range(shares):
-            if (flat := np.frombuffer(ranks.share(content, at), np.float32)).size:
-                part = flat.reshape(len(every[at::shares]), -1)
-                if not every.size:
-                    every = np.full((len(items), part.shape[1]), np.nan, np.float32)
-                every[at::shares] = part
-        return Chunk(every, dict(sorted(unreadable.items())))
+        """Return embeddings [N, D], with NaN for unreadable images. The ranks share the work."""
+        shard = items[ranks.rank() :: ranks.count()]
+        empty = Chunk(np.empty(0), {})
+        chunk = self._embed(shard, device, reporter, origin) if len(shard) else empty
+        return chunk if ranks.count() == 1 else _all_gather(chunk, len(items))
 
     def _embed(
         self, items: Sequence[Any], device: torch.device, reporter: Reporter, origin: str
     ) -> Chunk:
-        """Only what is not in the cache is encoded."""
+        """Encode the samples that are not in the cache, and return the embeddings of all."""
         store, keys = self.store, self.keys(items)
         known = store.get(keys)
         new = {key: item for key, item in zip(keys, items, strict=True) if key and key not in known}
         reasons: dict[bytes, str] = {}
         if new:
             costs = {key: self.cost(item) for key, item in new.items()}
-            order = sorted(new, key=lambda key: -costs[key])  # so that a batch has like lengths
-            engine, title = self.engine(device, reporter), f"Encoding {count(len(new), self.kind)}"
-            waiting = iter(order)
-            with reporter.task(
-                f"{title} of {origin}", sum(costs.values()), counts=False
-            ) as advance:
+            order = sorted(new, key=lambda key: -costs[key])  # Similar lengths batch well.
+            engine, waiting = self.engine(device, reporter), iter(order)
+            title = f"Encoding {count(len(new), self.kind)} of {origin}"
+            with reporter.task(title, sum(costs.values()), counts=False) as advance:
                 for results in engine.encode([new[key] for key in order]):
                     done = {next(waiting): result for result in results}
                     reasons |= {k: why for k, why in done.items() if isinstance(why, str)}
@@ -126,15 +108,32 @@ class FrozenEncoder:
         return _engine(self, store.folder, device)
 
     def graph(self) -> EncoderGraph:
-        """The encoder in ONNX, in the precision that it runs in."""
+        """Return the encoder in ONNX, in the precision that it runs in."""
         if self.precision == "int8":
             converted = self.engine(torch.device("cpu"), Reporter(quiet=True)).graph
             assert converted
-            return EncoderGraph(graphs.onnx().load(self.store.folder / int8.GRAPH), converted.about)
+            return EncoderGraph(
+                graphs.onnx().load(self.store.folder / int8.GRAPH), converted.preparation
+            )
         backbone = self.backbone()
         with backbones.loading(self.name, None):
-            model = graphs.for_one(*_for_one(backbone)).model_proto
+            model = graphs.export_unbatched(*_for_export(backbone)).model_proto
         return EncoderGraph(model, backbone.preparation)
+
+
+def _all_gather(chunk: Chunk, n_samples: int) -> Chunk:
+    """Interleave the chunks of all ranks, of which rank `r` has the rows `r::n_ranks`."""
+    n_ranks, content = ranks.count(), chunk.values.tobytes()
+    reasons = ranks.gathered(json.dumps([*chunk.unreadable.items()]).encode())
+    embeddings, unreadable = np.empty((n_samples, 0), np.float32), dict[int, str]()
+    for rank, pairs in enumerate(reasons):
+        unreadable |= {rank + row * n_ranks: reason for row, reason in json.loads(pairs)}
+        if (flat := np.frombuffer(ranks.share(content, rank), np.float32)).size:
+            shard = flat.reshape(len(embeddings[rank::n_ranks]), -1)
+            if not embeddings.size:
+                embeddings = np.full((n_samples, shard.shape[1]), np.nan, np.float32)
+            embeddings[rank::n_ranks] = shard
+    return Chunk(embeddings, dict(sorted(unreadable.items())))
 
 
 class EncoderGraph(NamedTuple):
@@ -149,7 +148,7 @@ class Engine:
         self.encoder, self.device = encoder, device
         self.graph = int8.Graph(folder, self._convert) if encoder.precision == "int8" else None
         if self.graph:
-            preparation = self.graph.about
+            preparation = self.graph.preparation
         else:
             backbone = encoder.backbone()
             self.module, preparation = whole(backbone).to(device), backbone.preparation
@@ -159,7 +158,7 @@ class Engine:
             self.tokeniser = tokens.Tokeniser(**preparation)
 
     def encode(self, items: Sequence[Any]) -> Iterator[list[Vector | str]]:
-        """Blocks of embeddings in order, with the reason in place of an unreadable image's.
+        """Yield blocks of embeddings in order. An unreadable image gives its reason instead.
 
         Threads decode and tokenise the next block while this one is used. In int8 they run the
         encoder too, each on a sample of its own.
@@ -167,11 +166,11 @@ class Engine:
         workers = torch.get_num_threads()
         size = BLOCK * workers
         pool = ThreadPoolExecutor(workers)
-        work: Callable[[Any], Any] = self._alone if self.graph else self._parts
+        work: Callable[[Any], Any] = self._encode_one if self.graph else self._parts
         try:
-            blocks = (pool.map(work, items[at : at + size]) for at in range(0, len(items), size))
+            blocks = (pool.map(work, items[i : i + size]) for i in range(0, len(items), size))
             for block, _ in pairwise(chain(blocks, [iter(())])):
-                yield list(block) if self.graph else self._together(list(block))
+                yield list(block) if self.graph else self._encode_batched(list(block))
         finally:
             pool.shutdown(cancel_futures=True)
 
@@ -181,31 +180,31 @@ class Engine:
         decoded = decode.decode_all([item], self.framing)
         return decoded.unreadable.get(0) or list(decoded.values)
 
-    def _alone(self, item: Any) -> Vector | str:
+    def _encode_one(self, item: Any) -> Vector | str:
         assert self.graph
         parts = self._parts(item)
-        return parts if isinstance(parts, str) else self._joined([*map(self.graph, parts)])
+        return parts if isinstance(parts, str) else self._pool([*map(self.graph, parts)])
 
     @torch.no_grad()
-    def _together(self, samples: list[list[NDArray[Any]] | str]) -> list[Vector | str]:
-        """Run a block in batches of parts of like length."""
+    def _encode_batched(self, samples: list[list[NDArray[Any]] | str]) -> list[Vector | str]:
+        """Encode a block in batches of parts of similar length."""
         parts = [part for sample in samples if not isinstance(sample, str) for part in sample]
-        waiting = sorted(range(len(parts)), key=lambda at: -len(parts[at]))
-        vectors: dict[int, Vector] = {}
+        waiting = sorted(range(len(parts)), key=lambda i: -len(parts[i]))
+        vectors, is_text = dict[int, Vector](), self.encoder.kind == "text"
         while waiting:
-            longest, text = len(parts[waiting[0]]), self.encoder.kind == "text"
-            size = max(1, TOKENS_IN_A_PASS // longest if text else PIXELS_IN_A_PASS // longest**2)
-            taken, waiting = waiting[:size], waiting[size:]
-            rows = [parts[at] for at in taken]
-            batch = torch.from_numpy(tokens.padded(rows) if text else np.stack(rows))
-            vectors |= zip(taken, self.module(batch.to(self.device)).cpu().numpy(), strict=True)
-        ordered = (vectors[at] for at in range(len(parts)))
+            longest = len(parts[waiting[0]])
+            size = max(1, BATCH_TOKENS // longest if is_text else BATCH_PIXELS // longest**2)
+            indices, waiting = waiting[:size], waiting[size:]
+            rows = [parts[i] for i in indices]
+            batch = torch.from_numpy(tokens.padded(rows) if is_text else np.stack(rows))
+            vectors |= zip(indices, self.module(batch.to(self.device)).cpu().numpy(), strict=True)
+        ordered = (vectors[i] for i in range(len(parts)))
         return [
-            s if isinstance(s, str) else self._joined([next(ordered) for _ in s]) for s in samples
+            s if isinstance(s, str) else self._pool([next(ordered) for _ in s]) for s in samples
         ]
 
-    def _joined(self, vectors: list[Vector]) -> Vector:
-        """The direction of the parts' mean. An embedding's length mostly tells domains apart."""
+    def _pool(self, vectors: list[Vector]) -> Vector:
+        """Return the parts' mean at unit length, since its norm mostly reflects the domain."""
         mean = np.mean(vectors, axis=0)
         if not np.isfinite(mean).all():
             raise CrmaError(f"The encoder {self.encoder.name} overflows. Choose another --encoder.")
@@ -213,14 +212,14 @@ class Engine:
 
     def _convert(self, path: Path) -> dict[str, Any]:
         backbone = self.encoder.backbone()
-        int8.write(*_for_one(backbone), path, self.encoder.name)
+        int8.write(*_for_export(backbone), path, self.encoder.name)
         return backbone.preparation
 
 
-def _for_one(backbone: Backbone) -> tuple[nn.Module, Tensor]:
-    """The encoder as it runs on one image or one window, and an example of that."""
-    if isinstance(backbone.module, backbones.Sentences):
-        backbone.module.never_pad()
+def _for_export(backbone: Backbone) -> tuple[nn.Module, Tensor]:
+    """Return the encoder as it runs on one image or one window, and an example input."""
+    if isinstance(backbone.module, backbones.SentenceEncoder):
+        backbone.module.disable_padding()
         return whole(backbone), torch.ones(1, 7, dtype=torch.int64)
     size = backbone.preparation["size"]
     return whole(backbone), torch.zeros(1, size, size, 3, dtype=torch.uint8)
@@ -230,7 +229,7 @@ _engine = lru_cache(maxsize=2)(Engine)  # one for images and one for text
 
 
 class _Normalise(nn.Module):
-    """From pixels [B, S, S, 3] to what an image encoder takes."""
+    """Converts pixels [B, S, S, 3] to an image encoder's input."""
 
     mean: Tensor
     std: Tensor

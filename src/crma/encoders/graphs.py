@@ -1,4 +1,4 @@
-"""From PyTorch modules to ONNX graphs, and running those."""
+"""Exporting PyTorch modules to ONNX graphs, and running those graphs."""
 
 import contextlib
 import io
@@ -28,10 +28,10 @@ def runtime() -> Any:
 
 
 def options(threads: int) -> Any:
-    """For a session on so many threads, or with 0, on all."""
-    found = runtime().SessionOptions()
-    found.intra_op_num_threads, found.log_severity_level = threads, 4
-    return found
+    """Return the options for a session on `threads` threads, or on all if that is 0."""
+    settings = runtime().SessionOptions()
+    settings.intra_op_num_threads, settings.log_severity_level = threads, 4
+    return settings
 
 
 def session(model: Path | bytes, threads: int) -> Any:
@@ -45,7 +45,7 @@ def traced(
     dynamic: Any,
     output: str = "output",
 ) -> Any:
-    """PyTorch's `ONNXProgram`."""
+    """Export a module, and return PyTorch's `ONNXProgram`."""
     onnx()
     with silence(), torch.no_grad():
         return torch.onnx.export(
@@ -60,14 +60,14 @@ def traced(
         )
 
 
-def for_one(module: nn.Module, example: Tensor) -> Any:
-    """An encoder of one image or, if `example` has two axes, of one row of tokens."""
+def export_unbatched(module: nn.Module, example: Tensor) -> Any:
+    """Export an encoder of one image or, if `example` has two axes, of one row of tokens."""
     dynamic = ({1: torch.export.Dim.AUTO},) if example.ndim == 2 else None
     return traced(module, (example,), ["input"], dynamic)
 
 
 def nested(graph: Any) -> Iterator[Any]:
-    """A graph, and those of its loops and branches."""
+    """Yield a graph, and the subgraphs of its loops and branches."""
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
@@ -85,7 +85,7 @@ def anonymise(model: Any) -> None:
 
 @contextlib.contextmanager
 def silence() -> Iterator[None]:
-    """The exporter and the quantiser warn of matters that no user can act on."""
+    """Hide the exporter's and the quantiser's warnings, which no user can act on."""
     level, sink = logging.root.manager.disable, io.StringIO()
     logging.disable(logging.CRITICAL)
     try:

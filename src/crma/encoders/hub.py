@@ -1,4 +1,4 @@
-"""From an encoder's name to its files, on huggingface.co or in a local folder."""
+"""Finding an encoder's files from its name, on huggingface.co or in a local folder."""
 
 import hashlib
 import json
@@ -12,7 +12,7 @@ from typing import Any
 from crma import files
 from crma.errors import CrmaError, suggestion
 
-# Never a pickle, and never code.
+# Only these are downloaded, so that no pickle or code is ever fetched.
 FILES = ["*.safetensors", "*.json", "*.txt", "*.model"]
 # What each kind of module of a sentence-transformers model keeps in its own folder.
 MODULE_FILES = {"Pooling": ["config.json"], "Dense": ["config.json", "model.safetensors"]}
@@ -37,17 +37,16 @@ def library(module: str, extra: str) -> Any:
     try:
         return import_module(module)
     except ImportError as error:
+        other = " Or use --encoder compact, which needs no download." if extra == "photos" else ""
         raise CrmaError(
             f"This needs {error.name}, which is not installed. In crma's clone, run "
-            f'`pip install ".[{extra}]"`.'
-            + " Or use --encoder compact, which starts from nothing."
-            * (extra == "photos")
+            f'`pip install ".[{extra}]"`.{other}'
         ) from None
 
 
-def parse(given: str, kind: str) -> HubModel:
-    """What a user means by a name. `kind` is image or text."""
-    name, revision = found.groups() if (found := _PINNED.fullmatch(given)) else (given, None)
+def parse(text: str, kind: str) -> HubModel:
+    """Return the model that the user's name for an encoder means. `kind` is image or text."""
+    name, revision = match.groups() if (match := _PINNED.fullmatch(text)) else (text, None)
     path = files.as_path(name.removeprefix("local-dir:"))
     if path.is_absolute() or name.startswith(".") or any(path.glob("*config*.json")):
         return HubModel(str(path.absolute()), revision)
@@ -58,7 +57,7 @@ def parse(given: str, kind: str) -> HubModel:
 
 
 def timm_name(name: str) -> str | None:
-    """A model's name in timm's own list, with the tag of its weights; None if it is not there."""
+    """Return a model's name in timm's registry with its weights' tag, or None if it is absent."""
     timm = library("timm", "photos")
     name = name.removeprefix("hf-hub:").removeprefix("timm/")
     if name not in timm.list_models() and name not in timm.list_pretrained():
@@ -69,7 +68,7 @@ def timm_name(name: str) -> str | None:
 
 
 def _repository(name: str) -> str:
-    """Where timm keeps `resnet18`, or open_clip keeps `ViT-B-32:openai`."""
+    """Return the repository of timm's `resnet18`, or of open_clip's `ViT-B-32:openai`."""
     timm = library("timm", "photos")
     if full := timm_name(name):
         repository = getattr(timm.get_pretrained_cfg(full), "hf_hub_id", None)
@@ -89,20 +88,20 @@ def _repository(name: str) -> str:
 
 
 def at_hand(model: HubModel) -> tuple[HubModel, Path] | None:
-    """The model with its revision, and its folder, if that takes no download."""
+    """Return the model with its revision, and its folder, or None if it must be downloaded."""
     if model.is_folder:
         return _local(model)
     hub = library("huggingface_hub", "all")
     with suppress(OSError, ValueError):
         folder = _snapshot(hub, model, local_files_only=True)
         # A download may have been stopped, or another library have fetched only what it wanted.
-        if _is_whole(folder):
+        if _is_complete(folder):
             return HubModel(model.name, folder.name), folder
     return None
 
 
-def _is_whole(folder: Path) -> bool:
-    """Whether a folder has every file that loading its model reads."""
+def _is_complete(folder: Path) -> bool:
+    """Return whether a folder has every file that is needed to load its model."""
     if family(folder) == "timm":
         return True
     if family(folder) == "open_clip":
@@ -121,9 +120,9 @@ def _is_whole(folder: Path) -> bool:
 
 
 def fetch(model: HubModel) -> tuple[HubModel, Path]:
-    """The model with its revision, and its folder. A copy that is at hand is never updated."""
-    if found := at_hand(model):
-        return found
+    """Return the model with its revision, and its folder. A local copy is never updated."""
+    if local := at_hand(model):
+        return local
     hub = library("huggingface_hub", "all")
     try:
         folder = _snapshot(hub, model, local_files_only=False)
@@ -146,7 +145,7 @@ def fetch(model: HubModel) -> tuple[HubModel, Path]:
 
 
 def family(folder: Path) -> str:
-    """The library that loads a folder: timm, open_clip or sentence_transformers."""
+    """Return the library that loads a folder: timm, open_clip or sentence_transformers."""
     if (folder / "model.safetensors").is_file() and "architecture" in config(folder):
         return "timm"
     clip = (folder / "open_clip_model.safetensors").is_file()
@@ -160,15 +159,9 @@ def config(folder: Path, name: str = "config.json") -> Any:
         raise CrmaError(f"{folder / name} is damaged ({error}). Get the encoder again.") from error
 
 
-def _snapshot(hub: Any, model: HubModel, local_files_only: bool) -> Path:
-    return Path(
-        hub.snapshot_download(
-            model.name,
-            revision=model.revision,
-            allow_patterns=FILES,
-            local_files_only=local_files_only,
-        )
-    )
+def _snapshot(hub: Any, model: HubModel, *, local_files_only: bool) -> Path:
+    options = {"allow_patterns": FILES, "local_files_only": local_files_only}
+    return Path(hub.snapshot_download(model.name, revision=model.revision, **options))
 
 
 def _local(model: HubModel) -> tuple[HubModel, Path]:
@@ -190,9 +183,9 @@ def _local(model: HubModel) -> tuple[HubModel, Path]:
 
 
 def _must_hold_a_model(name: str, folder: Path) -> None:
-    """Every folder with a pickle must have safetensors too, which the libraries then prefer."""
+    """Require safetensors beside every pickle, since the libraries then ignore the pickle."""
     pickled = {path.parent for path in folder.rglob("pytorch_model.bin")}
-    if not all(any(each.glob("*.safetensors")) for each in {folder, *pickled}):
+    if not all(any(parent.glob("*.safetensors")) for parent in {folder, *pickled}):
         raise CrmaError(
             f"The encoder {name} has no weights in the safetensors format, and pickles are never "
             "loaded. Convert its weights, or choose another --encoder."

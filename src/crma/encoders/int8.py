@@ -1,7 +1,7 @@
 """An encoder with its linear layers in 8-bit integers, run by ONNX Runtime on the CPU.
 
-Weights have a fixed scale for each output. Activations get theirs as they pass, and every pass
-holds one sample, so no embedding depends on another sample, and no text is ever padded.
+Weights have a fixed scale for each output channel, and activations are quantised dynamically.
+Each call takes one sample, so no embedding depends on another sample, and no text is padded.
 """
 
 import json
@@ -25,16 +25,16 @@ class Graph:
     """The converted encoder in a cache folder. Any number of threads may call it."""
 
     def __init__(self, folder: Path, convert: Callable[[Path], dict[str, Any]]) -> None:
-        """If there is none yet, `convert` writes it to a path, and returns what to keep with it."""
+        """If there is no graph yet, `convert` writes one and returns its preprocessing."""
         graphs.runtime()
         with FileLock(folder / "lock"):
             if not (folder / ABOUT).exists():
                 with files.atomic(folder / GRAPH) as draft:
-                    about = convert(draft)
-                files.write(folder / ABOUT, files.json_bytes(about))
+                    preparation = convert(draft)
+                files.write(folder / ABOUT, files.json_bytes(preparation))
         try:
-            self.about = json.loads((folder / ABOUT).read_bytes())
-            # A sample for each core beats all cores on one sample.
+            self.preparation = json.loads((folder / ABOUT).read_bytes())
+            # One sample on each core is faster than all cores on one sample.
             self._session = graphs.session(folder / GRAPH, threads=1)
         except Exception as error:  # the runtime's errors share no base class
             raise CrmaError(f"{folder / GRAPH} is damaged. Run `crma cache clear`.") from error
@@ -48,12 +48,14 @@ def write(module: nn.Module, example: Tensor, path: Path, name: str) -> None:
     runtime, onnx = graphs.runtime(), graphs.onnx()
     from onnxruntime.quantization import quantize_dynamic
 
-    work = path.with_name(".work")  # a fixed name, so that what a kill leaves is cleared next time
+    work = path.with_name(".work")  # The name is fixed, so a killed run's files are cleared later.
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir()
     try:
         with graphs.silence():
-            graphs.for_one(module, example).save(work / "exported.onnx", external_data=True)
+            graphs.export_unbatched(module, example).save(
+                work / "exported.onnx", external_data=True
+            )
             # Only a product with a constant is converted, so transposes of weights are done first.
             options = graphs.options(threads=0)
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_ENABLE_BASIC

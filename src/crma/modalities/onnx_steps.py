@@ -14,11 +14,11 @@ from crma.encoders.frozen import WINDOW, EncoderGraph
 from crma.encoders.tokens import PAD, Tokeniser
 
 ML = "ai.onnx.ml"
-NUMBERS = """
+CONSTANTS = """
     zero = Constant <value_int = 0> ()
     start = Constant <value_ints = [0]> ()
 """
-UNIT = """
+NORMALISE = """
     second = Constant <value_ints = [1]> ()
     tiny = Constant <value_float = 1e-12> ()
     lengths = ReduceL2 (vectors, second)
@@ -29,22 +29,22 @@ UNIT = """
 
 @dataclass(frozen=True)
 class Step:
-    """A graph from `given` to `made`. Its node `Encoder` stands for the whole of `encoder`."""
+    """A graph with the input `given` and the output `made`. Its `Encoder` node runs `encoder`."""
 
     graph: Any
     encoder: Any = None
 
 
-def _parsed(text: str, encoder: Any = None) -> Step:
+def _parse_step(text: str, encoder: Any = None) -> Step:
     return Step(graphs.onnx().parser.parse_graph(text), encoder)
 
 
-def _loop(over: str, to: str, kind: str, body: str) -> str:
-    """Stack as `to` what `body` makes `result` of each `item` along the first axis of `over`."""
+def _loop(over: str, out: str, dtype: str, body: str) -> str:
+    """Return a loop whose `body` maps each `item` of `over` to a `result`, stacked as `out`."""
     return f"""
         sizes = Shape ({over})
         times = Gather (sizes, zero)
-        {to} = Loop (times, "") <body = each (int64 at, bool going) => (bool on, {kind} result) {{
+        {out} = Loop (times, "") <body = each (int64 at, bool going) => (bool on, {dtype} result) {{
             on = Identity (going)
             item = Gather ({over}, at)
             {body}
@@ -59,18 +59,18 @@ def each_image(encoder: EncoderGraph, width: int) -> Step:
         embedded = Encoder (part)
         result = Squeeze (embedded, start)
     """
-    return _parsed(
+    return _parse_step(
         f"""images (uint8[N, {size}, {size}, 3] given) => (float[N, {width}] made) {{
-            {NUMBERS} {_loop("given", "vectors", f"float[{width}]", body)} {UNIT}
+            {CONSTANTS} {_loop("given", "vectors", f"float[{width}]", body)} {NORMALISE}
             made = Identity (units)
         }}""",
         encoder.model,
     )
 
 
-def _each_ids(to: str, kind: str, tokeniser: Tokeniser, body: str) -> str:
-    """The same over all texts, where `body` gets each one's `ids` and their `count`."""
-    marks = [*tokeniser.before, *tokeniser.after]
+def _text_loop(out: str, dtype: str, tokeniser: Tokeniser, body: str) -> str:
+    """Return a loop over all texts, whose `body` gets the unpadded `ids` and their `count`."""
+    special = [*tokeniser.before, *tokeniser.after]
     unpadded = """
         real = Greater (item, pad)
         ids = Compress (item, real)
@@ -78,20 +78,20 @@ def _each_ids(to: str, kind: str, tokeniser: Tokeniser, body: str) -> str:
     """
     return f"""
         pad = Constant <value_int = {PAD}> ()
-        marks = Constant <value_ints = {[*marks, 0]}> ()
+        marks = Constant <value_ints = {[*special, 0]}> ()
         split = Constant <value_ints = [{len(tokeniser.before)}]> ()
-        last = Constant <value_ints = [{len(marks)}]> ()
+        last = Constant <value_ints = [{len(special)}]> ()
         before = Slice (marks, start, split)
         after = Slice (marks, split, last)
         margin = Constant <value_ints = [0, 0, 0, 0, 0, 1]> ()
         widened = Pad (given, margin, pad)
         rows = Flatten <axis = 2> (widened)
-        {_loop("rows", to, kind, unpadded + body)}
+        {_loop("rows", out, dtype, unpadded + body)}
     """
 
 
 def each_text(encoder: EncoderGraph, tokeniser: Tokeniser, columns: int, width: int) -> Step:
-    """`Tokeniser.windows`, and the direction of the windows' mean."""
+    """Return a step that splits texts as `Tokeniser.windows` does, and averages the embeddings."""
     body = f"""
         one = Constant <value_ints = [1]> ()
         room = Constant <value_ints = [{tokeniser.room(WINDOW)}]> ()
@@ -119,9 +119,9 @@ def each_text(encoder: EncoderGraph, tokeniser: Tokeniser, columns: int, width: 
         axes = Constant <value_ints = [0, 1]> ()
         result = ReduceMean <keepdims = 0> (parts, axes)
     """  # noqa: E501
-    return _parsed(
+    return _parse_step(
         f"""texts (int64[N, {columns}, L] given) => (float[N, {columns * width}] made) {{
-            {NUMBERS} {_each_ids("vectors", f"float[{width}]", tokeniser, body)} {UNIT}
+            {CONSTANTS} {_text_loop("vectors", f"float[{width}]", tokeniser, body)} {NORMALISE}
             shape = Constant <value_ints = [-1, {columns * width}]> ()
             made = Reshape (units, shape)
         }}""",
@@ -130,7 +130,7 @@ def each_text(encoder: EncoderGraph, tokeniser: Tokeniser, columns: int, width: 
 
 
 def ends(tokeniser: Tokeniser, length: int) -> Step:
-    """`Tokeniser.ends`, filled up to `length`."""
+    """Return a step that shortens texts as `Tokeniser.ends` does, and pads them to `length`."""
     room = tokeniser.room(length)
     body = f"""
         half = Constant <value_ints = [{room // 2}]> ()
@@ -144,49 +144,54 @@ def ends(tokeniser: Tokeniser, length: int) -> Step:
         length = Constant <value_ints = [{length}]> ()
         result = Slice (framed, start, length)
     """
-    return _parsed(
+    return _parse_step(
         f"""texts (int64[N, 1, L] given) => (int32[N, {length}] made) {{
-            {NUMBERS} {_each_ids("tokens", f"int64[{length}]", tokeniser, body)}
+            {CONSTANTS} {_text_loop("tokens", f"int64[{length}]", tokeniser, body)}
             made = Cast <to = 6> (tokens)
         }}"""
     )
 
 
 def codes(columns: Sequence[Mapping[str, int]]) -> Step:
-    """From each column's words to its levels' numbers, with -1 for any other word."""
+    """Return a step that maps each column's categories to their codes, and unknown ones to -1."""
     width, helper = len(columns), graphs.onnx().helper
-    step = _parsed(
+    step = _parse_step(
         f"""categories (string[N, {width}] given) => (int64[N, {width}] made) {{
-            {", ".join(f"words{at}" for at in range(width))} =
+            {", ".join(f"words{i}" for i in range(width))} =
                 Split <axis = 1, num_outputs = {width}> (given)
         }}"""
     )
-    for at, known in enumerate(columns):
-        table = {"keys_strings": [*known], "values_int64s": [*known.values()], "default_int64": -1}
+    for i, levels in enumerate(columns):
+        table = {
+            "keys_strings": [*levels],
+            "values_int64s": [*levels.values()],
+            "default_int64": -1,
+        }
         step.graph.node.append(
-            helper.make_node("LabelEncoder", [f"words{at}"], [f"codes{at}"], domain=ML, **table)
+            helper.make_node("LabelEncoder", [f"words{i}"], [f"codes{i}"], domain=ML, **table)
         )
-    joined = helper.make_node("Concat", [f"codes{at}" for at in range(width)], ["made"], axis=1)
+    joined = helper.make_node("Concat", [f"codes{i}" for i in range(width)], ["made"], axis=1)
     step.graph.node.append(joined)
     return step
 
 
 def prepend(model: Any, name: str, step: Step) -> None:
-    """Make the input `name` of `model` the one that `step` takes."""
+    """Insert `step` before the input `name` of `model`, so that the step's input replaces it."""
     onnx, graph = graphs.onnx(), model.graph
     if step.encoder:
         _splice(step.graph, step.encoder.graph)
-    made = f"{name}/made"
-    _rename(graph, lambda value: made if value == name else value)
+    step_output = f"{name}/made"
+    _rename(graph, lambda value: step_output if value == name else value)
     _rename(step.graph, lambda value: name if value == "given" else f"{name}/{value}")
-    next(value for value in graph.input if value.name == made).CopyFrom(step.graph.input[0])
+    next(value for value in graph.input if value.name == step_output).CopyFrom(step.graph.input[0])
     nodes = [*step.graph.node, *graph.node]
     graph.ClearField("node")
     graph.node.extend(nodes)
-    domains = {node.domain for each in graphs.nested(graph) for node in each.node}
-    known = [onnx.helper.make_opsetid(ML, 3), *(step.encoder.opset_import if step.encoder else ())]
+    domains = {node.domain for subgraph in graphs.nested(graph) for node in subgraph.node}
+    encoder_opsets = step.encoder.opset_import if step.encoder else ()
+    opsets = [onnx.helper.make_opsetid(ML, 3), *encoder_opsets]
     missing = domains - {opset.domain for opset in model.opset_import}
-    model.opset_import.extend(opset for opset in known if opset.domain in missing)
+    model.opset_import.extend(opset for opset in opsets if opset.domain in missing)
 
 
 def append_labels(model: Any, classes: list[str]) -> None:
@@ -207,29 +212,32 @@ def append_labels(model: Any, classes: list[str]) -> None:
 
 
 def _splice(graph: Any, encoder: Any) -> None:
-    for each in graphs.nested(graph):
-        for at, node in enumerate(each.node):
+    for subgraph in graphs.nested(graph):
+        for i, node in enumerate(subgraph.node):
             if node.op_type == "Encoder":
-                ours = {
-                    encoder.input[0].name: node.input[0],
-                    encoder.output[0].name: node.output[0],
-                }
-                _rename(encoder, lambda value, ours=ours: ours.get(value, f"encoder/{value}"))
-                nodes = [*each.node[:at], *encoder.node, *each.node[at + 1 :]]
-                each.ClearField("node")
-                each.node.extend(nodes)
-                each.initializer.extend(encoder.initializer)
+                wired = {encoder.input[0].name: node.input[0]}
+                wired[encoder.output[0].name] = node.output[0]
+                _rename(encoder, lambda value, wired=wired: wired.get(value, f"encoder/{value}"))
+                nodes = [*subgraph.node[:i], *encoder.node, *subgraph.node[i + 1 :]]
+                subgraph.ClearField("node")
+                subgraph.node.extend(nodes)
+                subgraph.initializer.extend(encoder.initializer)
                 # Without the shapes, ONNX Runtime fuses other operations than it does in crma, and
                 # in int8, the difference in rounding grows from layer to layer.
-                each.value_info.extend([*encoder.input, *encoder.value_info])
+                subgraph.value_info.extend([*encoder.input, *encoder.value_info])
                 return
 
 
-def _rename(graph: Any, new: Callable[..., str]) -> None:
-    for each in graphs.nested(graph):
-        for value in (*each.input, *each.output, *each.initializer, *each.value_info):
-            value.name = new(value.name)
-        for node in each.node:
+def _rename(graph: Any, rename: Callable[..., str]) -> None:
+    for subgraph in graphs.nested(graph):
+        for value in (
+            *subgraph.input,
+            *subgraph.output,
+            *subgraph.initializer,
+            *subgraph.value_info,
+        ):
+            value.name = rename(value.name)
+        for node in subgraph.node:
             node.name = ""
             for values in (node.input, node.output):
-                values[:] = [value and new(value) for value in values]
+                values[:] = [value and rename(value) for value in values]
