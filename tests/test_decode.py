@@ -20,8 +20,8 @@ COLOUR = np.stack([*np.meshgrid(ramp, ramp), np.full((SIZE, SIZE), 90, np.uint8)
 GREY = COLOUR[..., 0]
 
 
-def decoded(image, path, **how):
-    image.save(path, **how)
+def decoded(image, path, **options):
+    image.save(path, **options)
     return decode(str(path), Framing(SIZE)).astype(int)
 
 

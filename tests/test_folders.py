@@ -28,7 +28,7 @@ def domain(name, *splits, classes=("cat", "dog")):
     return [f"{name}/{split}/{c}/1.png" for split in splits or ["."] for c in classes]
 
 
-def found(*sources, target):
+def discover(*sources, target):
     return find_domains([Path(s) for s in sources], Path(target), ReadOptions())
 
 
@@ -93,20 +93,20 @@ def test_a_train_beside_a_bus_is_a_class(tree):
 def test_the_target_is_left_out_of_the_sources(tree, sources, target):
     tree("d/README.md", *(f for name in "abc" for f in domain(f"d/{name}", "train", "test")))
     Path("link").symlink_to("d/c")
-    assert list(found(*sources, target=target).sources) == ["a", "b"]
+    assert list(discover(*sources, target=target).sources) == ["a", "b"]
 
 
 @pytest.mark.parametrize("layout", ["d/{}/seg_{}", "d/{}/{}2017", "d/lab_{}_{}"])
 def test_the_targets_own_train_folder_is_no_source_however_it_is_named(tree, layout):
     tree(*(f for name in "abc" for s in ("train", "test") for f in domain(layout.format(name, s))))
     trains = [layout.format(name, "train") for name in "abc"]
-    sources = found(*trains, target=layout.format("c", "test")).sources
+    sources = discover(*trains, target=layout.format("c", "test")).sources
     assert [str(source.origin) for source in sources.values()] == trains[:2]
 
 
 def test_a_target_inside_a_source_is_not_one_of_its_classes(tree):
     tree(*domain("a"), "a/new/1.png", "a/newt/1.png")
-    assert found("a", target="a/new").sources["a"].labels == ["cat", "dog", "newt"]
+    assert discover("a", target="a/new").sources["a"].labels == ["cat", "dog", "newt"]
 
 
 @pytest.mark.parametrize(
@@ -124,7 +124,7 @@ def test_sources_get_distinct_names(roots, names):
 
 def test_a_source_that_may_be_a_folder_of_domains_gets_a_note(tree):
     tree(*domain("d/a"), *domain("d/b"), "new/1.png")
-    assert "give each domain as a source: d/*" in found("d", target="new").notes[0]
+    assert "give each domain as a source: d/*" in discover("d", target="new").notes[0]
 
 
 def test_spellings_of_a_class_are_one_class():
@@ -152,4 +152,4 @@ def test_mistakes_are_named(tree, sources, target, message):
     tree("d/new/1.png")
     tree("flat/1.png", "texts/a.doc", "one/cat/1.png", "split/train/1.png", "split/test/1.png")
     with pytest.raises(CrmaError, match=message):
-        found(*sources, target=target)
+        discover(*sources, target=target)

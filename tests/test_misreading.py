@@ -31,11 +31,10 @@ QUICK = {"only": "linear", "quiet": True, "label": "Result"}
 CPU = torch.device("cpu")
 
 
-def uses(*tables):
-    found = find_domains(
-        list(tables), clinic(9).assign(**dict.fromkeys(tables[0], 1)), Settings(label="Result")
-    )
-    return {use.name: use.kind for use in kinds.decide(found.sources, found.target, Settings())}
+def column_kinds(*tables):
+    target = clinic(9).assign(**dict.fromkeys(tables[0], 1))
+    domains = find_domains(list(tables), target, Settings(label="Result"))
+    return {c.name: c.kind for c in kinds.decide(domains.sources, domains.target, Settings())}
 
 
 def read(text):
@@ -57,22 +56,21 @@ def test_a_second_target_is_refused(words, here, run_cli):
 
 
 def test_sources_may_follow_the_target(here, run_cli):
-    for at, name in enumerate("abc"):
-        clinic(at).to_csv(f"{name}.csv", index=False)
-    assert (
-        "a (80), b (80)"
-        in run_cli("adapt --label Result --dry-run --target c.csv a.csv b.csv").stdout
-    )
+    for seed, name in enumerate("abc"):
+        clinic(seed).to_csv(f"{name}.csv", index=False)
+    result = run_cli("adapt --label Result --dry-run --target c.csv a.csv b.csv")
+    assert "a (80), b (80)" in result.stdout
 
 
 def test_a_name_that_ends_in_id_is_no_id():
     amounts = np.random.default_rng(0).permutation(9000)[:80]
-    found = uses(clinic(0).assign(amount_paid=amounts, encounterid=amounts))
-    assert (found["amount_paid"], found["encounterid"]) == ("number", "unused")
+    kind_of = column_kinds(clinic(0).assign(amount_paid=amounts, encounterid=amounts))
+    assert (kind_of["amount_paid"], kind_of["encounterid"]) == ("number", "unused")
 
 
 def test_a_row_counter_is_left_out_even_if_a_source_is_tiny():
-    assert uses(clinic(0).assign(n=range(80)), clinic(1, 6).assign(n=range(6)))["n"] == "unused"
+    tables = clinic(0).assign(n=range(80)), clinic(1, 6).assign(n=range(6))
+    assert column_kinds(*tables)["n"] == "unused"
 
 
 def test_chance_matches_are_not_copies():
@@ -92,16 +90,17 @@ def test_a_last_row_is_a_total_only_if_it_adds_up(last, kept, here):
 
 
 @pytest.mark.parametrize(
-    ("first", "kept"), [("unknown,,", True), ("Acme,,", True), (",EUR,kg", False)]
+    ("first", "kept"),
+    [("unknown,,", True), ("Acme,,", True), (",pending,", True), (",EUR,kg", False)],
 )
 def test_a_first_row_is_dropped_only_if_it_gives_units(first, kept, here):
     assert len(read(f"brand,price,size\n{first}\n7up,10,2\n3M,20,3\n5ive,30,2.5\n")) == 3 + kept
 
 
 def test_a_whole_number_is_one_class_however_a_file_spells_it(here):
-    for name, spelt in (("a", ["0", "1"]), ("b", ["0.0", "1.0"])):
+    for name, labels in (("a", ["0", "1"]), ("b", ["0.0", "1.0"])):
         table = clinic(ord(name) - 97)
-        table.assign(Result=np.where(table["Result"] == "ill", *spelt)).to_csv(f"{name}.csv")
+        table.assign(Result=np.where(table["Result"] == "ill", *labels)).to_csv(f"{name}.csv")
     model = crma.adapt(["a.csv", "b.csv"], clinic(2), **QUICK)
     assert model.classes == ["0", "1"] and model.evaluate("b.csv").accuracy > 0.8
 
@@ -133,10 +132,8 @@ def test_a_quantity_is_not_taken_for_classes(kind):
 
 
 def test_many_numbered_classes_are_classes():
-    labels = np.random.default_rng(0).integers(40, size=400)
-    assert find_domains(
-        clinic(0, 400).assign(Result=labels), clinic(1), Settings(label="Result")
-    ).sources
+    table = clinic(0, 400).assign(Result=np.random.default_rng(0).integers(40, size=400))
+    assert find_domains(table, clinic(1), Settings(label="Result")).sources
 
 
 def test_tags_in_another_order_are_one_class():
@@ -178,8 +175,8 @@ def test_no_damage_to_a_parquet_file_ends_the_process(here):
         "whole.parquet", compression="uncompressed"
     )
     whole, refused = Path("whole.parquet").read_bytes(), 0
-    for at in range(0, len(whole), 2):
-        Path("t.parquet").write_bytes(whole[:at] + bytes([whole[at] ^ 0x81]) + whole[at + 1 :])
+    for i in range(0, len(whole), 2):
+        Path("t.parquet").write_bytes(whole[:i] + bytes([whole[i] ^ 0x81]) + whole[i + 1 :])
         try:
             layout.read(Path("t.parquet"), "t.parquet", Settings())
         except crma.CrmaError as error:
@@ -199,15 +196,16 @@ def test_known_labels_stand_in_the_predictions_even_if_all_are_of_a_new_class(he
 
 def deep_pixels(*tops):
     """Write a domain for each top value, and return the pixels of each as a network gets them."""
-    for at, top in enumerate(tops):
+    for i, top in enumerate(tops):
         for name, share in (("dark", 0.05), ("bright", 1)):
-            Path(f"d{at}/{name}").mkdir(parents=True)
+            Path(f"d{i}/{name}").mkdir(parents=True)
             values = np.full((16, 16), top * share, np.uint16)
-            values[0, 0] = 65_535 if at else values[0, 0]  # a hot pixel
-            Image.fromarray(values).save(f"d{at}/{name}/1.png")
-    found = find_domains([f"d{at}" for at in range(len(tops) - 1)], f"d{len(tops) - 1}", Settings())
-    resolved = config.resolve(found, Settings(image_size=16, device="cpu"))
-    domains = [*resolved.sources.values(), found.target]
+            values[0, 0] = 65_535 if i else values[0, 0]  # a hot pixel
+            Image.fromarray(values).save(f"d{i}/{name}/1.png")
+    *sources, target = (f"d{i}" for i in range(len(tops)))
+    raw = find_domains(sources, target, Settings())
+    resolved = config.resolve(raw, Settings(image_size=16, device="cpu"))
+    domains = [*resolved.sources.values(), raw.target]
     read = resolved.preprocessor.read_all(domains, ReadContext(Reporter(True), CPU))
     return [sorted(domain.values[:, 8, 8, 0].tolist()) for domain in read], resolved.findings
 
@@ -223,12 +221,8 @@ def test_domains_share_a_white_level_unless_their_bit_depths_differ(here):
 
 def test_16_bit_colour_keeps_its_low_byte(here):
     def chunk(name, content):
-        return (
-            struct.pack(">I", len(content))
-            + name
-            + content
-            + struct.pack(">I", zlib.crc32(name + content))
-        )
+        checksum = struct.pack(">I", zlib.crc32(name + content))
+        return struct.pack(">I", len(content)) + name + content + checksum
 
     lines = (b"\0" + struct.pack(">3H", 4095, 2048, 160) * 4) * 4
     header = struct.pack(">IIBBBBB", 4, 4, 16, 2, 0, 0, 0)
@@ -264,7 +258,6 @@ def test_a_gpu_that_pytorch_cannot_run_is_passed_over(monkeypatch, capsys):
 
 def test_output_survives_a_code_page(here):
     environment = os.environ | {"PYTHONIOENCODING": "cp1252", "CRMA_CACHE": "病院"}
-    done = subprocess.run(
-        [sys.executable, "-m", "crma", "cache"], env=environment, capture_output=True
-    )
+    command = [sys.executable, "-m", "crma", "cache"]
+    done = subprocess.run(command, env=environment, capture_output=True)
     assert done.returncode == 0 and b"\\u75c5" in done.stdout

@@ -43,31 +43,27 @@ def test_self_training_is_sound_however_sure_the_heads_are(z, lambda_):
     log_p = z.clone().requires_grad_().log_softmax(-1)
     gaps = losses.pair_discrepancy(log_p.detach().exp())
     weights = losses.authorities(gaps, gaps.mean(1), lambda_)
-    pseudo, beta = (
-        losses.log_pseudo_labels(log_p.detach(), weights),
-        losses.beta(weights, gaps.mean(1)),
-    )
+    pseudo = losses.log_pseudo_labels(log_p.detach(), weights)
+    beta = losses.beta(weights, gaps.mean(1))
     means = log_p.detach().exp().mean(1)
-    assert (pseudo.exp() >= means.amin(0) - 1e-5).all() and (
-        pseudo.exp() <= means.amax(0) + 1e-5
-    ).all()
+    assert (pseudo.exp() >= means.amin(0) - 1e-5).all()
+    assert (pseudo.exp() <= means.amax(0) + 1e-5).all()
     torch.testing.assert_close(pseudo.exp().sum(1), torch.ones(len(pseudo)))
     assert (beta >= 0).all() and (beta <= 1.001 * len(z) / lambda_).all()
     loss = losses.self_training_loss(log_p, pseudo, beta)
-    assert (
-        loss >= -1e-5 * beta.max() * len(z) and torch.autograd.grad(loss, log_p)[0].isfinite().all()
-    )
+    assert loss >= -1e-5 * beta.max() * len(z)
+    assert torch.autograd.grad(loss, log_p)[0].isfinite().all()
 
 
 @given(logits, st.randoms())
 def test_the_source_loss_is_the_sum_of_cross_entropies(z, random):
     labels = torch.tensor([random.choices(range(z.shape[3]), k=z.shape[2]) for _ in z])
-    each = [
+    terms = [
         torch.nn.functional.cross_entropy(head, y)
         for pair, y in zip(z, labels, strict=True)
         for head in pair
     ]
-    torch.testing.assert_close(losses.source_loss(z.log_softmax(-1), labels), sum(each))
+    torch.testing.assert_close(losses.source_loss(z.log_softmax(-1), labels), sum(terms))
 
 
 @pytest.fixture(scope="module")
@@ -92,18 +88,18 @@ def test_any_cells_come_back_in_blocks_of_any_size(folder, records, separator, s
             file.writelines(json.dumps({"x": x, "label": y}) + "\n" for x, y in records)
         else:
             csv.writer(file, delimiter=separator).writerows([("x", "label"), *records])
-    blocks = list(layout.blocks(path, "t", ReadOptions(), ["x"], size))
+    blocks = list(layout.blocks(path, "t", ReadOptions(), ["x"], size=size))
     read = [row for b in blocks for row in zip(*map(values.texts, b.columns.values()), strict=True)]
     assert read == records
-    assert [each for block in blocks for each in block.ids] == values.numbered(len(records))
+    assert [id_ for block in blocks for id_ in block.ids] == values.numbered(len(records))
 
 
 @given(
     st.lists(st.floats(-1e12, 1e12), min_size=1, max_size=8), st.sampled_from([",.", ".,", " ,"])
 )
 def test_numbers_are_read_with_any_marks(folder, numbers, marks):
-    spelt = [f"{x:,.2f}".translate(str.maketrans(",.", marks)) for x in numbers]
-    (folder / "t.csv").write_text("x;label\n" + "".join(f"{x};a\n" for x in spelt))
+    texts = [f"{x:,.2f}".translate(str.maketrans(",.", marks)) for x in numbers]
+    (folder / "t.csv").write_text("x;label\n" + "".join(f"{x};a\n" for x in texts))
     table = layout.read(folder / "t.csv", "t", ReadOptions(), ["x"])
     assert cells.numbers(table, "x").tolist() == [float(f"{x:.2f}") for x in numbers]
 
@@ -115,16 +111,15 @@ def sample_of(suffix):
     elif suffix == ".npy":
         np.save(content, np.eye(3))
     else:
-        getattr(table, "write_" + {".jsonl": "ndjson", ".xlsx": "excel"}.get(suffix, suffix[1:]))(
-            content
-        )
+        kind = {".jsonl": "ndjson", ".xlsx": "excel"}.get(suffix, suffix[1:])
+        getattr(table, f"write_{kind}")(content)
     return content.getvalue()
 
 
 def damaged(content, data):
-    at = data.draw(st.integers(0, len(content) - 1))
-    return content[:at] + data.draw(
-        st.just(b"") | st.binary(min_size=1, max_size=1).map(lambda b: b + content[at + 1 :])
+    position = data.draw(st.integers(0, len(content) - 1))
+    return content[:position] + data.draw(
+        st.just(b"") | st.binary(min_size=1, max_size=1).map(lambda b: b + content[position + 1 :])
     )
 
 
@@ -155,11 +150,8 @@ def test_a_damaged_image_keeps_its_row(folder, kind, data):
     (folder / "bad").write_bytes(damaged(content.getvalue(), data))
     with contextlib.chdir(folder):
         chunk = decode.decode_all(["bad", "good"], decode.Framing(4))
-    assert (
-        chunk.values.shape == (2, 4, 4, 3)
-        and chunk.unreadable.keys() <= {0}
-        and chunk.values[1].any()
-    )
+    assert chunk.values.shape == (2, 4, 4, 3) and chunk.values[1].any()
+    assert chunk.unreadable.keys() <= {0}
 
 
 @given(
@@ -169,7 +161,7 @@ def test_a_damaged_image_keeps_its_row(folder, kind, data):
 )
 def test_no_cell_of_the_predictions_is_a_formula(names):
     content = Predictions(names, names, np.eye(2, dtype="f"), {}).csv(probabilities=True)
-    header, *found = csv.reader(io.StringIO(content.decode(), newline=""))
-    assert [row[0].endswith(name) for row, name in zip(found, names, strict=True)] == [True, True]
-    for cell in (cell.strip() for row in (header, *found) for cell in row):
+    header, *lines = csv.reader(io.StringIO(content.decode(), newline=""))
+    assert [row[0].endswith(name) for row, name in zip(lines, names, strict=True)] == [True, True]
+    for cell in (cell.strip() for row in (header, *lines) for cell in row):
         assert len(cell) < 2 or cell[0] not in "=+-@" or cell[1:].isdigit()

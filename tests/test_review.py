@@ -25,26 +25,26 @@ def reviewed(here, run_cli):
     table.loc[table["Site"] == "c", "Score"] += 1.5  # so that some labels are wrong
     table.to_csv("all.csv", index=False)
     run_cli(f"{ADAPT} --out run")
-    said = run_cli("review run -n 30").output
+    output = run_cli("review run -n 30").output
     blank = pd.read_csv("review.csv")
     filled = blank.assign(label=table["Result"].to_numpy()[blank["id"] - 1])
     filled.to_csv("filled.csv", index=False)
-    return said, blank, filled
+    return output, blank, filled
 
 
 def test_a_review_shows_the_samples_and_hides_every_label(reviewed, run_cli):
-    said, blank, _ = reviewed
+    output, blank, _ = reviewed
     assert len(blank) == blank["id"].nunique() == 30 and blank["id"].between(161, 240).all()
     assert blank["label"].isna().all() and not {"Result", "confidence"} & {*blank}
     assert list(blank["Patient ID"]) == [f"P2{row - 161:03}" for row in blank["id"]]
-    assert "at worst ±19" in said
+    assert "at worst ±19" in output
     assert "already exists" in run_cli("review run", status=1).output
 
 
 def test_a_filled_review_scores_the_runs_labels_however_it_is_saved(reviewed, run_cli):
     _, _, filled = reviewed
-    given = {int(row["id"]): row["label"] for row in rows("run/predictions.csv")}
-    right = int((filled["id"].map(given) == filled["label"]).sum())
+    predicted = {int(row["id"]): row["label"] for row in rows("run/predictions.csv")}
+    right = int((filled["id"].map(predicted) == filled["label"]).sum())
     filled.assign(label=filled["label"].str.upper(), id="x")[::-1].to_csv(
         "odd.csv", sep=";", index=False
     )
@@ -118,12 +118,12 @@ def test_intervals_cover_at_their_stated_rate(size):
 
 def test_drawn_reviews_cover_in_simulation():
     right, ids = np.arange(500) < 400, [*map(str, range(500))]  # all errors are at the end
-    held = []
+    covered = []
     for seed in range(400):
         drawn = review.draw(review.Target(ids, "t", []), range(500), 50, seed, 0.8, None)
         low, high = binomial_interval(right[[*map(int, drawn.ids)]].sum(), 50)
-        held.append(low <= 0.8 <= high)
-    assert 0.95 <= np.mean(held) < 1
+        covered.append(low <= 0.8 <= high)
+    assert 0.95 <= np.mean(covered) < 1
 
 
 def test_a_review_belongs_to_one_target_in_one_order(here, run_cli):
@@ -146,8 +146,8 @@ def test_a_review_belongs_to_one_target_in_one_order(here, run_cli):
     ("names", "typed"), [(("'a", "=b"), ("'a", "'=b")), (("01", "02"), ("1", "2"))]
 )
 def test_labels_survive_a_spreadsheet(here, names, typed):
-    def table(seed, spelt):
-        return clinic(seed).replace({"Result": dict(zip(("ill", "well"), spelt, strict=True))})
+    def table(seed, classes):
+        return clinic(seed).replace({"Result": dict(zip(("ill", "well"), classes, strict=True))})
 
     model = crma.adapt(table(0, names), table(1, names), label="Result", only="linear", quiet=True)
     pd.DataFrame({"id": range(1, 81), "label": table(1, typed)["Result"]}).to_csv(

@@ -22,73 +22,73 @@ def model():
 
 
 @pytest.fixture
-def in_tens(monkeypatch):
+def use_blocks_of_ten(monkeypatch):
     return lambda: monkeypatch.setattr(new_data, "ROWS_IN_A_BLOCK", (10, 10))
 
 
-def same(a, b):
+def assert_same(a, b):
     assert a.ids == b.ids and a.unreadable == b.unreadable and a.unlike_target == b.unlike_target
     np.testing.assert_allclose(a.probabilities, b.probabilities, atol=1e-5)
     np.testing.assert_array_equal(a.unfamiliar, b.unfamiliar)
 
 
 @pytest.mark.parametrize("name", ["t.csv", "t.tsv", "t.jsonl", "t.json", "t[1].parquet", "t.xlsx"])
-def test_a_table_in_blocks(name, model, here, in_tens, monkeypatch):
+def test_a_table_in_blocks(name, model, here, use_blocks_of_ten, monkeypatch):
     table = pl.from_dicts(clinic(3, 57).astype({"Seen": str}).to_dict("records")).fill_nan(None)
     kinds = {".jsonl": "ndjson", ".xlsx": "excel", ".tsv": "csv"}
     write = getattr(table, "write_" + kinds.get(Path(name).suffix, Path(name).suffix[1:]))
     write(name, **{"separator": "\t"} if name == "t.tsv" else {})
     whole = model.predictions(name)
-    in_tens()
-    monkeypatch.setattr("crma.io.tables.json_lines.CHARACTERS_AT_ONCE", 100)
+    use_blocks_of_ten()
+    monkeypatch.setattr("crma.io.tables.json_lines.READ_CHARACTERS", 100)
     assert [len(block.ids) for block in model.stream(name)] == [10, 10, 10, 10, 17]
-    same(model.predictions(name), whole)
+    assert_same(model.predictions(name), whole)
 
 
-def test_what_settles_a_file_may_come_in_its_last_block(model, here, in_tens):
+def test_what_settles_a_file_may_come_in_its_last_block(model, here, use_blocks_of_ten):
     table = clinic(3, 40).assign(Seen="01/02/2021", Income="1,234", Score=2, Weight=70)
     table.loc[39, ["Seen", "Income"]] = "25/02/2021", "1,5"
     Path("t.csv").write_text("A title\n" + table.to_csv(sep=";", index=False) + "Total;80\n")
     whole = model.predictions("t.csv")
-    in_tens()
-    same(model.predictions("t.csv"), whole)
+    use_blocks_of_ten()
+    assert_same(model.predictions("t.csv"), whole)
     assert len(whole.ids) == 40
 
 
-def test_one_domain_is_picked_from_the_blocks_that_have_it(model, here, in_tens):
+def test_one_domain_is_picked_from_the_blocks_that_have_it(model, here, use_blocks_of_ten):
     clinic(3, 50).assign(Site=["a"] * 25 + ["b"] * 25).to_csv("t.csv", index=False)
-    in_tens()
+    use_blocks_of_ten()
     assert model.predictions("t.csv", domain="Site", target="A").ids == [*map(str, range(1, 26))]
     with pytest.raises(crma.CrmaError, match="no domain c: it has a, b"):
         model.predict("t.csv", domain="Site", target="c")
 
 
 @pytest.mark.parametrize("order", "CF")
-def test_arrays_in_blocks(here, in_tens, order):
+def test_arrays_in_blocks(here, use_blocks_of_ten, order):
     model, (x, y) = crma.adapt([cloud(0), cloud(1)], cloud(2)[0], method="pooled", **FAST), cloud(3)
     np.savez_compressed("x.npz", X=np.asarray(x, ">f8", order), y=y)
-    in_tens()
-    same(model.predictions("x.npz"), model.predictions(x))
+    use_blocks_of_ten()
+    assert_same(model.predictions("x.npz"), model.predictions(x))
 
 
-def test_a_block_of_unreadable_images_keeps_its_rows(labs, in_tens):
+def test_a_block_of_unreadable_images_keeps_its_rows(labs, use_blocks_of_ten):
     save_timm(labs / "encoder")
     model = crma.adapt(["lab_a", "lab_b"], "lab_c", encoder="./encoder", method="pooled", **FAST)
     for path in Path("lab_c/bar").iterdir():
         path.write_bytes(b"damaged")
     whole = model.predictions("lab_c")
-    in_tens()
-    same(model.predictions("lab_c"), whole)
+    use_blocks_of_ten()
+    assert_same(model.predictions("lab_c"), whole)
     for number in range(12):
         Path(f"lab_c/bar/more{number}.png").touch()
     with pytest.raises(crma.CrmaError, match="No image"):
         model.predict("lab_c/bar")
 
 
-def test_a_late_bad_cell_names_its_row_and_leaves_no_file(model, here, in_tens, run_cli):
+def test_a_late_bad_cell_names_its_row_and_leaves_no_file(model, here, use_blocks_of_ten, run_cli):
     model.save("run")
     clinic(3, 50).assign(Score=[*range(44), "high", *range(5)]).to_csv("t.csv", index=False)
-    in_tens()
+    use_blocks_of_ten()
     assert "row 45" in run_cli("predict run t.csv --out labels.csv", status=1).stderr
     assert {path.name for path in here.iterdir()} == {"run", "t.csv"}
 
@@ -117,8 +117,8 @@ def test_one_file_with_every_probability_and_no_formula(labs, run_cli):
     assert sum(p) == pytest.approx(1, abs=2e-4) and p[0] == float(row["confidence"])
 
 
-def test_units_and_totals_are_judged_over_the_whole_file(model, here, in_tens):
-    in_tens()
+def test_units_and_totals_are_judged_over_the_whole_file(model, here, use_blocks_of_ten):
+    use_blocks_of_ten()
     table = clinic(3, 40)
     table.loc[[5, 39], "Patient ID"] = "Total"
     table.to_csv("t.csv", index=False)

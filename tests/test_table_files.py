@@ -18,9 +18,11 @@ from crma.config.settings import ReadOptions
 from crma.io.tables import cells, dates, layout
 
 
-def text(change=str, encoding="utf-8", suffix=".csv", **how):
+def text(change=str, encoding="utf-8", suffix=".csv", **options):
     def save(frame, stem):
-        Path(stem + suffix).write_bytes(change(frame.to_csv(index=False, **how)).encode(encoding))
+        Path(stem + suffix).write_bytes(
+            change(frame.to_csv(index=False, **options)).encode(encoding)
+        )
         return stem + suffix
 
     return save
@@ -28,9 +30,8 @@ def text(change=str, encoding="utf-8", suffix=".csv", **how):
 
 def workbook(frame, stem):
     with pd.ExcelWriter(f"{stem}.xlsx") as book:
-        pd.DataFrame({"About": ["Exported from the ward system"]}).to_excel(
-            book, sheet_name="Notes"
-        )
+        notes = pd.DataFrame({"About": ["Exported from the ward system"]})
+        notes.to_excel(book, sheet_name="Notes")
         frame.to_excel(book, sheet_name="Data", index=False, startrow=2, startcol=1)
         book.sheets["Data"].write(0, 0, "Result")
     return f"{stem}.xlsx"
@@ -84,7 +85,7 @@ SAVERS = {
 
 
 def trained(*savers):
-    a, b, c = (save(clinic(at), f"t{at}") for at, save in enumerate(savers))
+    a, b, c = (save(clinic(seed), f"t{seed}") for seed, save in enumerate(savers))
     model = crma.adapt({"a": a, "b": b}, c, label="result", encoding="cp1252", **FAST)
     return weights(model), model.records["predictions.csv"], model.classes
 
@@ -95,8 +96,8 @@ def test_any_form_gives_the_clean_result(here, form):
     assert trained(clean, untidy, untidy) == trained(clean, clean, clean)
 
 
-def column(cells_of, name="x", suffix=".csv", **options):
-    Path("t" + suffix).write_text(cells_of, encoding="utf-8")
+def column(content, name="x", suffix=".csv", **options):
+    Path("t" + suffix).write_text(content, encoding="utf-8")
     return layout.read(Path("t" + suffix), "t", ReadOptions(**options), [name])
 
 
@@ -123,9 +124,9 @@ def test_numbers(here, written, values):
 )
 def test_any_convention_of_numbers_reads_back(cents, marks):
     table = str.maketrans({".": marks[0], ",": marks[1]})
-    frame = pd.DataFrame({"x": [f"{each / 100:,.2f}".translate(table) for each in cents]})
+    frame = pd.DataFrame({"x": [f"{n / 100:,.2f}".translate(table) for n in cents]})
     read = cells.numbers(layout.read(frame, "t", ReadOptions()), "x")
-    assert read.tolist() == [each / 100 for each in cents]
+    assert read.tolist() == [n / 100 for n in cents]
 
 
 @pytest.mark.parametrize(
@@ -175,6 +176,7 @@ def test_json_may_be_one_list_and_nested(here):
         ("t.parquet", b"nothing", "cannot be read"),
         ("t.xlsx", b"nothing", "cannot be read"),
         ("t.npz", b"PK\x03\x04", "cannot be read"),
+        ("t.npy", b"\x93NUMPY\x01\x00\x11\x00{b'a': 1, 'b': 2}", "header is damaged"),
     ],
 )
 def test_a_damaged_file_is_named(here, name, content, message):
@@ -182,6 +184,12 @@ def test_a_damaged_file_is_named(here, name, content, message):
     with pytest.raises(crma.CrmaError, match=message) as raised:
         crma.adapt(name, clinic(0))
     assert name in str(raised.value)
+
+
+def test_a_bug_in_a_reader_is_not_reported_as_damage(here, monkeypatch):
+    monkeypatch.setattr("crma.io.tables.values.make_table", lambda *_: int("bug"))
+    with pytest.raises(ValueError, match="invalid literal"):
+        column("x,y\n1,2")
 
 
 def test_an_array_of_objects_is_never_unpickled(here):
@@ -197,8 +205,8 @@ def test_an_array_of_objects_is_never_unpickled(here):
 
 def test_sheets_may_be_domains(here):
     with pd.ExcelWriter("all.xlsx") as book:
-        for at, name in enumerate("abc"):
-            clinic(at).to_excel(book, sheet_name=name, index=name == "c")
+        for seed, name in enumerate("abc"):
+            clinic(seed).to_excel(book, sheet_name=name, index=name == "c")
     with pytest.raises(crma.CrmaError, match=r"several sheets.*all\.xlsx/a"):
         crma.adapt("all.xlsx", clinic(2), label="result")
     model = crma.adapt(["all.xlsx/a", "all.xlsx/b"], "all.xlsx/c", label="result", **FAST)
@@ -208,9 +216,8 @@ def test_sheets_may_be_domains(here):
 def test_a_merged_cell_holds_for_all_its_rows(here):
     table = pd.DataFrame({"site": list("aabb"), "n": [1, 2, 3, 4], "x": 0}).set_index(["site", "n"])
     table.to_excel("t.xlsx", startrow=1, startcol=2, merge_cells=True)
-    assert layout.read(Path("t.xlsx"), "t", ReadOptions(), ["x"]).columns["site"].to_list() == [
-        *"aabb"
-    ]
+    columns = layout.read(Path("t.xlsx"), "t", ReadOptions(), ["x"]).columns
+    assert columns["site"].to_list() == [*"aabb"]
 
 
 def test_a_row_that_only_starts_like_a_rule_is_data(here):

@@ -20,23 +20,23 @@ ADAPT = f"adapt all.csv --domain site --target c --label result --out run {FAST_
 @pytest.fixture
 def sheet(here):
     clinics().to_csv("all.csv", index=False)
-    for at, name in enumerate("abc"):
+    for seed, name in enumerate("abc"):
         Path("sites").mkdir(exist_ok=True)
-        clinic(at).to_csv(f"sites/{name}.csv", index=False)
+        clinic(seed).to_csv(f"sites/{name}.csv", index=False)
 
 
 def adapt(change=lambda frame: frame, target=None, **options):
-    a, b, c = (change(clinic(at)) for at in range(3))
+    a, b, c = (change(clinic(seed)) for seed in range(3))
     return crma.adapt([a, b], c if target is None else target, label="Result", **FAST | options)
 
 
 def test_one_table_with_a_domain_column(sheet, run_cli):
-    said = run_cli(ADAPT)
+    result = run_cli(ADAPT)
     summary = json.loads(Path("run/summary.json").read_bytes())
     kinds = dict.fromkeys(["Income", "Score", "Weight"], "number")
     assert summary["columns"] == kinds | {"Seen": "date", "Ward": "category"}
     assert summary["unused_columns"] == {"Form": "constant", "Patient ID": "identifies a row"}
-    assert "Patient ID (identifies a row)" in said.stdout and "Labelled 80 rows" in said.stdout
+    assert "Patient ID (identifies a row)" in result.stdout and "Labelled 80 rows" in result.stdout
     assert [row["id"] for row in rows("run/predictions.csv")] == [str(n) for n in range(161, 241)]
 
     run_cli("predict run all.csv --target c --out c.csv")
@@ -47,9 +47,8 @@ def test_one_table_with_a_domain_column(sheet, run_cli):
     for data in ("all.csv", "sites/c.csv"):
         assert json.loads(run_cli(f"evaluate run {data} --json").stdout)["accuracy"] == right
     assert "Site a of all.csv" in run_cli("evaluate run all.csv --target A").stdout
-    assert (
-        "is the data" in run_cli("predict run all.csv --out all.csv --overwrite", status=1).stderr
-    )
+    refused = run_cli("predict run all.csv --out all.csv --overwrite", status=1)
+    assert "is the data" in refused.stderr
 
 
 def test_every_way_to_give_the_domains_leaves_the_target_out(sheet):
@@ -61,9 +60,8 @@ def test_every_way_to_give_the_domains_leaves_the_target_out(sheet):
         ("all.csv", "c.csv", "site"),
         (clinics(), "C", "site"),
     ]:
-        assert (
-            weights(crma.adapt(sources, target, domain=domain, label="result", **FAST)) == expected
-        )
+        model = crma.adapt(sources, target, domain=domain, label="result", **FAST)
+        assert weights(model) == expected
 
 
 @pytest.mark.parametrize("data", ["all.csv --domain site", "sites"])
@@ -71,9 +69,8 @@ def test_a_benchmark_cell_is_the_run_that_adapt_makes(sheet, run_cli, data):
     run_cli(f"benchmark {data} --label result --seeds 1 --out grid {FAST_FLAGS}")
     run_cli(ADAPT)
     cells = json.loads(Path("grid/benchmark.json").read_bytes())
-    assert (
-        len(cells) == 9 and cells[-1]["accuracy"] == crma.load("run").evaluate("all.csv").accuracy
-    )
+    assert len(cells) == 9
+    assert cells[-1]["accuracy"] == crma.load("run").evaluate("all.csv").accuracy
     assert weights(crma.load("grid/c/auto-seed0")) == weights(crma.load("run"))
 
 
@@ -142,8 +139,8 @@ def test_columns_that_identify_a_row_and_those_that_only_seem_to():
     assert summary["unused_columns"].keys() == {"Form", "Patient ID", "line", "ticket", "visitId"}
     kinds = {"store_id": "category", "lipid": "number", "population": "number"}
     assert kinds.items() < summary["columns"].items()
-    told = adapt(extended, columns={"line": "number", "weight": "category"}).summary["columns"]
-    assert (told["line"], told["Weight"]) == ("number", "category")
+    declared = adapt(extended, columns={"line": "number", "weight": "category"}).summary["columns"]
+    assert (declared["line"], declared["Weight"]) == ("number", "category")
 
 
 def test_new_categories_and_wild_values_are_taken_calmly():
@@ -165,9 +162,10 @@ def test_scaling_keeps_the_bulk_of_a_heavy_tail_apart_and_a_sparse_count_in_orde
 
 
 def test_a_manifest_is_its_folder_of_images(labs):
-    found = sorted(labs.glob("lab_?/*/*.png"))
+    images = sorted(labs.glob("lab_?/*/*.png"))
     lines = [
-        f"..\\{p.relative_to(labs)},{p.parent.name},{p.parts[-3]},{p.stat().st_size}" for p in found
+        f"..\\{p.relative_to(labs)},{p.parent.name},{p.parts[-3]},{p.stat().st_size}"
+        for p in images
     ]
     Path("lists").mkdir()
     Path("lists/all.csv").write_text(
@@ -184,10 +182,10 @@ def test_a_manifest_is_its_folder_of_images(labs):
 
 def test_a_dry_run_shows_what_was_understood_and_writes_nothing(sheet, run_cli):
     before = contents(".")
-    said = run_cli(f"{ADAPT} --dry-run").stdout
-    ill = [str((clinic(at)["Result"] == "ill").sum()) for at in (0, 1)]
-    assert ["ill", *ill] in [line.split() for line in said.splitlines()]
-    assert "Dates       Seen" in said and "Expected time: about" in said
+    output = run_cli(f"{ADAPT} --dry-run").stdout
+    ill = [str((clinic(seed)["Result"] == "ill").sum()) for seed in (0, 1)]
+    assert ["ill", *ill] in [line.split() for line in output.splitlines()]
+    assert "Dates       Seen" in output and "Expected time: about" in output
     assert contents(".") == before
     assert "Missing option '--out'" in run_cli("adapt a --target b", status=2).stderr
 
@@ -223,8 +221,8 @@ def test_a_stray_word_among_numbers_is_named_with_its_fix(here, run_cli):
     table.loc[170, "Score"] = "<0.1"
     table.to_csv("all.csv", index=False)
     for line in (ADAPT, f"{ADAPT} --dry-run"):
-        said = run_cli(line, status=1).stderr
-        assert "all.csv, row 171" in said and "--missing 'Score=<0.1'" in said
+        output = run_cli(line, status=1).stderr
+        assert "all.csv, row 171" in output and "--missing 'Score=<0.1'" in output
     run_cli(ADAPT, "--missing", "Score=<0.1")
 
 
@@ -284,7 +282,7 @@ def test_whole_floats_are_one_class_with_or_without_an_empty_label():
 
 
 def test_a_target_in_memory_is_left_out_of_the_sources():
-    frames = {name: clinic(at) for at, name in enumerate("abc")}
+    frames = {name: clinic(seed) for seed, name in enumerate("abc")}
     model = crma.adapt(frames, frames["c"], label="Result", **FAST)
     assert model.summary["data"]["sources"].keys() == {"a", "b"}
 

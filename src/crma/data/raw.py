@@ -13,22 +13,22 @@ from numpy.typing import NDArray
 
 # A polars Series of cells, an array with two or more axes, or a list of images or their paths.
 Column = Any
-WHOLE = 2**60  # as the size of a block, for all rows in one
+WHOLE = 2**60  # a block size that puts all rows in one block
 
 
 def spans(rows: int, size: int) -> list[slice]:
-    """Blocks of `size` rows. The last takes in the rest, as a few rows say little of a column."""
+    """Return slices of `size` rows. The last includes the remainder, so that none is tiny."""
     return [slice(*ends) for ends in pairwise([0, *range(size, rows - size + 1, size), rows])]
 
 
 @lru_cache(maxsize=1 << 16)
 def column_key(name: str) -> str:
-    """What two spellings of a column's name share: `Blood Pressure` is `blood_pressure`."""
+    """Return a key that is the same for `Blood Pressure` and `blood_pressure`."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
 
 
 class Levels(NamedTuple):
-    """The values of a deep image that become 0 and 255."""
+    """The pixel values that become 0 and 255 in an image of more than 8 bits."""
 
     black: float
     white: float
@@ -36,7 +36,7 @@ class Levels(NamedTuple):
 
 @dataclass(frozen=True)
 class Spelling:
-    """How one file writes numbers and dates. None is for what the file does not show."""
+    """How one file writes numbers and dates. A field is None if the file does not show it."""
 
     decimal: str | None = "point"
     dates: str | None = None
@@ -44,13 +44,13 @@ class Spelling:
 
 @dataclass(frozen=True, eq=False)
 class RawDomain:
-    origin: str  # a path, or words for data in memory
+    origin: str  # a path, or a description of data in memory
     ids: list[str]
     columns: dict[str, Column]  # by `column_key`. The label is never among them.
     labels: list[str] | None = None
     noun: str = "row"
-    names: dict[str, str] = field(default_factory=dict)  # each key as spelt; none if never named
-    numbers: NDArray[np.int64] | None = None  # each row's place in its table, from 1
+    names: dict[str, str] = field(default_factory=dict)  # by key; empty if columns have no names
+    numbers: NDArray[np.int64] | None = None  # each row's number in its table, from 1
     folder: Path = Path()  # where relative paths of images start
     spelling: Spelling = field(default_factory=Spelling)
     in_memory: bool = False
@@ -71,24 +71,24 @@ class RawDomain:
         return self.names.get(key, key)
 
     def place(self, row: int) -> str:
-        """Where a sample is, for a message."""
+        """Return a sample's file and row number, for a message."""
         return f"{self.origin}, row {row + 1 if self.numbers is None else self.numbers[row]}"
 
     def spread(self, most: int) -> Self:
-        """At most so many samples, evenly spread."""
+        """Return at most `most` samples, evenly spaced."""
         if len(self) <= most:
             return self
         return self.take(np.arange(0, len(self), -(-len(self) // most)))
 
     def take(self, rows: NDArray[np.int64]) -> Self:
-        def picked(column: Column) -> Column:
+        def select(column: Column) -> Column:
             return [column[row] for row in rows] if isinstance(column, list) else column[rows]
 
         return replace(
             self,
-            ids=picked(self.ids),
-            columns={key: picked(column) for key, column in self.columns.items()},
-            labels=self.labels and picked(self.labels),
-            groups=self.groups and picked(self.groups),
+            ids=select(self.ids),
+            columns={key: select(column) for key, column in self.columns.items()},
+            labels=self.labels and select(self.labels),
+            groups=self.groups and select(self.groups),
             numbers=rows + 1 if self.numbers is None else self.numbers[rows],
         )

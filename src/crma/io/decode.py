@@ -1,4 +1,4 @@
-"""From image files to arrays of RGB pixels. Workers import this, so it must not import torch."""
+"""Decoding images to RGB arrays. Worker processes import this, so it must not import torch."""
 
 import hashlib
 import os
@@ -25,14 +25,15 @@ from crma.data.domain import Chunk
 from crma.data.raw import Levels
 from crma.io import depth
 
-# A file's content picks its decoder among these; its suffix may be wrong.
+# The decoder is chosen from these by a file's content, since its suffix may be wrong.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 PILLOWS_DEFAULT = 2**30 // 12  # pixels. A program that has set another limit keeps it.
+TIFF_COLOUR_BANDS = {2: 3, 5: 4, 6: 3, 8: 3}  # for RGB, CMYK, YCbCr and CIELAB
 
 
 @dataclass(frozen=True)
 class Levelled:
-    """An image of a domain that has deep images, with that domain's black and white."""
+    """An image with its domain's black and white levels, for images of more than 8 bits."""
 
     picture: Picture
     levels: Levels
@@ -41,13 +42,13 @@ class Levelled:
         return str(self.picture)
 
 
-# A path, an image in memory, a way to get one, or an empty cell.
+# A path, an image in memory, a function that returns one, or an empty cell.
 Picture = str | Image.Image | NDArray[Any] | Callable[[], Image.Image] | Levelled | None
 
 
 @dataclass(frozen=True)
 class Framing:
-    """How an image becomes a square."""
+    """How an image is resized to a square."""
 
     size: int
     interpolation: str = "bilinear"
@@ -55,7 +56,7 @@ class Framing:
 
 
 def decode(picture: Picture, framing: Framing) -> NDArray[np.uint8]:
-    """An image as a viewer shows it on a white page, as [size, size, 3]."""
+    """Return an image's pixels [size, size, 3] as a viewer would show them on a white page."""
     size = framing.size
     with _open(picture) as image:
         tags = getattr(image, "tag_v2", {})
@@ -63,16 +64,16 @@ def decode(picture: Picture, framing: Framing) -> NDArray[np.uint8]:
         image.draft(None, (2 * size, 2 * size))  # JPEG can skip detail that resizing would drop
         if depth.is_deep(image):
             levels = picture.levels if isinstance(picture, Levelled) else None
-            file, image = image, Image.fromarray(depth.to_8_bits(depth.values(image), levels))
-            image.getexif()[Base.Orientation] = file.getexif().get(Base.Orientation, 1)
+            original, image = image, Image.fromarray(depth.to_8_bits(depth.values(image), levels))
+            image.getexif()[Base.Orientation] = original.getexif().get(Base.Orientation, 1)
         ImageOps.exif_transpose(image, in_place=True)
         if image.has_transparency_data:
             page = Image.new("RGBA", image.size, "white")
             image = Image.alpha_composite(page, image.convert("RGBA"))
         box = None
         if framing.crop:
-            (wide, high), side = image.size, framing.crop * min(image.size)
-            box = ((wide - side) / 2, (high - side) / 2, (wide + side) / 2, (high + side) / 2)
+            (w, h), side = image.size, framing.crop * min(image.size)
+            box = ((w - side) / 2, (h - side) / 2, (w + side) / 2, (h + side) / 2)
         resample = Image.Resampling[framing.interpolation.upper()]
         return np.asarray(image.convert("RGB").resize((size, size), resample, box))
 
@@ -90,42 +91,43 @@ def decode_all(pictures: Sequence[Picture], framing: Framing) -> Chunk:
 
 
 def content(picture: Picture) -> bytes:
-    """A hash of an image, whatever its name; empty if there is nothing to read."""
+    """Return a hash of an image's content, or empty bytes if it cannot be read."""
     if isinstance(picture, Levelled):
-        plain = content(picture.picture)
-        return plain and hashlib.sha256(plain + np.array(picture.levels, "<f8").tobytes()).digest()
+        digest = content(picture.picture)
+        return (
+            digest and hashlib.sha256(digest + np.array(picture.levels, "<f8").tobytes()).digest()
+        )
     try:
         if isinstance(picture, str) and os.path.isfile(picture):
             with open(picture, "rb") as file:
                 return hashlib.file_digest(file, "sha256").digest()
         with _open(picture) as image:
-            about = (image.mode, image.size, image.getpalette(), image.info)
-            return hashlib.sha256(repr(about).encode() + image.tobytes()).digest()
+            metadata = (image.mode, image.size, image.getpalette(), image.info)
+            return hashlib.sha256(repr(metadata).encode() + image.tobytes()).digest()
     except Exception:  # decode_all reports it
         return b""
 
 
 def longer_sides(pictures: Sequence[Picture]) -> Iterator[int]:
-    """The longer side of each image whose header can be read."""
-    for picture in pictures:
-        try:
-            with warnings.catch_warnings(action="ignore"), _open(picture) as image:
-                side = max(image.size)
-        except Exception:  # decode_all reports it
-            continue
-        yield side
+    """Yield the longer side of each image whose header can be read."""
+    return _inspect(pictures, lambda image: max(image.size))
 
 
 def deep_extents(pictures: Sequence[Picture]) -> Iterator[tuple[Levels, bool]]:
-    """The range of each deep image that can be read, and whether it holds floats."""
+    """Yield the value range of each readable image of over 8 bits, and whether it holds floats."""
+    for pixels in _inspect(pictures, lambda im: depth.values(im) if depth.is_deep(im) else None):
+        if pixels is not None:
+            yield depth.extent(pixels), pixels.dtype.kind == "f"
+
+
+def _inspect[T](pictures: Sequence[Picture], read: Callable[[Image.Image], T]) -> Iterator[T]:
     for picture in pictures:
         try:
             with warnings.catch_warnings(action="ignore"), _open(picture) as image:
-                pixels = depth.values(image) if depth.is_deep(image) else None
+                result = read(image)
         except Exception:  # decode_all reports it
             continue
-        if pixels is not None:
-            yield depth.extent(pixels), pixels.dtype.kind == "f"
+        yield result
 
 
 def _open(picture: Picture) -> Image.Image:
@@ -152,7 +154,7 @@ def _open(picture: Picture) -> Image.Image:
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:
-    """Grey, RGB or RGBA with the channels first or last, as bytes or as floats from 0 to 1."""
+    """Convert grey, RGB or RGBA pixels, with channels first or last, in bytes or from 0 to 1."""
     if array.ndim == 3 and array.shape[-1] not in (1, 3, 4):
         array = array.transpose(1, 2, 0)
     if array.dtype != np.uint8:
@@ -165,7 +167,7 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
 
 def _must_have_few_bands(tags: Mapping[int, Any], has_alpha: bool) -> None:
     """Refuse a TIFF with bands that Pillow would drop, such as near infrared."""
-    colours = {2: 3, 5: 4, 6: 3, 8: 3}.get(tags.get(PHOTOMETRIC_INTERPRETATION, 1), 1)
+    colours = TIFF_COLOUR_BANDS.get(tags.get(PHOTOMETRIC_INTERPRETATION, 1), 1)
     if (bands := tags.get(SAMPLESPERPIXEL, 1)) > colours + has_alpha:
         raise ValueError(f"it has {bands} bands, and only grey or colour images are read")
 

@@ -1,4 +1,4 @@
-"""Images of more than 8 bits: which values are black and white, and reading all of the bits."""
+"""Deep images, with more than 8 bits: reading all the bits, and finding black and white."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ OVERSHOOT = 0.25  # Resampled floats pass their range by up to this much.
 USUAL_DEPTHS = (8, 12, 16)  # in bits. One image alone cannot tell more of them apart.
 # Domains whose brightest values differ by less than this factor share their levels, since the
 # difference may be in what they show. From 12 bits to 16 is a factor of 16.
-OTHER_DEPTH = 8
+DEPTH_RATIO = 8
 
 
 def is_deep(image: Image.Image) -> bool:
@@ -27,27 +27,27 @@ def values(image: Image.Image) -> NDArray[Any]:
         return np.nan_to_num(np.asarray(image), nan=0, posinf=0, neginf=0)
     # Pillow keeps one byte of each 16-bit colour value. Told that the bytes are in the other
     # order, it keeps the other one.
-    with Image.open(image.filename, formats=[image.format or ""]) as again:  # type: ignore[attr-defined]
-        again.tile = [tile._replace(args=_other_byte(tile.args)) for tile in again.tile]
-        return (np.asarray(image).astype(np.uint16) << 8 | np.asarray(again))[..., :3]
+    with Image.open(image.filename, formats=[image.format or ""]) as reopened:  # type: ignore[attr-defined]
+        reopened.tile = [tile._replace(args=_other_byte(tile.args)) for tile in reopened.tile]
+        return (np.asarray(image).astype(np.uint16) << 8 | np.asarray(reopened))[..., :3]
 
 
 def extent(pixels: NDArray[Any]) -> Levels:
     """Return the least and the greatest value, apart from a few hot or dead pixels."""
     flat = pixels.ravel()
-    spared = min(max(int(HOT_PIXELS * flat.size), 3), (flat.size - 1) // 2)
-    ends = np.partition(flat, (spared, -1 - spared))
-    low, high, least, most = map(float, (ends[spared], ends[-1 - spared], flat.min(), flat.max()))
-    near = OVERSHOOT * (high - low)
-    return Levels(least if low - least <= near else low, most if most - high <= near else high)
+    n_hot = min(max(int(HOT_PIXELS * flat.size), 3), (flat.size - 1) // 2)
+    ends = np.partition(flat, (n_hot, -1 - n_hot))
+    low, high, least, most = map(float, (ends[n_hot], ends[-1 - n_hot], flat.min(), flat.max()))
+    margin = OVERSHOOT * (high - low)
+    return Levels(least if low - least <= margin else low, most if most - high <= margin else high)
 
 
-def levels(held: Levels, floats: bool, depths: Sequence[int] = range(8, 17)) -> Levels:
+def levels(observed: Levels, floats: bool, depths: Sequence[int] = range(8, 17)) -> Levels:
     """Return the first usual range that holds the values, or else their own range.
 
     Cameras and scanners store 10, 12 or 14 bits in 16-bit files, and floats often end at 1.
     """
-    black, top, slack = min(held.black, 0), held.white, OVERSHOOT * floats
+    black, top, slack = min(observed.black, 0), observed.white, OVERSHOOT * floats
     for white in [1] * floats + [2**depth - 1 for depth in depths]:
         if -slack * min(white, top) <= black and top <= (1 + slack) * white:
             return Levels(0, white)
@@ -55,19 +55,19 @@ def levels(held: Levels, floats: bool, depths: Sequence[int] = range(8, 17)) -> 
 
 
 def shared(extents: Sequence[Levels]) -> list[Levels]:
-    """Return each domain's extent, widened to take in those of a like size."""
-    sizes = [max(-each.black, each.white, 1e-6) for each in extents]
+    """Return each domain's extent, widened to cover the extents of a similar magnitude."""
+    sizes = [max(-e.black, e.white, 1e-6) for e in extents]
     groups = [0.0] * len(sizes)
-    for at in sorted(range(len(sizes)), key=lambda at: -sizes[at]):
-        like = (group for group in groups if group and group < OTHER_DEPTH * sizes[at])
-        groups[at] = min(like, default=sizes[at])
-    alike = ([e for e, g in zip(extents, groups, strict=True) if g == group] for group in groups)
-    return [Levels(min(e.black for e in own), max(e.white for e in own)) for own in alike]
+    for i in sorted(range(len(sizes)), key=lambda i: -sizes[i]):
+        similar = (group for group in groups if group and group < DEPTH_RATIO * sizes[i])
+        groups[i] = min(similar, default=sizes[i])
+    members = ([e for e, g in zip(extents, groups, strict=True) if g == group] for group in groups)
+    return [Levels(min(e.black for e in group), max(e.white for e in group)) for group in members]
 
 
-def to_8_bits(pixels: NDArray[Any], given: Levels | None) -> NDArray[np.uint8]:
-    """Scale deep values. Without its domain's levels, an image has to go by its own."""
-    black, white = given or levels(extent(pixels), pixels.dtype.kind == "f", USUAL_DEPTHS)
+def to_8_bits(pixels: NDArray[Any], known: Levels | None) -> NDArray[np.uint8]:
+    """Scale pixels by their domain's levels if those are `known`, or else by their own."""
+    black, white = known or levels(extent(pixels), pixels.dtype.kind == "f", USUAL_DEPTHS)
     scaled = (pixels.astype(np.float32) - black) * (255 / (white - black))
     return scaled.clip(0, 255).round().astype(np.uint8)
 

@@ -11,7 +11,7 @@ from crma.errors import CrmaError, count, some, suggestion
 from crma.files import is_clutter
 from crma.tasks.classes import class_key
 
-# The last row cannot be decoded. It is listed so that such images are reported, and get a row.
+# The last line's formats cannot be decoded. They are listed so that such images are reported.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
     *(".avif", ".jp2", ".pbm", ".pgm", ".ppm"),
@@ -26,7 +26,7 @@ SPLITS = (*TRAIN, *HELD_OUT, *UNLABELLED, "extra")
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """The images under `root`. An id is a path from there; ids are in alphabetical order."""
+    """The images under `root`. Each id is a path relative to it, and the ids are sorted."""
 
     root: Path
     ids: list[str]
@@ -34,11 +34,11 @@ class Listing:
 
     def paths(self) -> list[str]:
         root = os.path.abspath(self.root)
-        return [os.path.join(root, each) for each in self.ids]
+        return [os.path.join(root, name) for name in self.ids]
 
     def labels(self) -> list[str]:
-        """Each image's top folder, which is its class if `labelled` made this listing."""
-        return [each.partition("/")[0] for each in self.ids]
+        """Return each image's top folder, which is its class if `labelled` made this listing."""
+        return [name.partition("/")[0] for name in self.ids]
 
     def samples(self, labelled: bool = False) -> RawDomain:
         labels = self.labels() if labelled else None
@@ -48,13 +48,12 @@ class Listing:
 
 def must_exist(path: Path) -> None:
     if not path.exists():
-        beside = [str(p) for p in path.parent.iterdir()] if path.parent.is_dir() else []
-        names = {Path(p).name: p for p in beside}
+        names = {p.name: str(p) for p in path.parent.iterdir()} if path.parent.is_dir() else {}
         raise CrmaError(f"{path} does not exist.{suggestion(path.name, names)}")
 
 
 def images(path: Path) -> Listing:
-    """Every image in a folder, at any depth; or one image file."""
+    """List every image in a folder, at any depth, or a single image file."""
     must_exist(path)
     if not path.is_dir():
         if not _is_image(path.name):
@@ -63,9 +62,9 @@ def images(path: Path) -> Listing:
                 "or a CSV, TSV, Parquet, Excel, JSON Lines or .npz file."
             )
         return Listing(path.parent, [path.name])
-    found = sorted(_walk(path, "", frozenset()))
-    ids = [each for each in found if _is_image(each)]
-    others = [each for each in found if not _is_image(each)]
+    names = sorted(_walk(path, "", frozenset()))
+    ids = [name for name in names if _is_image(name)]
+    others = [name for name in names if not _is_image(name)]
     if not ids:
         holds = f"only {some(others)}" if others else "nothing"
         raise CrmaError(
@@ -77,9 +76,9 @@ def images(path: Path) -> Listing:
 
 
 def domain_of_split(name: str) -> str | None:
-    """What is left of a split's name without the word that marks it; None if it has no such word.
+    """Return a folder's name without its split word, or None if it has no such word.
 
-    It is the same for the splits of one domain: `seg_` for `seg_train` and `seg_test`.
+    The result is the same for all splits of one domain: `seg_` for `seg_train` and `seg_test`.
     """
     parts = re.split("([a-z]+)", class_key(name))
     rest = [part for part in parts if part not in SPLITS]
@@ -87,30 +86,30 @@ def domain_of_split(name: str) -> str | None:
 
 
 def splits(listing: Listing) -> dict[str, str]:
-    """The folders that split a domain, by the word that marks them; none if they are classes.
+    """Return the top folders by split word, such as `train`, or {} if they are classes.
 
-    `train` beside `bus` and `car` is a class. It is a split on its own, or if it holds folders
-    and has the likes of `test` beside it. The same goes for `seg_train` and `val2017`.
+    `train` beside `bus` and `car` is a class. It is a split if it is alone, or if it holds folders
+    and has a folder like `test` beside it. The same goes for `seg_train` and `val2017`.
     """
-    tops = sorted({each.partition("/")[0] for each in listing.ids if "/" in each})
+    tops = sorted({name.partition("/")[0] for name in listing.ids if "/" in name})
     if all(class_key(top) in SPLITS for top in tops):
         return {class_key(top): top for top in tops}
     words = [(word, top) for top in tops for word in re.findall("[a-z]+", class_key(top))]
-    found = {word: top for word, top in words if word in SPLITS}
+    by_word = {word: top for word, top in words if word in SPLITS}
     trains = [top for word, top in words if word in TRAIN]
-    nested = {each.partition("/")[0] for each in listing.ids if each.count("/") > 1}
-    return found if len(trains) == 1 and trains[0] in nested and len(found) > 1 else {}
+    nested = {name.partition("/")[0] for name in listing.ids if name.count("/") > 1}
+    return by_word if len(trains) == 1 and trains[0] in nested and len(by_word) > 1 else {}
 
 
 def labelled(listing: Listing, prefer: Sequence[str] = TRAIN) -> Listing:
-    """The images that are in class folders. Of a split domain, those of one split."""
+    """List the images that are in class folders. If the domain has splits, use only one."""
     root, ids, notes = listing.root, listing.ids, list(listing.notes)
-    if found := splits(listing):
-        word = next(word for word in (*prefer, *SPLITS) if word in found)
-        chosen = found[word]
+    if by_word := splits(listing):
+        word = next(word for word in (*prefer, *SPLITS) if word in by_word)
+        chosen = by_word[word]
         if word not in prefer:
             notes.append(f"{root} has no {prefer[0]} folder with images, so {chosen} is used.")
-        ids = [each.removeprefix(f"{chosen}/") for each in ids if each.startswith(f"{chosen}/")]
+        ids = [name.removeprefix(f"{chosen}/") for name in ids if name.startswith(f"{chosen}/")]
         root = root / chosen
     loose = [e for e in ids if "/" not in e or class_key(e.partition("/")[0]) in UNLABELLED]
     if len(loose) == len(ids):
@@ -129,15 +128,15 @@ def _is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
 
 
-def _walk(folder: str | Path, prefix: str, above: frozenset[str]) -> Iterator[str]:
-    """Files below a folder. Links are followed, unless they lead back to a folder above."""
+def _walk(folder: str | Path, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:
+    """Yield the files below a folder. Links are followed, unless they lead to an ancestor."""
     real = os.path.realpath(folder)
-    if real in above:
+    if real in ancestors:
         return
     with os.scandir(folder) as entries:
         visible = [entry for entry in entries if not is_clutter(entry.name)]
     for entry in visible:
         if entry.is_dir():
-            yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
+            yield from _walk(entry.path, f"{prefix}{entry.name}/", ancestors | {real})
         else:
             yield prefix + entry.name

@@ -1,4 +1,4 @@
-"""Working out, from the folders that a user gave, which domains there are. Nothing is decoded."""
+"""Deciding which of the paths that the user gave are sources, and naming them."""
 
 import os
 from collections import Counter
@@ -12,54 +12,55 @@ from crma.io.folders import Listing
 from crma.tasks.classes import class_key
 
 
-def besides_target(paths: Sequence[Path], target: Path | None, notes: list[str]) -> list[Path]:
-    """Each path once. Whatever a wildcard put among them, none is of the target's domain."""
+def without_target(paths: Sequence[Path], target: Path | None, notes: list[str]) -> list[Path]:
+    """Return each path once, except those in the target's domain, which a wildcard may add."""
     kept: dict[Path, Path] = {}
     real_target = target.resolve() if target else None
     for path in paths:
         real = path.resolve()
-        if not real_target or not (
-            real.is_relative_to(real_target) or (len(paths) > 1 and _twins(real, real_target))
-        ):
+        inside = real_target and real.is_relative_to(real_target)
+        sibling = real_target and len(paths) > 1 and _are_sibling_splits(real, real_target)
+        if not inside and not sibling:
             kept.setdefault(real, path)
         elif real != real_target:
             notes.append(f"{path} is of the target's domain, so it is not used as a source.")
     return list(kept.values())
 
 
-def source(path: Path, target: Path | None, notes: list[str]) -> Listing | None:
-    """A folder's labelled images, less any of the target's; None if it is the target's domain."""
+def list_source(path: Path, target: Path | None, notes: list[str]) -> Listing | None:
+    """List a folder's labelled images without the target's. Return None for the target's domain."""
     listing: Listing | None = folders.images(path)
     inside = target is not None and target.resolve().is_relative_to(path.resolve())
     if listing and target and inside:
-        listing = _without(listing, target.resolve().relative_to(path.resolve()).as_posix())
+        listing = _without_subfolder(
+            listing, target.resolve().relative_to(path.resolve()).as_posix()
+        )
     if listing:
         listing = folders.labelled(listing)
-        _must_hold_classes(listing, sure=inside, notes=notes)
+        _must_hold_classes(listing, holds_target=inside, notes=notes)
     return listing
 
 
-def _twins(source: Path, target: Path) -> bool:
-    """Whether two paths are splits of one domain: `lab/train` and `lab/test`, or `lab_train`
-    and `lab_test`."""
+def _are_sibling_splits(source: Path, target: Path) -> bool:
+    """Return whether two paths are splits of one domain, such as `lab/train` and `lab/test`."""
     domain = folders.domain_of_split(source.name)
     same = domain is not None and domain == folders.domain_of_split(target.name)
     return same and source.parent == target.parent
 
 
-def _must_hold_classes(source: Listing, sure: bool, notes: list[str]) -> None:
-    """Catch a folder of domains given as one source, whose domains would pass for classes.
+def _must_hold_classes(source: Listing, *, holds_target: bool, notes: list[str]) -> None:
+    """Detect a folder of domains given as one source, whose domains would be taken as classes.
 
-    `cat/day`, `cat/night`, `dog/day` and `dog/night` look the same, so it is an error only when
-    the caller is `sure`, having found the target in there too.
+    `cat/day`, `cat/night`, `dog/day` and `dog/night` look the same, so it is an error only if the
+    folder holds the target too.
     """
-    parts = [each.split("/") for each in source.ids]
-    flat = {each[0] for each in parts if len(each) == 2}
-    pairs = {(each[0], class_key(each[1])) for each in parts if each[0] not in flat}
+    parts = [path.split("/") for path in source.ids]
+    flat = {path[0] for path in parts if len(path) == 2}
+    pairs = {(path[0], class_key(path[1])) for path in parts if path[0] not in flat}
     tops, below = Counter(top for top, _ in pairs), Counter(name for _, name in pairs)
     shared = sorted(name for name, times in below.items() if times > 1)
     fix = f"give each domain as a source: {source.root / '*'}"
-    if sure and any(times > 1 for times in tops.values()):
+    if holds_target and any(times > 1 for times in tops.values()):
         raise CrmaError(
             f"{source.root} holds the target, so it seems that it holds domains, not classes. "
             f"Move the target out of it, or {fix}"
@@ -71,22 +72,22 @@ def _must_hold_classes(source: Listing, sure: bool, notes: list[str]) -> None:
         )
 
 
-def _without(source: Listing, target: str) -> Listing | None:
-    """A source without the target that lies inside it; None if they are one domain."""
+def _without_subfolder(source: Listing, target: str) -> Listing | None:
+    """Return a source without the target inside it, or None if the target is one of its splits."""
     if target.partition("/")[0] in folders.splits(source).values():
         return None
-    ids = [each for each in source.ids if not f"{each}/".startswith(f"{target}/")]
+    ids = [name for name in source.ids if not f"{name}/".startswith(f"{target}/")]
     note = f"{source.root}: {target} is the target, so it is not used as a class."
     return replace(source, ids=ids, notes=[*source.notes, note]) if ids else None
 
 
 def source_names(roots: Sequence[Path]) -> list[str]:
-    """A name for each source: its folder's or file's, with as many parents as tell them apart."""
-    whole = [Path(os.path.abspath(root)) for root in roots]
-    whole = [path.with_suffix("") if path.is_file() else path for path in whole]
-    whole = [w if whole.count(w) == 1 else r.absolute() for w, r in zip(whole, roots, strict=True)]
-    short = [path.parent if class_key(path.name) in folders.SPLITS else path for path in whole]
-    paths = [s if short.count(s) == 1 else w for s, w in zip(short, whole, strict=True)]
+    """Name each source after its folder or file, with enough parents to make the names unique."""
+    full = [Path(os.path.abspath(root)) for root in roots]
+    full = [path.with_suffix("") if path.is_file() else path for path in full]
+    full = [f if full.count(f) == 1 else r.absolute() for f, r in zip(full, roots, strict=True)]
+    short = [path.parent if class_key(path.name) in folders.SPLITS else path for path in full]
+    paths = [s if short.count(s) == 1 else f for s, f in zip(short, full, strict=True)]
 
     def name(path: Path) -> str:
         for depth in range(1, len(path.parts)):

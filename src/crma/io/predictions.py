@@ -1,4 +1,4 @@
-"""A model's answers for some samples, and their form as a CSV file."""
+"""A model's predictions, and their CSV file."""
 
 import csv
 import io
@@ -19,7 +19,7 @@ from crma.data.finding import Finding
 from crma.errors import CrmaError
 from crma.tasks.classification import Classification
 
-STEPS = 10_000  # of a probability as it is written
+STEPS = 10_000  # Probabilities are written with four decimal places.
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
@@ -30,7 +30,7 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Predictions:
-    """One row a sample. An id is an image's path within its folder, or a row's number or key."""
+    """One row per sample. An id is an image's path in its folder, or a row's number or key."""
 
     ids: list[str]
     classes: list[str]
@@ -45,7 +45,7 @@ class Predictions:
         flags = [block.unfamiliar for block in blocks if block.unfamiliar is not None]
         return replace(
             blocks[-1],
-            ids=[each for block in blocks for each in block.ids],
+            ids=list(chain.from_iterable(block.ids for block in blocks)),
             probabilities=np.concatenate([block.probabilities for block in blocks]),
             unreadable={k: why for block in blocks for k, why in block.unreadable.items()},
             unfamiliar=np.concatenate(flags) if flags else None,
@@ -57,27 +57,22 @@ class Predictions:
 
     @property
     def labels(self) -> NDArray[np.str_]:
-        """The likeliest class of each sample; empty for an unreadable one."""
+        """The most likely class of each sample, or "" for an unreadable one."""
         return Classification(self.classes).decode(self.probabilities)
 
     @property
     def flagged(self) -> int:
-        """How many samples are unfamiliar."""
+        """The number of unfamiliar samples."""
         return 0 if self.unfamiliar is None else int(self.unfamiliar.sum())
 
     def counts(self) -> dict[str, int]:
-        """How many samples each class was given to."""
-        likeliest = self.probabilities.argmax(axis=1)[~np.isnan(self.confidence)]
-        return dict(
-            zip(
-                self.classes,
-                np.bincount(likeliest, minlength=len(self.classes)).tolist(),
-                strict=True,
-            )
-        )
+        """Return the number of samples predicted as each class."""
+        predicted = self.probabilities.argmax(axis=1)[~np.isnan(self.confidence)]
+        counts = np.bincount(predicted, minlength=len(self.classes))
+        return dict(zip(self.classes, counts.tolist(), strict=True))
 
     def with_known(self, rows: Sequence[int], classes: Sequence[int]) -> Predictions:
-        """Return these predictions, with a certain class in each of the `rows`."""
+        """Return a copy in which each of the `rows` has its known class, with probability 1."""
         probabilities = self.probabilities.copy()
         probabilities[rows] = 0
         probabilities[rows, classes] = 1
@@ -90,32 +85,32 @@ class Predictions:
         return [*map(Answer, self.labels.tolist(), self.confidence.tolist(), strict=True)]
 
     def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
-        """With `probabilities`, there is a column `p_CLASS` for each class too."""
-        blank, spelt = np.isnan(self.confidence), [*map(as_text, self.classes), ""]
+        """Return the CSV file. With `probabilities`, it has a column `p_CLASS` for each class."""
+        blank, names = np.isnan(self.confidence), [*map(as_text, self.classes), ""]
         labels = np.where(blank, -1, self.probabilities.argmax(axis=1))
         columns: dict[str, Iterable[str]] = {
             "id": map(as_text, self.ids),
-            "label": map(spelt.__getitem__, labels.tolist()),
-            "confidence": _figures(self.confidence),
+            "label": map(names.__getitem__, labels.tolist()),
+            "confidence": _format(self.confidence),
         }
         if self.unfamiliar is not None:
             marks = np.where(self.unfamiliar, "yes", "no")
             columns["unfamiliar"] = np.where(blank, "", marks).tolist()
         if probabilities:
-            each = zip(self.classes, self.probabilities.T, strict=True)
-            columns |= {f"p_{name}": _figures(p) for name, p in each}
+            by_class = zip(self.classes, self.probabilities.T, strict=True)
+            columns |= {f"p_{name}": _format(p) for name, p in by_class}
         return files.csv_bytes(chain([columns] * header, zip(*columns.values(), strict=True)))
 
 
 @cache
-def _spelt_figures() -> NDArray[np.object_]:
+def _formatted_steps() -> NDArray[np.object_]:
     return np.array([*(f"{step / STEPS:.4f}" for step in range(STEPS + 1)), ""], object)
 
 
-def _figures(p: NDArray[np.float32]) -> Iterable[str]:
-    """Probabilities to four places, and nothing for NaN."""
+def _format(p: NDArray[np.float32]) -> Iterable[str]:
+    """Format probabilities by lookup, for speed. NaN becomes an empty cell."""
     steps = np.nan_to_num(p.astype(np.float64) * STEPS, nan=-1).round().astype(int)
-    return _spelt_figures()[steps].tolist()
+    return _formatted_steps()[steps].tolist()
 
 
 def write(path: Path, blocks: Iterable[Predictions], probabilities: bool) -> Counter[str]:
@@ -131,7 +126,7 @@ def write(path: Path, blocks: Iterable[Predictions], probabilities: bool) -> Cou
 
 
 def stored(content: bytes) -> tuple[list[str], list[Answer]]:
-    """The ids and answers in a run's own CSV file. Ids and labels stay as written there."""
+    """Return the ids and answers in a run's predictions.csv, exactly as they are written there."""
     try:
         _, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
         return [row[0] for row in rows], [Answer(row[1], float(row[2] or 0)) for row in rows]
@@ -142,7 +137,7 @@ def stored(content: bytes) -> tuple[list[str], list[Answer]]:
 
 
 def as_text(cell: str) -> str:
-    """Put an apostrophe before what a spreadsheet would run as a formula; `-1` and `+` are not."""
-    bare = cell.strip()
-    runs = len(bare) > 1 and bare[0] in "=+-@" and not _NUMBER.fullmatch(bare)
-    return f"'{cell}" if runs else cell
+    """Escape a cell that a spreadsheet would run as a formula. `-1` and `+` are left alone."""
+    text = cell.strip()
+    is_formula = len(text) > 1 and text[0] in "=+-@" and not _NUMBER.fullmatch(text)
+    return f"'{cell}" if is_formula else cell

@@ -1,4 +1,4 @@
-"""A few labels for the target's own samples: drawing a sample to label, and reading it back."""
+"""Labelling a few target samples: drawing them for review, and reading the labels back."""
 
 import hashlib
 import json
@@ -22,16 +22,16 @@ from crma.tasks.classes import class_key
 from crma.tasks.labels import matched
 from crma.tasks.metrics import binomial_interval
 
-# A review's own column. It names the target and the row, whatever a spreadsheet does to the ids.
+# This column identifies the target and the row, even if a spreadsheet has changed the ids.
 MARK = "crma_review"
 SOURCE = "target labels"
-LOOKED_AT = 64  # samples, for a fingerprint
-LEAST_FOR_A_CLASS = 3  # samples of a label that no source has. Fewer are likely slips of the pen.
+FINGERPRINT_SAMPLES = 64  # Hashing every image of a large target would be slow.
+LEAST_FOR_A_CLASS = 3  # samples of a label that no source has. Fewer are likely typing mistakes.
 
 
 @dataclass(frozen=True)
 class Target:
-    """What it takes to match a file's labels to a target's samples."""
+    """What is needed to match a file's labels to the target's samples."""
 
     ids: Sequence[str]
     fingerprint: str
@@ -45,8 +45,8 @@ class Review:
 
     ids: list[str]
     csv: bytes
-    margin: float  # half the width of the interval that it buys, at the estimated accuracy
-    widest_margin: float  # the same at the accuracy where it is widest
+    margin: float  # half the width of the confidence interval, at the estimated accuracy
+    widest_margin: float  # the same at an accuracy of 50%
 
 
 def draw(
@@ -57,58 +57,56 @@ def draw(
     accuracy: float,
     shown: RawDomain | None,
 ) -> Review:
-    """`size` of the `eligible` rows, in random order, with their cells if the target is `shown`."""
-    if not all(isinstance(each, Integral) for each in (size, seed)) or seed < 0:
+    """Draw `size` of the `eligible` rows at random. If `shown` is given, include their cells."""
+    if not all(isinstance(number, Integral) for number in (size, seed)) or seed < 0:
         raise CrmaError("A review's size and seed must be whole numbers, and not negative.")
     if size < 1 or not eligible:
         raise CrmaError("There is nothing to review. Ask for 1 or more of the unlabelled samples.")
     rows, mark = np.random.default_rng(seed).permutation(eligible)[:size], target.fingerprint
     columns = {"id": [target.ids[row] for row in rows], "label": [""] * len(rows)}
-    part = shown and shown.take(rows)
-    for key, column in part.columns.items() if part else ():
-        assert part
-        name = part.name(key) + " (data)" * (key in ("id", "label", column_key(MARK)))
-        if kinds.holds_images(column):
-            columns[name] = [p if isinstance(p, str) else "" for p in kinds.pictures(part, key)]
-        elif isinstance(column, pl.Series):
-            columns[name] = list(values.texts(column))
+    if shown:
+        part = shown.take(rows)
+        for key, column in part.columns.items():
+            name = part.name(key) + " (data)" * (key in ("id", "label", column_key(MARK)))
+            if kinds.holds_images(column):
+                columns[name] = [p if isinstance(p, str) else "" for p in kinds.pictures(part, key)]
+            elif isinstance(column, pl.Series):
+                columns[name] = list(values.texts(column))
     columns[MARK] = [f"{mark}-{row + 1}" for row in rows]
     lines = [list(columns), *zip(*columns.values(), strict=True)]
     content = files.csv_bytes(map(as_text, line) for line in lines)
-    margins = (
-        np.ptp(binomial_interval(round(a * len(rows)), len(rows))) / 2 for a in (accuracy, 0.5)
-    )
-    margins = (margin * (len(rows) < len(eligible)) for margin in margins)
-    return Review(columns["id"], content, *map(float, margins))
+    intervals = (binomial_interval(round(a * len(rows)), len(rows)) for a in (accuracy, 0.5))
+    margins = (float(hi - lo) / 2 if len(rows) < len(eligible) else 0.0 for lo, hi in intervals)
+    return Review(columns["id"], content, *margins)
 
 
 def fingerprint(target: RawDomain) -> str:
-    """Tells one target from another, and from itself in another order, by some of its samples.
+    """Return a hash of the target's ids and some samples, which changes if they are reordered.
 
-    A column of subjects counts the same with --group as without.
+    It is the same with and without --group.
     """
-    few = target.spread(LOOKED_AT)
-    columns: list[Any] = [few.groups] if few.groups else []
-    for key, column in few.columns.items():
+    sample = target.spread(FINGERPRINT_SAMPLES)
+    columns: list[Any] = [sample.groups] if sample.groups else []
+    for key, column in sample.columns.items():
         if kinds.holds_images(column):
-            columns.append([decode.content(image).hex() for image in kinds.pictures(few, key)])
+            columns.append([decode.content(image).hex() for image in kinds.pictures(sample, key)])
         elif isinstance(column, pl.Series):
             columns.append(list(values.texts(column)))
         else:
             columns.append(hashlib.sha256(column.tobytes()).hexdigest())
-    written = json.dumps([target.ids, sorted(map(json.dumps, columns))])
-    return "t" + hashlib.sha256(written.encode()).hexdigest()[:8]
+    content = json.dumps([target.ids, sorted(map(json.dumps, columns))])
+    return "t" + hashlib.sha256(content.encode()).hexdigest()[:8]
 
 
-def is_answers(table: RawDomain, features: Collection[str], read_as: ReadOptions) -> bool:
-    """Whether a table labels the target's samples by id, in place of holding samples."""
+def is_answers(table: RawDomain, features: Collection[str], options: ReadOptions) -> bool:
+    """Return whether a table holds labels for the target's ids, rather than samples."""
     keys = table.columns.keys()
-    return column_key(MARK) in keys or (_id_column(table, read_as) in keys and not keys & features)
+    return column_key(MARK) in keys or (_id_column(table, options) in keys and not keys & features)
 
 
-def _id_column(table: RawDomain, read_as: ReadOptions) -> str:
-    own = column_key(read_as.id or "id")
-    return own if own in table.columns else "id"
+def _id_column(table: RawDomain, options: ReadOptions) -> str:
+    key = column_key(options.id or "id")
+    return key if key in table.columns else "id"
 
 
 def _cells(table: RawDomain, name: str) -> list[str]:
@@ -119,35 +117,35 @@ def _cells(table: RawDomain, name: str) -> list[str]:
 
 
 def _spellings(classes: Collection[str]) -> dict[str, str]:
-    """The classes by what a spreadsheet makes of them: it keeps apostrophes, and drops zeros."""
-    bare = {name.lstrip("0") or "0": name for name in classes if name.isdigit()}
-    return bare | {as_text(name): name for name in classes} | {name: name for name in classes}
+    """Map a spreadsheet's spellings to classes. It keeps apostrophes, and drops leading zeros."""
+    unpadded = {name.lstrip("0") or "0": name for name in classes if name.isdigit()}
+    return unpadded | {as_text(name): name for name in classes} | {name: name for name in classes}
 
 
-def answers(table: RawDomain, target: Target, read_as: ReadOptions) -> dict[int, str]:
-    """The label that `table` gives each row of the target."""
-    own, ids, spelt = column_key(read_as.label or "label"), target.ids, _spellings(target.classes)
-    ours = column_key(MARK) in table.columns and "label" in table.columns
-    name = own if own in table.columns and not ours else "label"
-    written = _cells(table, name)
-    meant = {label: spelt.get(label) or matched(label, target.classes) for label in set(written)}
-    labels = [meant[label] for label in written]
-    given = np.flatnonzero([label not in layout.NO_LABEL for label in labels])
-    if not len(given):
+def answers(table: RawDomain, target: Target, options: ReadOptions) -> dict[int, str]:
+    """Return the label that `table` gives each row of the target."""
+    key, spellings = column_key(options.label or "label"), _spellings(target.classes)
+    is_review = column_key(MARK) in table.columns and "label" in table.columns
+    name = key if key in table.columns and not is_review else "label"
+    cells = _cells(table, name)
+    class_of = {cell: spellings.get(cell) or matched(cell, target.classes) for cell in set(cells)}
+    labels = [class_of[cell] for cell in cells]
+    filled = np.flatnonzero([label not in layout.NO_LABEL for label in labels])
+    if not len(filled):
         raise CrmaError(f"No row of {table} has a label. Fill in its column {name}.")
-    found: dict[int, str] = {}
-    for at, row in zip(given, _rows(table.take(given), target, read_as), strict=True):
-        if class_key(found.setdefault(row, labels[at])) != class_key(labels[at]):
-            raise CrmaError(f"{table} gives {ids[row]} two labels. Keep one.")
-    return found
+    by_row: dict[int, str] = {}
+    for i, row in zip(filled, _target_rows(table.take(filled), target, options), strict=True):
+        if class_key(by_row.setdefault(row, labels[i])) != class_key(labels[i]):
+            raise CrmaError(f"{table} gives {target.ids[row]} two labels. Keep one.")
+    return by_row
 
 
-def _rows(table: RawDomain, target: Target, read_as: ReadOptions) -> list[int]:
-    places: dict[str, int | None] = {}
+def _target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list[int]:
+    row_of: dict[str, int | None] = {}
     ids = target.ids
     if column_key(MARK) in table.columns:
         mark, column = target.fingerprint, MARK
-        places = {f"{mark}-{row + 1}": row for row in range(len(ids))}
+        row_of = {f"{mark}-{row + 1}": row for row in range(len(ids))}
         fix = "Give the file that `crma review` wrote for this target, with that column unchanged."
     elif target.other_ids:
         raise CrmaError(
@@ -155,51 +153,51 @@ def _rows(table: RawDomain, target: Target, read_as: ReadOptions) -> list[int]:
             "with --id id to use that column, or label the file that `crma review` writes."
         )
     else:
-        column, fix = _id_column(table, read_as), "Spell each id as predictions.csv does."
-        for row, each in enumerate(ids):
-            for spelt in {each, as_text(each), each + ".0" * each.isdigit()}:
-                places[spelt] = None if spelt in places else row
-    named = _cells(table, column)
-    if unknown := [each or "an empty one" for each in named if places.get(each) is None]:
+        column, fix = _id_column(table, options), "Spell each id as predictions.csv does."
+        for row, id_ in enumerate(ids):
+            for spelling in {id_, as_text(id_), id_ + ".0" * id_.isdigit()}:
+                row_of[spelling] = None if spelling in row_of else row
+    cells = _cells(table, column)
+    if unknown := [id_ or "an empty one" for id_ in cells if row_of.get(id_) is None]:
         raise CrmaError(
             f"In the column {column} of {table}, {count(len(unknown), 'value')} "
             f"({some(unknown, 3)}) cannot be matched to one sample of the target. {fix}"
         )
-    return [found for each in named if (found := places[each]) is not None]
+    return [index for id_ in cells if (index := row_of[id_]) is not None]
 
 
-def source(
-    path: Path, target: RawDomain, sources: Collection[RawDomain], read_as: ReadOptions
+def labelled_source(
+    path: Path, target: RawDomain, sources: Collection[RawDomain], options: ReadOptions
 ) -> tuple[RawDomain, list[int]]:
-    """The target's samples that the file at `path` labels, and their rows."""
+    """Return the target samples that the file at `path` labels, and their rows in the target."""
     if not files.is_table(path):
         raise CrmaError(
             f"--target-labels must be a table with the columns id and label, and {path} is "
-            f"{'none' if path.exists() else 'missing'}. `crma review` writes one to fill in."
+            f"{'not one' if path.exists() else 'missing'}. `crma review` writes one to fill in."
         )
-    table = layout.read(path, str(path), replace(read_as, label=None, missing=()), ["id"])
-    classes = {label for each in sources for label in each.labels or ()}
+    table = layout.read(path, str(path), replace(options, label=None, missing=()), ["id"])
+    classes = {label for source in sources for label in source.labels or ()}
     other_ids = "id" in target.columns and _cells(target, "id") != target.ids
-    found = answers(table, Target(target.ids, fingerprint(target), classes, other_ids), read_as)
-    rows = sorted(found)
-    own, used = target.take(np.array(rows)), {key for s in sources for key in s.columns}
-    columns = {key: column for key, column in own.columns.items() if key in used} or own.columns
-    labels = [found[row] for row in rows]
+    by_row = answers(table, Target(target.ids, fingerprint(target), classes, other_ids), options)
+    rows = sorted(by_row)
+    raw, used = target.take(np.array(rows)), {key for s in sources for key in s.columns}
+    columns = {key: column for key, column in raw.columns.items() if key in used} or raw.columns
+    labels = [by_row[row] for row in rows]
     known = set(map(class_key, classes))
     new = sorted({label for label in labels if class_key(label) not in known})
-    slips = [label for label in new if labels.count(label) < LEAST_FOR_A_CLASS]
-    if slips or len(new) == len(set(labels)) > 1:
+    typos = [label for label in new if labels.count(label) < LEAST_FOR_A_CLASS]
+    if typos or len(new) == len(set(labels)) > 1:
         fix = (
             f"A new class needs {LEAST_FOR_A_CLASS} samples or more."
-            if slips
+            if typos
             else "If they are all new classes, label a sample of a known class too."
         )
         raise CrmaError(
-            f"No source has the labels {some(slips or new)} in {path}. Spell them as the sources "
+            f"No source has the labels {some(typos or new)} in {path}. Spell them as the sources "
             f"do ({some(sorted(classes))}). {fix}"
         )
-    notes = [f"{path} brings classes that no source has: {some(new)}. Check their spelling."]
-    kind = "str" if new else next(iter(sources)).label_type
-    own = replace(own, columns=columns, labels=labels, label_type=kind, notes=notes * bool(new))
-    own = replace(own, part=f"the labelled {own.noun}s")
-    return own, rows
+    raw = replace(raw, columns=columns, labels=labels, part=f"the labelled {raw.noun}s")
+    if new:
+        note = f"{path} has classes that no source has: {some(new)}. Check their spelling."
+        return replace(raw, label_type="str", notes=[note]), rows
+    return replace(raw, label_type=next(iter(sources)).label_type, notes=[]), rows

@@ -1,6 +1,6 @@
 """The run folder: who may write to it, and how a run in it is resumed and finished.
 
-A run is known by its plan: its settings, and a hash of its data. Work in progress stays in a
+A run is identified by its plan: its settings, and a hash of its data. Work in progress stays in a
 hidden subfolder, so a finished run is whole until the files that replace it are ready.
 """
 
@@ -28,7 +28,7 @@ RECORDS = (PREDICTIONS, SUMMARY, FINDINGS, REPORT)  # a model predicts without t
 BENCHMARK = "benchmark.json"
 UNFINISHED = ".crma-unfinished"
 
-_HASHES = {
+_HASH_DIFFERENCES = {
     "data": "on other data",
     "extractor": "with another extractor",
     "code": "with another version of a plugin, or without it",
@@ -39,23 +39,23 @@ State = Literal["new", "unfinished", "finished"]
 
 
 def is_run(path: Path) -> bool:
-    return (path / UNFINISHED).is_dir() or _stored(path / MODEL) is not None
+    return (path / UNFINISHED).is_dir() or _read_plan(path / MODEL) is not None
 
 
 def description(path: Path) -> dict[str, Any]:
-    """The content of a finished run's `model.json`, if this release can open the run."""
+    """Return the content of a finished run's `model.json`, if this release can open the run."""
     must_exist(path)
     if not (path / MODEL).is_file():
         if is_run(path):
             raise CrmaError(f"The run in {path} is unfinished. Repeat its command to finish it.")
         raise CrmaError(f"{path} has no {MODEL}. Give the --out folder of `crma adapt`.")
     with undamaged(path):
-        found = json.loads((path / MODEL).read_bytes())
-        if found["format"] > FORMAT:
+        content = json.loads((path / MODEL).read_bytes())
+        if content["format"] > FORMAT:
             raise CrmaError(f"{path} was saved by a newer crma than {__version__}. Upgrade crma.")
-        if needs_checksum(found) and found["sha256"] != checksum(found):
+        if needs_checksum(content) and content["sha256"] != checksum(content):
             raise ValueError(f"{MODEL} has been changed")
-        return migrate(MODEL, found)
+        return migrate(MODEL, content)
 
 
 def summary(content: bytes) -> Summary:
@@ -64,26 +64,26 @@ def summary(content: bytes) -> Summary:
 
 
 def checksum(description: dict[str, Any]) -> str:
-    """Of what a description says, however it is laid out."""
-    said = {key: value for key, value in description.items() if key != "sha256"}
-    return hashlib.sha256(json.dumps(said, sort_keys=True).encode()).hexdigest()
+    """Return a hash of a model's description that does not depend on the JSON's layout."""
+    fields = {key: value for key, value in description.items() if key != "sha256"}
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
 def records(path: Path) -> dict[str, bytes]:
-    found = {name: (path / name).read_bytes() for name in RECORDS if (path / name).is_file()}
+    contents = {name: (path / name).read_bytes() for name in RECORDS if (path / name).is_file()}
     with undamaged(path):
-        if SUMMARY in found and not {*json.loads(found[SUMMARY])} >= {"data", "predicted"}:
+        if SUMMARY in contents and not {*json.loads(contents[SUMMARY])} >= {"data", "predicted"}:
             raise ValueError(f"{SUMMARY} is not a run's summary")
-    return found
+    return contents
 
 
 @contextmanager
 def undamaged(path: Path) -> Iterator[None]:
-    """Around code that takes a run's files on trust, and fails in any way if they were changed."""
-    kinds = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
+    """Report any failure of the code that reads a run's files as damage to the run."""
+    errors = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
     try:
         yield
-    except (FileNotFoundError, *kinds) as error:
+    except (FileNotFoundError, *errors) as error:
         raise CrmaError(
             f"The run in {path} is damaged ({type(error).__name__}: {str(error)[:300]}). "
             "Restore it from a copy, or run `crma adapt` again with --overwrite."
@@ -98,7 +98,7 @@ def is_benchmark(path: Path) -> bool:
 
 
 def is_output(path: Path, out: Path | None) -> bool:
-    """A wildcard takes in earlier runs too, and the one at `out` when its command is repeated."""
+    """Return whether a path is a run or a benchmark, which a wildcard may add to the sources."""
     if not path.is_dir():
         return False
     if is_benchmark(path):
@@ -109,28 +109,28 @@ def is_output(path: Path, out: Path | None) -> bool:
 
 
 def must_be_free_for_labels(file: Path, overwrite: bool) -> None:
-    """Refuse a name for a CSV file that would mislead, or take the place of something else."""
+    """Refuse a name for the CSV file that is misleading, or that would replace something else."""
     if file.suffix.lower() not in ("", ".csv", ".txt") or (file.exists() and not file.is_file()):
         raise CrmaError(f"The labels are a CSV file, so give a name like labels.csv, not {file}.")
     if file.name == PREDICTIONS and is_run(file.parent):
         raise CrmaError(f"{file} is part of a run. Choose another --out.")
-    _must_be_free(file, overwrite, "--out")
+    _must_be_free(file, "--out", overwrite=overwrite)
 
 
 def must_be_free_for_export(file: Path, overwrite: bool) -> None:
     if file.suffix.lower() != ".onnx" or (file.exists() and not file.is_file()):
         raise CrmaError(f"The model is an ONNX file, so give a name like model.onnx, not {file}.")
-    _must_be_free(file, overwrite, "name")
+    _must_be_free(file, "name", overwrite=overwrite)
 
 
-def _must_be_free(file: Path, overwrite: bool, what: str) -> None:
+def _must_be_free(file: Path, argument: str, *, overwrite: bool) -> None:
     if file.exists() and file.stat().st_size and not overwrite:
-        raise CrmaError(f"{file} already exists. Choose another {what}, or add --overwrite.")
+        raise CrmaError(f"{file} already exists. Choose another {argument}, or add --overwrite.")
     files.must_be_writable(file.parent)
 
 
 class RunFolder:
-    """With `reuse`, `overwrite` replaces other runs only, and not this one if it is finished."""
+    """A run's folder. With `reuse`, a finished run of the same plan survives `overwrite`."""
 
     def __init__(self, path: Path, overwrite: bool = False, reuse: bool = False) -> None:
         self.path, self.overwrite, self.reuse = path, overwrite, reuse or not overwrite
@@ -139,10 +139,10 @@ class RunFolder:
         self.checkpoint = self._work / "checkpoint.safetensors"
 
     def state(self, plan: Plan) -> State:
-        """How far the folder has come with `plan`. It is an error if it holds anything else."""
+        """Return how far `plan` has got here. Raise an error if the folder holds anything else."""
         if self.path.exists() and not self.path.is_dir():
             raise CrmaError(f"{self.path} is a file. Give a folder for the run.")
-        pending, finished = _stored(self._pending), _stored(self.path / MODEL)
+        pending, finished = _read_plan(self._pending), _read_plan(self.path / MODEL)
         if pending is not None and not _difference(pending, plan):
             return "unfinished"
         if finished is not None and self.reuse and not _difference(finished, plan):
@@ -154,7 +154,7 @@ class RunFolder:
             holds = f"a finished run {_difference(finished, plan)}"
         elif pending is not None and self.checkpoint.exists():
             holds = f"an unfinished run {_difference(pending, plan)}"
-            advice = "Give what it had to resume it, choose"
+            advice = "Repeat its command to resume it, choose"
         elif not files.is_vacant(self.path):
             holds = "files that are not a run of crma"
         else:
@@ -165,24 +165,24 @@ class RunFolder:
         )
 
     def must_be_open_to(self, plan: Plan) -> None:
-        """Rule the folder out, if a part of a plan can, before any slow work."""
+        """Raise an error before any slow work if a partial plan already rules the folder out."""
         if self.state(plan) != "finished":
             files.must_be_writable(self.path)
 
     @contextmanager
     def claim(self, plan: Plan) -> Iterator[State]:
-        """Hold the folder for `plan`, against other processes too."""
+        """Lock the folder against other processes, and yield its state for `plan`."""
         if self.state(plan) == "finished":
             yield "finished"
             return
         self._work.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(self._work / "lock").acquire(blocking=False)
+            lock = FileLock(self._work / "lock").acquire(blocking=False)
         except Timeout:
             raise CrmaError(
                 f"Another crma is writing to {self.path}. Wait for it, or choose another folder."
             ) from None
-        with held:
+        with lock:
             state = self.state(plan)  # another process may have finished meanwhile
             if state == "new":
                 for stale in self._work.glob(f"{self.checkpoint.stem}*"):
@@ -201,7 +201,7 @@ class RunFolder:
         """Write all of a run's files, and only then move them into place."""
         for name, content in contents.items():
             files.write(self._work / name, content)
-        # Without this file nothing opens the folder, so parts of two runs never pass for one.
+        # A folder cannot be loaded without this file, so a mixture of two runs is never loaded.
         (self.path / MODEL).unlink(missing_ok=True)
         for name in (WEIGHTS, *RECORDS, MODEL):
             if name in contents:
@@ -211,19 +211,19 @@ class RunFolder:
         self._pending.unlink()
 
 
-def _stored(path: Path) -> Plan | None:
-    """The plan in one of our JSON files; None if the file is missing, or not ours."""
+def _read_plan(path: Path) -> Plan | None:
+    """Return the plan in one of crma's JSON files, or None if there is no such file."""
     with suppress(FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
         return dict(json.loads(path.read_bytes())["plan"])
     return None
 
 
 def _difference(stored: Plan, wanted: Plan) -> str:
-    """In words, the first thing in which a stored plan is not the wanted one."""
+    """Describe the first difference between two plans, or return "" if there is none."""
     for key, value in wanted.items():
         # An option that is newer than the stored plan was, in effect, off.
         if stored.get(key) != value and (key in stored or value):
-            if key in _HASHES:
-                return _HASHES[key]
+            if key in _HASH_DIFFERENCES:
+                return _HASH_DIFFERENCES[key]
             return f"with other settings ({flag(key)} was {stored.get(key)}, and is {value} now)"
     return ""

@@ -1,4 +1,4 @@
-"""Images that stay in their files, and are decoded whenever they are wanted."""
+"""Images that stay on disk, and are decoded each time that they are needed."""
 
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,7 +12,7 @@ from crma.io.decode import Framing, Picture, decode_all
 
 
 class StreamedImages:
-    """Stands for the array [N, S, S, 3] that would hold them, as far as taking rows goes."""
+    """Acts as an array [N, S, S, 3] that can only be indexed by row."""
 
     ndim, dtype = 4, np.dtype(np.uint8)
 
@@ -27,17 +27,17 @@ class StreamedImages:
         return len(self.pictures)
 
     def __getitem__(self, rows: Any) -> NDArray[np.uint8]:
-        taken = np.array(range(len(self))[rows]) if isinstance(rows, slice) else np.asarray(rows)
-        parts = np.array_split(taken.ravel(), min(self.workers, taken.size) or 1)
-        pixels = np.concatenate([*self._pool.map(self._decoded, parts)])
-        return pixels.reshape(*taken.shape, *self.shape[1:])
+        index = np.array(range(len(self))[rows]) if isinstance(rows, slice) else np.asarray(rows)
+        parts = np.array_split(index.ravel(), min(self.workers, index.size) or 1)
+        pixels = np.concatenate([*self._pool.map(self._decode, parts)])
+        return pixels.reshape(*index.shape, *self.shape[1:])
 
-    def _decoded(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
+    def _decode(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
         chunk = decode_all([self.pictures[row] for row in rows], self.framing)
-        for at, why in chunk.unreadable.items():
-            if rows[at] not in self.unreadable:
+        for i, reason in chunk.unreadable.items():
+            if rows[i] not in self.unreadable:
                 raise CrmaError(
-                    f"{self.pictures[rows[at]]} could be read when the run began, and now cannot "
-                    f"({why}). Put it back, and repeat the command."
+                    f"{self.pictures[rows[i]]} could be read when the run began, and now cannot "
+                    f"({reason}). Put it back, and repeat the command."
                 )
         return chunk.values

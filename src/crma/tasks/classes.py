@@ -1,4 +1,4 @@
-"""The classes that several sources have between them."""
+"""Combining the classes of several sources."""
 
 import unicodedata
 from collections import Counter
@@ -9,20 +9,20 @@ from crma.errors import CrmaError, some
 
 
 def class_key(name: str) -> str:
-    """What two spellings of one class share: all but case, outer spaces and Unicode form."""
+    """Return a key for a class name that ignores case, outer spaces and Unicode form."""
     return unicodedata.normalize("NFC", name.strip().casefold())
 
 
 def shared_classes(labels: Mapping[str, Sequence[str]], exempt: str | None = None) -> list[str]:
-    """All classes, each spelt as most sources spell it, then as most samples do.
+    """Return all classes, each spelt as in most sources, with ties decided by sample counts.
 
     Every source must share a class with another, but for the one that is `exempt`.
     """
-    spelt = {source: Counter(names) for source, names in labels.items()}
-    votes = Counter(name for names in spelt.values() for name in names)
-    samples = sum(spelt.values(), Counter[str]())
+    counts = {source: Counter(names) for source, names in labels.items()}
+    votes = Counter(name for names in counts.values() for name in names)
+    n_samples = sum(counts.values(), Counter[str]())
     spellings: dict[str, str] = {}
-    for name in sorted(votes, key=lambda name: (-votes[name], -samples[name])):
+    for name in sorted(votes, key=lambda name: (-votes[name], -n_samples[name])):
         spellings.setdefault(class_key(name), name)
     if len(spellings) < 2:
         raise CrmaError(
@@ -36,15 +36,15 @@ def shared_classes(labels: Mapping[str, Sequence[str]], exempt: str | None = Non
         f"The sources ({some([*labels])}) have {{}} classes",
         "Check that the labels are classes, not ids or measurements.",
     )
-    keys = {source: set(map(class_key, names)) for source, names in spelt.items()}
+    keys = {source: set(map(class_key, names)) for source, names in counts.items()}
     keys.pop(exempt or "", None)
-    holders = Counter(key for own in keys.values() for key in own)
-    for source, own in keys.items():
-        if len(keys) > 1 and all(holders[key] == 1 for key in own):
-            elsewhere = some([spellings[key] for key in sorted(holders.keys() - own)])
+    n_sources = Counter(key for source_keys in keys.values() for key in source_keys)
+    for source, source_keys in keys.items():
+        if len(keys) > 1 and all(n_sources[key] == 1 for key in source_keys):
+            elsewhere = some([spellings[key] for key in sorted(n_sources.keys() - source_keys)])
             raise CrmaError(
                 f"The source {source} shares no class with the others: it has "
-                f"{some([*spelt[source]])}, and they have {elsewhere}. "
+                f"{some([*counts[source]])}, and they have {elsewhere}. "
                 "Spell a class the same in every source, or leave this one out."
             )
     return [spellings[key] for key in sorted(spellings)]

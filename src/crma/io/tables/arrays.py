@@ -1,10 +1,12 @@
-"""NumPy's files. Arrays of two or more axes are the samples; any other must be asked for."""
+"""NumPy files. Arrays with two or more axes hold the samples. Others are read only if named."""
 
 import math
 import zipfile
+import zlib
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from tokenize import TokenError
 from typing import IO, Any
 
 import numpy as np
@@ -16,68 +18,78 @@ from crma.data.raw import RawDomain, column_key, spans
 from crma.io.tables import values
 
 ARRAY = "x"  # the name of an array that is the only one, or has none
-ARRAY_LABELS = ("label", "labels", "y")
-BYTES_AT_ONCE = 1 << 22
+LABEL_NAMES = ("label", "labels", "y")
+READ_BYTES = 1 << 22  # Reading from an archive makes a copy, so it is done in small parts.
+# zipfile raises RuntimeError for a password or an unknown compression.
+ERRORS = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError)
 
 
-class _Stored:
-    """An array in a file, whose rows are read in order. `np.load` can only read all of one."""
+class _ArrayReader:
+    """Reads a stored array's rows in order. `np.load` can only read a whole array."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        first = npy.read_magic(file) == (1, 0)
-        header = npy.read_array_header_1_0 if first else npy.read_array_header_2_0
-        self.shape, by_column, self.dtype = header(file)
-        self.file, self.whole = file, None
-        if by_column or self.dtype.hasobject:  # the second is a pickle, which this refuses
+        is_version_1 = npy.read_magic(file) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_version_1 else npy.read_array_header_2_0
+        try:
+            self.shape, fortran_order, self.dtype = read_header(file)
+        except (IndexError, SyntaxError, TokenError, TypeError) as error:  # It is parsed as Python.
+            raise ValueError("an array's header is damaged") from error
+        self.file, self.loaded = file, None
+        if fortran_order or self.dtype.hasobject:  # Objects are pickled, and are refused here.
             file.seek(0)
-            self.whole = npy.read_array(file, allow_pickle=False)
+            self.loaded = npy.read_array(file, allow_pickle=False)
 
     def rows(self, span: slice) -> NDArray[Any]:
-        if self.whole is not None:
-            return self.whole[span]
-        count = len(range(self.shape[0])[span])
-        content = np.empty(count * math.prod(self.shape[1:]) * self.dtype.itemsize, np.uint8)
-        for at in range(0, len(content), BYTES_AT_ONCE):
-            part = content[at : at + BYTES_AT_ONCE]
+        if self.loaded is not None:
+            return self.loaded[span]
+        n_rows = len(range(self.shape[0])[span])
+        content = np.empty(n_rows * math.prod(self.shape[1:]) * self.dtype.itemsize, np.uint8)
+        for start in range(0, len(content), READ_BYTES):
+            part = content[start : start + READ_BYTES]
             if self.file.readinto(part) < len(part):  # type: ignore[attr-defined]
                 raise EOFError("it ends too soon")
-        return content.view(self.dtype).reshape(count, *self.shape[1:])
+        return content.view(self.dtype).reshape(n_rows, *self.shape[1:])
 
 
 def read(
-    path: Path, wanted: Collection[str], layout: ReadOptions, size: int
+    path: Path, wanted: Collection[str], options: ReadOptions, size: int
 ) -> Iterator[RawDomain]:
-    with ExitStack() as opened:
-        file = opened.enter_context(path.open("rb"))
+    with ExitStack() as stack:
+        file = stack.enter_context(path.open("rb"))
         if file.peek(2).startswith(b"PK"):
-            archive = opened.enter_context(zipfile.ZipFile(file))
+            archive = stack.enter_context(zipfile.ZipFile(file))
             members = [name for name in archive.namelist() if name.endswith(".npy")]
-            stored = {n[:-4]: _Stored(opened.enter_context(archive.open(n))) for n in members}
+            arrays = {m[:-4]: _ArrayReader(stack.enter_context(archive.open(m))) for m in members}
         else:
-            stored = {ARRAY: _Stored(file)}
-        kept, flat = _columns(stored, wanted, layout)
-        lengths = {name: array.shape[0] for name, array in kept.items()}
-        for span in spans(values.length(str(path), lengths), size):
-            parts = {name: array.rows(span) for name, array in kept.items()}
-            named = ((n, values.column_of(a.ravel() if n in flat else a)) for n, a in parts.items())
-            yield values.table(str(path), named)
+            arrays = {ARRAY: _ArrayReader(file)}
+        arrays, flat = _select_arrays(arrays, wanted, options)
+        lengths = {name: array.shape[0] for name, array in arrays.items()}
+        for span in spans(values.common_length(str(path), lengths), size):
+            parts = {name: array.rows(span) for name, array in arrays.items()}
+            parts |= {name: parts[name].ravel() for name in flat}
+            yield values.make_table(str(path), ((n, values.to_column(a)) for n, a in parts.items()))
 
 
-def _columns(
-    arrays: dict[str, _Stored], wanted: Collection[str], layout: ReadOptions
-) -> tuple[dict[str, _Stored], set[str]]:
-    """The arrays that count, and those of them that hold one value for each row."""
-    rows = {array.shape[0] for array in arrays.values() if len(array.shape) > 1}
-    usual = [column_key(n) for n, a in arrays.items() if a.shape and a.shape[0] in rows]
-    label = layout.label or next((key for key in ARRAY_LABELS if key in usual), "label")
-    # Other arrays of labels are left behind, so that none can pass for a feature.
-    others = {*ARRAY_LABELS} - {column_key(label)}
-    arrays = {n: a for n, a in arrays.items() if a.shape and column_key(n) not in others}
-    named = {*wanted, column_key(label)}
+def label_name(keys: Collection[str], options: ReadOptions) -> str:
+    """Return --label, or else the first usual name for an array of labels among `keys`."""
+    return options.label or next((key for key in LABEL_NAMES if key in keys), "label")
+
+
+def _select_arrays(
+    arrays: dict[str, _ArrayReader], wanted: Collection[str], options: ReadOptions
+) -> tuple[dict[str, _ArrayReader], set[str]]:
+    """Return the arrays to read, and the names of those that hold one value for each row."""
+    lengths = {array.shape[0] for array in arrays.values() if len(array.shape) > 1}
+    aligned = [column_key(n) for n, a in arrays.items() if a.shape and a.shape[0] in lengths]
+    label = label_name(aligned, options)
+    # Other arrays of labels are dropped, so that none can be mistaken for a feature.
+    other_labels = {*LABEL_NAMES} - {column_key(label)}
+    arrays = {n: a for n, a in arrays.items() if a.shape and column_key(n) not in other_labels}
+    requested = {*wanted, column_key(label)}
     flat = {
         name
         for name, array in arrays.items()
-        if column_key(name) in named
+        if column_key(name) in requested
         and (len(array.shape) == 1 or (array.shape[1:] == (1,) and column_key(name) != ARRAY))
     }
     wide = [name for name, array in arrays.items() if len(array.shape) > 1 and name not in flat]

@@ -1,4 +1,4 @@
-"""Cells as moments in time."""
+"""Parsing cells as dates and times."""
 
 import numpy as np
 import polars as pl
@@ -8,7 +8,8 @@ from crma.data.raw import RawDomain
 from crma.errors import CrmaError
 from crma.io.tables import cells
 
-SERIAL_OF_1970 = 25_569
+SERIAL_OF_1970 = 25_569  # the number that spreadsheets give to 1 January 1970
+PIVOT_YEAR = 69  # As in POSIX, two-digit years below this are in the 2000s.
 _DAY_AND_MONTH = r"^\s*(\d\d?)[-/.](\d\d?)[-/.](?:\d\d|\d{4})(?:\s|$)"
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _MONTH = rf"(?<month>{'|'.join(_MONTHS)})[a-z]*\.?"
@@ -17,76 +18,72 @@ _TIME = (
     r"\s*(?:z|utc|[-+]\d\d(?::?\d\d)?)?)?$"
 )
 _YEAR, _DAY = r"(?<year>\d{4}|\d\d)", r"(?<day>\d\d?)(?:st|nd|rd|th)?"
-_CLEAR = (
+_UNAMBIGUOUS = (
     r"^(?<year>\d{4})[-/.](?<month>\d\d?)[-/.](?<day>\d\d?)",
     rf"^{_DAY}\.?[- ]{_MONTH},?[- ]{_YEAR}",
     rf"^{_MONTH} {_DAY},? {_YEAR}",
 )
-_ORDERED = {
+_BY_ORDER = {
     "day-first": rf"^(?<day>\d\d?)[-/.](?<month>\d\d?)[-/.]{_YEAR}",
     "month-first": rf"^(?<month>\d\d?)[-/.](?<day>\d\d?)[-/.]{_YEAR}",
 }
 
 
-def order(file_cells: pl.Series) -> str | None:
-    """Whether a file writes the day or the month first, if any of its dates shows that."""
+def infer_order(file_cells: pl.Series) -> str | None:
+    """Return `day-first` or `month-first`, or None if no date in the file shows which."""
     dates = file_cells.filter(file_cells.str.contains(_DAY_AND_MONTH))
     days, months = ((dates.str.extract(_DAY_AND_MONTH, n).cast(int) > 12).sum() for n in (1, 2))
     return None if days == months else "day-first" if days > months else "month-first"
 
 
-def share(column: pl.Series) -> float:
-    """The share of a column's filled cells that have the form of a date."""
-    text = cells.folded(column, cells.NO_NUMBER).drop_nulls()
-    either = _parsed(text, "day-first").fill_null(_parsed(text, "month-first"))
+def share_of_dates(column: pl.Series) -> float:
+    """Return the share of a column's filled cells that look like dates."""
+    text = cells.normalise(column, cells.EMPTY_NUMBER).drop_nulls()
+    either = _parse(text, "day-first").fill_null(_parse(text, "month-first"))
     return 1 - either.null_count() / len(text) if len(text) else 0
 
 
-def _serial(text: pl.Series) -> pl.Series:
-    """Dates that have lost their format: a spreadsheet's days, or pandas' milliseconds."""
-    days = (
-        text.str.extract(r"^\d{5}([.,]\d+)?$", 0)
-        .str.replace(",", ".")
-        .cast(pl.Float64, strict=False)
-    )
+def _parse_serial(text: pl.Series) -> pl.Series:
+    """Parse dates that were saved as numbers: a spreadsheet's days, or pandas' milliseconds."""
+    serial = text.str.extract(r"^\d{5}([.,]\d+)?$", 0).str.replace(",", ".")
+    days = serial.cast(pl.Float64, strict=False) - SERIAL_OF_1970
     milliseconds = text.str.extract(r"^\d{12,13}$", 0).cast(pl.Float64, strict=False)
-    return (days - SERIAL_OF_1970).fill_null(milliseconds / 86_400_000)
+    return days.fill_null(milliseconds / 86_400_000)
 
 
-def days(samples: RawDomain, key: str) -> NDArray[np.float64]:
-    """Days since 1970 by the clock as written, with NaN where empty. Time zones are ignored."""
-    text = cells.folded(samples.columns[key], cells.NO_NUMBER)
-    readings = {each: _parsed(text, each) for each in _ORDERED}
-    known = samples.spelling.dates
-    best = min(readings, key=lambda each: (readings[each].null_count(), each != known))
-    if (wrong := readings[best].is_null() & text.is_not_null()).any():
-        raise cells.misfit(samples, key, wrong, "date")
-    first, second = readings.values()
-    if known is None and first.null_count() == second.null_count() and (first != second).any():
+def days(table: RawDomain, key: str) -> NDArray[np.float64]:
+    """Return the days since 1970, with NaN for empty cells. Time zones are ignored."""
+    text = cells.normalise(table.columns[key], cells.EMPTY_NUMBER)
+    by_order = {order: _parse(text, order) for order in _BY_ORDER}
+    file_order = table.spelling.dates
+    best = min(by_order, key=lambda order: (by_order[order].null_count(), order != file_order))
+    if (invalid := by_order[best].is_null() & text.is_not_null()).any():
+        raise cells.bad_cell_error(table, key, invalid, "date")
+    first, second = by_order.values()
+    if file_order is None and first.null_count() == second.null_count() and (first != second).any():
         row = int((first != second).arg_true()[0])
         raise CrmaError(
-            f"{samples.place(row)}: {text[row]} in the column {samples.name(key)} may have the "
+            f"{table.place(row)}: {text[row]} in the column {table.name(key)} may have the "
             "day or the month first. Add --dates day-first or --dates month-first."
         )
-    return readings[best].to_numpy()
+    return by_order[best].to_numpy()
 
 
-def _parsed(text: pl.Series, order: str) -> pl.Series:
+def _parse(text: pl.Series, order: str) -> pl.Series:
     part = pl.col
     year, hour = part("year").cast(int), part("hour").cast(int)
-    year = pl.when(year >= 100).then(year).otherwise(year + 1900 + 100 * (year < 69).cast(int))
-    month = part("month").replace({name: str(at + 1) for at, name in enumerate(_MONTHS)})
-    hour = (
-        pl.when(part("half").is_null())
-        .then(hour)
-        .otherwise(hour % 12 + 12 * (part("half") == "pm").cast(int))
+    year = (
+        pl.when(year >= 100).then(year).otherwise(year + 1900 + 100 * (year < PIVOT_YEAR).cast(int))
     )
+    month = part("month").replace({name: str(n) for n, name in enumerate(_MONTHS, 1)})
+    from_am_pm = hour % 12 + 12 * (part("half") == "pm").cast(int)
+    hour = pl.when(part("half").is_null()).then(hour).otherwise(from_am_pm)
     date = pl.format("{}-{}-{}", year, month, part("day")).str.to_date("%Y-%m-%d", strict=False)
     seconds = 3600 * hour + 60 * part("minute").cast(int) + part("second").cast(int).fill_null(0)
     moment = date.cast(pl.Int32) + seconds.fill_null(0) / 86_400
-    found = _serial(text)
-    for form in (*_CLEAR, _ORDERED[order]):
-        if text.str.contains(form).any():
-            parts = text.str.extract_groups(form + _TIME).struct.unnest()
-            found = found.fill_null(parts.select(moment).to_series())
-    return found
+    parsed = _parse_serial(text)
+    for pattern in (*_UNAMBIGUOUS, _BY_ORDER[order]):
+        if text.str.contains(pattern).any():
+            parts = text.str.extract_groups(pattern + _TIME).struct.unnest()
+            parsed = parsed.fill_null(parts.select(moment).to_series())
+    return parsed

@@ -1,4 +1,4 @@
-"""CSV and its kin, as spreadsheets and programs save them."""
+"""Reading CSV, TSV and similar files, as spreadsheets and programs save them."""
 
 import csv
 import json
@@ -19,16 +19,16 @@ SEPARATORS = ",;\t|"
 
 
 def read(
-    path: Path, wanted: Collection[str], layout: ReadOptions, size: int
+    path: Path, wanted: Collection[str], options: ReadOptions, size: int
 ) -> Iterator[RawDomain]:
     with path.open("rb") as start:
         encoding: str = json.detect_encoding(start.read(4))
-    # Unicode shows its form. Code pages cannot be told apart, and a guess would garble labels.
-    if layout.encoding and not _is_in(encoding, path):
-        encoding = layout.encoding
+    # Unicode can be detected. Code pages cannot, and a wrong guess would garble the labels.
+    if options.encoding and not _can_decode(encoding, path):  # It may be meant for another file.
+        encoding = options.encoding
     csv.field_size_limit(max(csv.field_size_limit(), limits.CHARACTERS))
 
-    def rows(separator: str, quoted: bool = True, strict: bool = False) -> Iterator[list[str]]:
+    def rows(separator: str, *, quoted: bool = True, strict: bool = False) -> Iterator[list[str]]:
         with path.open(encoding=encoding, newline="") as file:
             yield from csv.reader(
                 _without_bare_na(file, separator) if quoted else file,
@@ -38,16 +38,16 @@ def read(
                 strict=strict,
             )
 
-    def fit(separator: str) -> tuple[int, int, int]:
+    def score(separator: str) -> tuple[int, int, int]:
         """The right separator finds the wanted names, and no row longer than the header."""
-        top = list(islice(rows(separator), grid.TOP))
-        at, named = grid.header(top, wanted)
-        width = len(top[at]) if top else 0
-        overlong = sum(any(row[width:]) for row in top[at:])
-        return (named, -overlong, width) if named else (0, width - overlong, 0)
+        top = list(islice(rows(separator), grid.HEADER_SEARCH_ROWS))
+        header_row, n_named = grid.find_header(top, wanted)
+        width = len(top[header_row]) if top else 0
+        n_overlong = sum(any(row[width:]) for row in top[header_row:])
+        return (n_named, -n_overlong, width) if n_named else (0, width - n_overlong, 0)
 
     def is_quoted(separator: str) -> bool:
-        """In plain TSV, a quote is only a character."""
+        """Return False for a plain TSV file, in which a quote is an ordinary character."""
         try:
             deque(rows(separator, strict=True) if separator == "\t" else (), maxlen=0)
         except csv.Error:
@@ -55,11 +55,12 @@ def read(
         return True
 
     try:
-        separator = max(SEPARATORS, key=fit)
+        separator = max(SEPARATORS, key=score)
         quoted = is_quoted(separator)
-        at, _ = grid.header(list(islice(rows(separator, quoted), grid.TOP)), wanted)
-        body = islice(rows(separator, quoted, strict=True), at, None)
-        for table in grid.tables(str(path), next(body, list[str]()) or [""], body, size):
+        top = list(islice(rows(separator, quoted=quoted), grid.HEADER_SEARCH_ROWS))
+        header_row, _ = grid.find_header(top, wanted)
+        body = islice(rows(separator, quoted=quoted, strict=True), header_row, None)
+        for table in grid.read_blocks(str(path), next(body, list[str]()) or [""], body, size):
             # Semicolons and tabs are used with either decimal mark.
             yield replace(table, spelling=Spelling("point" if separator == "," else None))
     except (LookupError, UnicodeError) as error:
@@ -74,18 +75,18 @@ def read(
                 "Shorten it, or close the quote that starts it."
             ) from error
         raise CrmaError(
-            f"{path} has a quote that is not closed, or not doubled, in a cell ({error}). "
-            "Mend the cell, or save the table again from a spreadsheet."
+            f"{path} has a cell with a quote that is not closed, or not doubled ({error}). "
+            "Correct the cell, or save the table again from a spreadsheet."
         ) from error
 
 
 def _without_bare_na(lines: Iterable[str], separator: str) -> Iterator[str]:
-    """R quotes every text, so below a header that is all quoted, a bare NA is an empty cell."""
-    gap = re.escape(separator)
-    quoted_header = re.compile(rf'"[^"]*"({gap}"[^"]*")+\s*')
-    bare_na = re.compile(rf"(?<![^{gap}])NA(?![^{gap}\r\n])")
+    """Blank each unquoted NA below a fully quoted header, which is how R writes empty cells."""
+    sep = re.escape(separator)
+    quoted_header = re.compile(rf'"[^"]*"({sep}"[^"]*")+\s*')
+    bare_na = re.compile(rf"(?<![^{sep}])NA(?![^{sep}\r\n])")
     lines, inside_quotes = iter(lines), 0
-    for line in islice(lines, grid.TOP):
+    for line in islice(lines, grid.HEADER_SEARCH_ROWS):
         yield line
         if quoted_header.fullmatch(line):
             break
@@ -100,8 +101,7 @@ def _without_bare_na(lines: Iterable[str], separator: str) -> Iterator[str]:
         yield line
 
 
-def _is_in(encoding: str, path: Path) -> bool:
-    """Whether a file needs no --encoding, which may have been given for the sake of another."""
+def _can_decode(encoding: str, path: Path) -> bool:
     try:
         with path.open(encoding=encoding) as file:
             deque(file, maxlen=0)

@@ -1,4 +1,4 @@
-"""Finding the table in a grid of cells: below titles, and among blank rows, rules and totals."""
+"""Finding the table in a grid of cells, below titles and among blank rows, rules and totals."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -14,10 +14,12 @@ from crma.io.tables import cells, values
 
 Row = Sequence[str]
 
-TOP = 100  # rows that the header is looked for in
-CELLS_AT_ONCE = 1_000_000
+HEADER_SEARCH_ROWS = 100
+LONGEST_NAME = 500  # characters. A longer cell is prose, and not worth normalising as a name.
+LEAST_HEADER_WIDTH = 0.75  # as a share of the widest candidate row. A narrower row is a title.
+BUFFER_CELLS = 1_000_000  # This bounds the Python strings that are held before polars takes them.
 _RULE = re.compile(r"\s*+(?:[-=_*`]{3,}+\s*+)*+")
-_FIGURE = re.compile(r"\W*\d")
+_NUMERIC = re.compile(r"\W*\d")
 _TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.IGNORECASE)
 _UNIT = re.compile(
     r"[(\[].*[)\]]|\S*[%°µμ²³$€£¥]\S*|\w{1,5}(/\w{1,5})+|[kmcdnu]?(g|m|l|s|mol|hz|pa|w|wh|v)"
@@ -28,49 +30,50 @@ _UNIT = re.compile(
 SUM_TOLERANCE = 0.01  # A total is often rounded, or is the sum of figures that are shown rounded.
 
 
-def header(top: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]:
-    """The header's place among a grid's first rows, and how many `wanted` keys it names.
+def find_header(top: Sequence[Row], wanted: Collection[str]) -> tuple[int, int]:
+    """Return the index of the header among the `top` rows, and how many `wanted` keys it names.
 
     It is the first row that names the most of them, unless that is much narrower than a later one.
     """
-    named = [len({column_key(cell) for cell in row if len(cell) < 500} & {*wanted}) for row in top]
-    best = [at for at, hits in enumerate(named) if hits == max(named)]
-    widths = {at: sum(bool(cell.strip()) for cell in top[at]) for at in best}
+    keys = ({column_key(cell) for cell in row if len(cell) < LONGEST_NAME} for row in top)
+    n_named = [len(row_keys.intersection(wanted)) for row_keys in keys]
+    candidates = [i for i, n in enumerate(n_named) if n == max(n_named)]
+    widths = {i: sum(bool(cell.strip()) for cell in top[i]) for i in candidates}
     widest = max(widths.values(), default=0)
-    least = max(widest * 0.75, min(widest, 2)) if widest != 3 else 2  # one may be an unnamed index
-    at = next((at for at in best if widths[at] >= least), 0)
-    return at, max(named, default=0)
+    # Of three columns, one may be an index with no name.
+    least = 2 if widest == 3 else max(widest * LEAST_HEADER_WIDTH, min(widest, 2))
+    return next((i for i in candidates if widths[i] >= least), 0), max(n_named, default=0)
 
 
-def tables(origin: str, names: Row, rows: Iterable[Row], size: int) -> Iterator[RawDomain]:
-    """The `rows` below the header `names`, as columns of text, in blocks of at least `size`."""
+def read_blocks(origin: str, names: Row, rows: Iterable[Row], size: int) -> Iterator[RawDomain]:
+    """Yield the `rows` below the header `names` as text columns, in blocks of at least `size`."""
     limits.columns(origin, sum(map(bool, names)))
-    data, first = _data_rows(origin, names, rows), True
-    held = pl.DataFrame(schema={str(at): pl.String for at in range(len(names))})
-    last: Row = ()
-    earlier: set[tuple[int, str]] = set()  # words like Total in other blocks, with their columns
+    data, is_first = _data_rows(origin, names, rows), True
+    buffer = pl.DataFrame(schema={str(i): pl.String for i in range(len(names))})
+    last_row: Row = ()
+    total_words: set[tuple[int, str]] = set()  # (column, a word like Total) in earlier blocks
 
-    def table(frame: pl.DataFrame, is_last: bool) -> RawDomain:
+    def to_table(frame: pl.DataFrame, *, is_last: bool) -> RawDomain:
         frame, notes = frame.rechunk().select(pl.all().str.strip_chars().replace("", None)), []
         like_totals = pl.all().str.contains(f"(?i)^({_TOTAL.pattern})$")
         for column in () if is_last else frame.select(pl.all().filter(like_totals).implode()):
-            earlier.update((int(column.name), word) for word in column[0])
-        if is_last and _is_total(last, frame, earlier, whole=first):
+            total_words.update((int(column.name), word) for word in column[0])
+        if is_last and _is_total(last_row, frame, total_words, is_whole=is_first):
             frame = frame.head(-1)
             notes.append(f"{origin}: the last row is a total, so it is left out.")
-        if first and _starts_with_units(frame):
+        if is_first and _starts_with_units(frame):
             frame = frame.tail(-1)
             notes.append(f"{origin}: the row below the header gives units, so it is left out.")
-        return replace(values.table(origin, zip(names, frame, strict=True)), notes=notes)
+        return replace(values.make_table(origin, zip(names, frame, strict=True)), notes=notes)
 
-    while block := list(islice(data, min(CELLS_AT_ONCE // len(names) + 1, size))):
-        last, columns = block[-1], zip_longest(*block, names)
-        cells_of = {at: column[:-1] for at, column in zip(held.columns, columns, strict=False)}
-        held.vstack(pl.DataFrame(cells_of, held.schema), in_place=True)
-        if held.height >= 2 * size:
-            yield table(held.head(size), is_last=False)
-            held, first = held.tail(-size), False
-    yield table(held, is_last=True)
+    while block := list(islice(data, min(BUFFER_CELLS // len(names) + 1, size))):
+        last_row, columns = block[-1], zip_longest(*block, names)
+        by_name = {i: column[:-1] for i, column in zip(buffer.columns, columns, strict=False)}
+        buffer.vstack(pl.DataFrame(by_name, buffer.schema), in_place=True)
+        if buffer.height >= 2 * size:
+            yield to_table(buffer.head(size), is_last=False)
+            buffer, is_first = buffer.tail(-size), False
+    yield to_table(buffer, is_last=True)
 
 
 def _data_rows(origin: str, names: Row, rows: Iterable[Row]) -> Iterator[Row]:
@@ -88,45 +91,44 @@ def _data_rows(origin: str, names: Row, rows: Iterable[Row]) -> Iterator[Row]:
 
 
 def _is_total(
-    last: Row, frame: pl.DataFrame, earlier: Collection[tuple[int, str]], whole: bool
+    last_row: Row, frame: pl.DataFrame, total_words: Collection[tuple[int, str]], *, is_whole: bool
 ) -> bool:
-    """Whether the last row is a total. `frame` ends with it, and may be the `whole` table.
+    """Return whether the last row is a total. `frame` ends with it, and may be the whole table.
 
-    It must be the only row that starts with a word like Total. That may be a brand's name, so
-    it must also hold a sum, or only figures, with gaps that every other row fills.
+    It must be the only row that starts with a word like Total. Since that may be a brand's name,
+    the row must also hold a sum, or else only numbers, with gaps where no other row has any.
     """
-    at, word = next(((at, c.strip()) for at, c in enumerate(last) if c.strip()), (0, ""))
-    if not _TOTAL.fullmatch(word) or frame.width < 2 or (at, word) in earlier:
+    i, word = next(((i, c.strip()) for i, c in enumerate(last_row) if c.strip()), (0, ""))
+    if not _TOTAL.fullmatch(word) or frame.width < 2 or (i, word) in total_words:
         return False
-    if (frame.to_series(at) == word).sum() > 1:
+    if (frame.to_series(i) == word).sum() > 1:
         return False
-    gaps = sum(column[-1] is None and column.null_count() == 1 for column in frame)
-    words = [cell for cell in last[at + 1 :] if cell.strip() and not _FIGURE.match(cell)]
-    return (gaps >= min(2, frame.width - 1) and not words) or any(
-        _ends_in_sum(c, whole) for c in frame
-    )
+    n_gaps = sum(column[-1] is None and column.null_count() == 1 for column in frame)
+    has_words = any(cell.strip() and not _NUMERIC.match(cell) for cell in last_row[i + 1 :])
+    is_sparse = n_gaps >= min(2, frame.width - 1) and not has_words
+    return is_sparse or any(_ends_in_sum(column, is_whole=is_whole) for column in frame)
 
 
-def _ends_in_sum(column: pl.Series, whole: bool) -> bool:
-    """Whether the last cell is the sum of the others, or if there were more, at least that."""
+def _ends_in_sum(column: pl.Series, *, is_whole: bool) -> bool:
+    """Return whether the last cell is the sum of the others. In a partial column it may be more."""
     spelling = Spelling(cells.decimal_mark(column) or "point")
     numbers, _ = cells.read_numbers(RawDomain("", [], {"": column}, spelling=spelling), "")
     total, parts = numbers[-1], numbers[:-1]
     if total is None or (parts != 0).sum() < 2 or not parts.sum():
         return False
     excess = total / parts.sum() - 1
-    return bool(excess > -SUM_TOLERANCE and (excess < SUM_TOLERANCE or not whole))
+    return bool(excess > -SUM_TOLERANCE and (excess < SUM_TOLERANCE or not is_whole))
 
 
 def _starts_with_units(frame: pl.DataFrame) -> bool:
-    """Whether the first row has only words that stand over numbers, and a unit among them."""
+    """Return whether the first row has only words, all above numbers, and one of them is a unit."""
     if frame.height < 3:
         return False
     first, *below = frame.head(4).rows()
-    filled = [at for at, cell in enumerate(first) if cell and cell.lower() not in cells.EMPTY]
-    return any(_UNIT.fullmatch(first[at]) for at in filled) and all(
-        not _FIGURE.match(first[at])
-        and any(row[at] for row in below)
-        and all(_FIGURE.match(row[at] or "0") for row in below)
-        for at in filled
+    filled = [i for i, cell in enumerate(first) if cell and cell.lower() not in cells.EMPTY]
+    return any(_UNIT.fullmatch(first[i]) for i in filled) and all(
+        not _NUMERIC.match(first[i])
+        and any(row[i] for row in below)
+        and all(_NUMERIC.match(row[i] or "0") for row in below)
+        for i in filled
     )

@@ -1,4 +1,4 @@
-"""One JSON object a line, or one list of objects."""
+"""Reading JSON files that hold one object on each line, or one list of objects."""
 
 import json
 from collections.abc import Collection, Iterable, Iterator
@@ -12,21 +12,22 @@ from crma.io.tables import values
 
 Record = dict[str, Any]
 
-CHARACTERS_AT_ONCE = 1 << 20
+READ_CHARACTERS = 1 << 20
+ERRORS, FIX = (ValueError, RecursionError), "Give one JSON object a line, in UTF-8."
 
 
 def read(
-    path: Path, wanted: Collection[str], layout: ReadOptions, size: int
+    path: Path, wanted: Collection[str], options: ReadOptions, size: int
 ) -> Iterator[RawDomain]:
-    held: list[Record] = []
-    names: list[str] = []  # of the whole file: a block's own records may leave some out
+    buffer: list[Record] = []
+    names: list[str] = []  # These come from the whole file, since a block may lack some.
     for record in _records(path):
-        held.append(record)
-        if len(held) == 2 * size:
+        buffer.append(record)
+        if len(buffer) == 2 * size:
             names = names or _names(_records(path))
-            yield _table(path, names, held[:size])
-            del held[:size]
-    yield _table(path, names or _names(held), held)
+            yield _table(path, names, buffer[:size])
+            del buffer[:size]
+    yield _table(path, names or _names(buffer), buffer)
 
 
 def _names(records: Iterable[Record]) -> list[str]:
@@ -35,48 +36,50 @@ def _names(records: Iterable[Record]) -> list[str]:
 
 def _table(path: Path, names: list[str], records: list[Record]) -> RawDomain:
     limits.columns(str(path), len(names))
-    keys, spelt = {name: column_key(name) for name in names}, dict[str, str]()
-    for name, key in keys.items():
-        spelt.setdefault(key, name)
-    columns: dict[str, list[Any]] = {key: [None] * len(records) for key in spelt}
+    keys = {name: column_key(name) for name in names}
+    first_spelling = {key: name for name, key in reversed(keys.items())}
+    columns: dict[str, list[Any]] = {key: [None] * len(records) for key in keys.values()}
     for row, record in enumerate(records):
         for name, value in record.items():
             columns[keys[name]][row] = value
-    return values.table(str(path), ((spelt[k], values.column_of(c)) for k, c in columns.items()))
+    named = ((first_spelling[key], values.to_column(cells)) for key, cells in columns.items())
+    return values.make_table(str(path), named)
 
 
 def _records(path: Path) -> Iterator[Record]:
-    found = (each for v in _values(path) for each in (v if isinstance(v, list) else [v]))
-    for row, record in enumerate(found):
+    records = (
+        item for v in _top_level_values(path) for item in (v if isinstance(v, list) else [v])
+    )
+    for row, record in enumerate(records):
         if not isinstance(record, dict):
             raise ValueError(f"record {row + 1} is not an object with names and values")
-        yield _flattened(record)
+        yield _flatten(record)
 
 
-def _values(path: Path) -> Iterator[Any]:
-    """Each top-level value, on however many lines. Numbers stay as typed, for labels' sake."""
+def _top_level_values(path: Path) -> Iterator[Any]:
+    """Yield each top-level value. Numbers stay as text, so that labels keep their spelling."""
     decoder = json.JSONDecoder(parse_float=str, parse_int=str)
-    text, lines, more = "", 0, " "
+    text, n_lines, chunk = "", 0, " "
     with path.open(encoding="utf-8-sig") as file:
-        while more:
-            more = file.read(max(3 * len(text), CHARACTERS_AT_ONCE))
-            text, at = text + more, 0
-            while (at := json.decoder.WHITESPACE.match(text, at).end()) < len(text):  # type: ignore[attr-defined]
+        while chunk:
+            chunk = file.read(max(3 * len(text), READ_CHARACTERS))
+            text, offset = text + chunk, 0
+            while (offset := json.decoder.WHITESPACE.match(text, offset).end()) < len(text):  # type: ignore[attr-defined]
                 try:
-                    value, at = decoder.raw_decode(text, at)
+                    value, offset = decoder.raw_decode(text, offset)
                 except json.JSONDecodeError as error:
-                    if more:  # the value may only be cut off
+                    if chunk:  # The rest of the value may be in the next chunk.
                         break
-                    raise ValueError(f"{error.msg}, on line {lines + error.lineno}") from error
+                    raise ValueError(f"{error.msg}, on line {n_lines + error.lineno}") from error
                 yield value
-            text, lines = text[at:], lines + text.count("\n", 0, at)
+            text, n_lines = text[offset:], n_lines + text.count("\n", 0, offset)
 
 
-def _flattened(record: Record, prefix: str = "") -> Record:
+def _flatten(record: Record, prefix: str = "") -> Record:
     flat: Record = {}
     for name, value in record.items():
         if isinstance(value, dict):
-            flat |= _flattened(value, f"{prefix}{name}.")
+            flat |= _flatten(value, f"{prefix}{name}.")
         else:
             flat[prefix + name] = json.dumps(value) if isinstance(value, bool) else value
     return flat

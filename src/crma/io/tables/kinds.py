@@ -1,4 +1,4 @@
-"""Deciding, from the sources' cells, what each column holds and whether to use it."""
+"""Inferring from the sources' cells what each column holds, and whether to use it."""
 
 import os
 import re
@@ -19,27 +19,34 @@ from crma.io.folders import IMAGE_SUFFIXES
 from crma.io.tables import cells, dates, layout, values
 from crma.io.tables.values import NESTED
 
-LOOKED_AT = 2000  # rows of each source
-CLEAR = 0.9  # with this share of numbers or of dates in a column, its other cells are mistakes
+SAMPLE_ROWS = 2000  # of each source
+NEARLY_ALL = 0.9  # If this share of a column's cells are of one kind, the rest are mistakes.
+# A column of words has too many distinct values for a category if it has over MANY_VALUES, if it
+# has over FEW_VALUES and they are VARIED_SHARE of its cells, or if they are MOSTLY_DISTINCT.
+FEW_VALUES, MANY_VALUES, VARIED_SHARE, MOSTLY_DISTINCT = 10, 100, 0.2, 0.8
+PHRASE_WORDS, PARAGRAPH_WORDS = 2.5, 10  # Names of categories have fewer words than prose.
+LEAST_NUMBERS, MOST_MARKS = 20, 3  # Many distinct numbers beside a few words are a measurement.
+LEAST_COUNTER_ROWS, LONGEST_STEP = 10, 10  # Fewer rows rise by chance. Filtering leaves gaps.
+MOST_SUFFIXES = 3  # A list of files has few types of file.
+MOST_SUGGESTIONS = 50  # Comparing every name with more columns than this is slow.
+PEEK, CODES_PEEK = 50, 200  # cells, for quick tests. Only some codes have a leading zero.
 NOT_IN_TARGET, EMPTY_IN_TARGET = "not in the target", "empty in the target"
-IDENTIFIES, PATHS = "identifies a row", "paths of files"
-LEAST_BESIDE_FILES = (
-    5  # columns of numbers, for a table to describe its files and not just list them
-)
+IDENTIFIES, PATHS, CONSTANT = "identifies a row", "paths of files", "constant"
+LEAST_BESIDE_FILES = 5  # A table with this many number columns does more than list its files.
 _FILE = (
     r"\.(wav|mp3|flac|ogg|m4a|aiff?|opus|mp4|avi|mov|mkv|webm|nii|nrrd|mha|mhd|svs|ndpi|edf|bdf|fif"
     r"|dat|hea|mat|h5|hdf5|nc|np[yz]|pt|pkl|bin|pdf|docx?|txt|xml|json|csv|tsv|ply|obj|stl|las"
     rf"|fits|fast[aq]|gz|zip|{'|'.join(suffix[1:] for suffix in IMAGE_SUFFIXES)})(\?\S*)?$"
 )
 _ANY_SUFFIX = r"^(?:[^\s@]*|.*[/\\].*)\w\.([a-z][a-z0-9]{1,6})$"
-_OF_THE_WEB = ("com", "org", "net", "edu", "gov", "htm", "html", "php")
+_WEB_SUFFIXES = ("com", "org", "net", "edu", "gov", "htm", "html", "php")
 _BARE_PATH = r"^([a-z]:)?[\w.~\-]*([/\\][\w.\-]+){2,}$"
 _ID_NAME = re.compile(
     r"(^|[ .\-])(id|uuid|guid|mrn|idx)$"
     r"|^(index|key|row|no\.?|nr\.?|#|unnamed: \d+|index level \d+)$"
 )
 _KEY_NAME = re.compile(r"(id|number|code|[ .\-]n[or])$")
-_WORD_IN_ID = re.compile(r"([aou]|ac|lip|al|ol|gr|rap|\bb|br|[au]m)id$")  # paid, acid, valid, ...
+_WORD_ENDING_ID = re.compile(r"([aou]|ac|lip|al|ol|gr|rap|\bb|br|[au]m)id$")  # paid, acid, valid
 _CAMEL_ID = re.compile(r"[a-z](Id|ID)$")
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"  # scripts with no gaps between words
 
@@ -48,7 +55,7 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"  # scripts with no g
 class ColumnSpec:
     name: str
     kind: str  # number, category, date, text, image or vector; or `unused`
-    why: str = ""  # it is unused
+    why: str = ""  # the reason that it is unused
 
     @property
     def key(self) -> str:
@@ -58,72 +65,69 @@ class ColumnSpec:
 def decide(
     sources: Mapping[str, RawDomain], target: RawDomain, options: ReadOptions, images: bool = True
 ) -> list[ColumnSpec]:
-    """A use for each column of the sources, in order of key: their own order plays no part.
+    """Return a spec for each column of the sources, sorted by key so that file order is ignored.
 
-    Without `images`, no array is taken for a stack of images.
+    If `images` is false, arrays are always taken as vectors.
     """
     tables = list(sources.values())
     names = {key: table.name(key) for table in reversed(tables) for key in table.columns}
     limits.columns(some([table.origin for table in tables], 3), len(names))
-    named = [*pairs(options.columns), *((name, "unused") for name in options.ignore)]
-    for name, _ in named:
+    overrides = [*pairs(options.columns), *((name, "unused") for name in options.ignore)]
+    for name, _ in overrides:
         layout.must_have(tables, name, "each --column or --ignore")
-    given = {column_key(name): kind for name, kind in named}
-    glimpses = [table.spread(LOOKED_AT) for table in tables]
-    uses = []
+    declared = {column_key(name): kind for name, kind in overrides}
+    samples = [table.spread(SAMPLE_ROWS) for table in tables]
+    specs, alone = [], len(names) == 1
     for key, name in sorted(names.items()):
-        having = [table for table in glimpses if key in table.columns]
-        if given.get(key) == "unused":
-            uses.append(ColumnSpec(name, "unused", "by --ignore"))
-        elif key in given and all(isinstance(t.columns[key], pl.Series) for t in having):
-            uses.append(ColumnSpec(name, given[key]))
+        columns = [table.columns[key] for table in tables if key in table.columns]
+        if declared.get(key) == "unused":
+            specs.append(ColumnSpec(name, "unused", "by --ignore"))
+        elif key in declared and all(isinstance(column, pl.Series) for column in columns):
+            specs.append(ColumnSpec(name, declared[key]))
+        elif not images and isinstance(columns[0], np.ndarray):
+            specs.append(ColumnSpec(name, "vector"))
         else:
-            whole = [table.columns[key] for table in tables if key in table.columns]
-            if images or not isinstance(whole[0], np.ndarray):
-                uses.append(_guess(name, having, whole, alone=len(names) == 1))
-            else:
-                uses.append(ColumnSpec(name, "vector"))
-    _must_not_list_other_files(uses, glimpses)
-    strangers = [target.name(key) for key in target.columns if key not in names]
-    uses = [
-        _for_target(use, target, len(names), strangers) for use in _for_images(uses, given, tables)
-    ]
-    if all(use.kind == "unused" for use in uses):
-        if target.names and not target.in_memory and strangers:
+            with_column = [sample for sample in samples if key in sample.columns]
+            specs.append(_infer(name, with_column, columns, alone=alone))
+    _must_not_list_other_files(specs, samples)
+    target_only = [target.name(key) for key in target.columns if key not in names]
+    specs = _keep_only_images(specs, declared, tables)
+    specs = [_unless_missing_in_target(spec, target, target_only, alone=alone) for spec in specs]
+    if all(spec.kind == "unused" for spec in specs):
+        if target.names and not target.in_memory and target_only:
             values.must_have_header(target.origin, [*target.names.values()])
-        reasons = some([f"{use.name} ({use.why})" for use in uses]) or "there is none"
+        reasons = some([f"{spec.name} ({spec.why})" for spec in specs]) or "there is none"
         raise CrmaError(
             f"No column of {tables[0].origin} is left to learn from: {reasons}. The target "
             f"{target.origin} has {some([*target.names.values()]) or 'no named columns'}. Give "
             "both the same names, or say what a column holds with --column NAME=KIND."
         )
-    return uses
+    return specs
 
 
 def doubts(
-    uses: Sequence[ColumnSpec], sources: Sequence[RawDomain], target: RawDomain
+    specs: Sequence[ColumnSpec], sources: Sequence[RawDomain], target: RawDomain
 ) -> list[str]:
-    """Notes on columns that the target lacks, and an error for one in other units."""
+    """Return notes on the columns that the target lacks. Raise an error if units differ."""
     notes = []
-    glimpses = [table.spread(LOOKED_AT) for table in (*sources, target)]
-    for use in uses:
-        if use.why.startswith((NOT_IN_TARGET, EMPTY_IN_TARGET)):
-            notes.append(f"The column {use.name} is left out: {use.why}.")
-        if use.kind != "number" or use.key not in target.columns:
+    for spec in specs:
+        if spec.why.startswith((NOT_IN_TARGET, EMPTY_IN_TARGET)):
+            notes.append(f"The column {spec.name} is left out: {spec.why}.")
+        if spec.kind != "number" or spec.key not in target.columns:
             continue
-        columns = {str(t): t.columns[use.key] for t in glimpses if use.key in t.columns}
+        columns = {str(t): t.columns[spec.key] for t in (*sources, target) if spec.key in t.columns}
         if not all(isinstance(column, pl.Series) for column in columns.values()):
-            continue  # reading says so
+            continue  # The preprocessor reports this when it reads the column.
         units = {unit: where for where, c in columns.items() if (unit := cells.unit(c))}
-        must_have_one_unit(use, units)
+        must_have_one_unit(spec, units)
     return notes
 
 
-def must_have_one_unit(use: ColumnSpec, units: Mapping[str, str]) -> None:
-    """`units` says where each was found."""
+def must_have_one_unit(spec: ColumnSpec, units: Mapping[str, str]) -> None:
+    """Raise an error if there are several `units`, which map to where each was found."""
     if len(units) > 1:
-        found = " and ".join(f"{unit} in {where}" for unit, where in units.items())
-        raise CrmaError(f"The column {use.name} is in {found}. Convert it to one unit.")
+        places = " and ".join(f"{unit} in {where}" for unit, where in units.items())
+        raise CrmaError(f"The column {spec.name} is in {places}. Convert it to one unit.")
 
 
 def is_named_as_id(name: str) -> bool:
@@ -131,139 +135,139 @@ def is_named_as_id(name: str) -> bool:
 
 
 def is_named_as_key(name: str) -> bool:
-    """Whether a name may be an id's, as `encounterid` and `order number` may."""
+    """Return whether a name may be that of an id, as `encounterid` and `order number` may."""
     key = column_key(name)
-    return is_named_as_id(name) or bool(_KEY_NAME.search(key) and not _WORD_IN_ID.search(key))
+    return is_named_as_id(name) or bool(_KEY_NAME.search(key) and not _WORD_ENDING_ID.search(key))
 
 
-def pictures(samples: RawDomain, key: str) -> list[Picture]:
-    """The images in a column. Paths become absolute."""
-    column = samples.columns[key]
+def pictures(raw: RawDomain, key: str) -> list[Picture]:
+    """Return the images in a column, with their paths made absolute."""
+    column = raw.columns[key]
     if not isinstance(column, pl.Series):
         return list(column)
-    folder = os.path.abspath(samples.folder)
+    folder = os.path.abspath(raw.folder)
     paths = (os.path.expanduser(path.replace("\\", "/")) for path in cells.texts(column))
     return [os.path.join(folder, path) if path else None for path in paths]
 
 
 def holds_images(column: Column) -> bool:
-    if not isinstance(column, pl.Series):
-        if isinstance(column, list):
-            return True
-        coloured = column.ndim == 4 and {column.shape[1], column.shape[3]} & {1, 3, 4}
-        return bool(
-            coloured or (column.ndim == 3 and column.dtype == np.uint8 and column.shape[2] > 4)
-        )
-    text = [cell for cell in _first(column, 50) if cell not in cells.EMPTY]
-    paths = sum(each.endswith(IMAGE_SUFFIXES) and "://" not in each for each in text)
-    return paths >= CLEAR * len(text) > 0
+    if isinstance(column, list):
+        return True
+    if isinstance(column, pl.Series):
+        text = [cell for cell in _first_cells(column, PEEK) if cell not in cells.EMPTY]
+        n_paths = sum(cell.endswith(IMAGE_SUFFIXES) and "://" not in cell for cell in text)
+        return n_paths >= NEARLY_ALL * len(text) > 0
+    is_grey = column.ndim == 3 and column.dtype == np.uint8 and column.shape[2] > 4
+    return bool(is_grey or (column.ndim == 4 and {column.shape[1], column.shape[3]} & {1, 3, 4}))
 
 
-def find(samples: RawDomain, use: ColumnSpec, alone: bool) -> str | None:
-    """The key of the column for `use`. Images, and a `use` that is `alone`, need no name."""
-    if use.key in samples.columns:
-        return use.key
-    if use.kind == "image":
-        fitting = [key for key, column in samples.columns.items() if holds_images(column)]
+def find(raw: RawDomain, spec: ColumnSpec, alone: bool) -> str | None:
+    """Return the key of `spec`'s column. Images, and a model's only column, may have any name."""
+    if spec.key in raw.columns:
+        return spec.key
+    if spec.kind == "image":
+        matches = [key for key, column in raw.columns.items() if holds_images(column)]
     else:
-        fitting = list(samples.columns) if alone and not samples.names else []
-    return fitting[0] if len(fitting) == 1 else None
+        matches = list(raw.columns) if alone and not raw.names else []
+    return matches[0] if len(matches) == 1 else None
 
 
-def _guess(
-    name: str, tables: Sequence[RawDomain], whole: Sequence[Column], alone: bool
+def _infer(
+    name: str, samples: Sequence[RawDomain], columns: Sequence[Column], *, alone: bool
 ) -> ColumnSpec:
-    key = column_key(name)
-    if not all(isinstance(column, pl.Series) for column in whole):
-        return ColumnSpec(name, "image" if holds_images(whole[0]) else "vector")
-    if any(column.dtype == NESTED for column in whole):
+    """Infer a column's kind. `columns` has all of it from each source, and `samples` some rows."""
+    if not all(isinstance(column, pl.Series) for column in columns):
+        return ColumnSpec(name, "image" if holds_images(columns[0]) else "vector")
+    if any(column.dtype == NESTED for column in columns):
         return ColumnSpec(name, "unused", "holds records or uneven lists")
-    if all(c.null_count() == len(c) for c in whole):
+    if all(column.null_count() == len(column) for column in columns):
         return ColumnSpec(name, "unused", "empty")
-    read = [cells.read_numbers(table, key) for table in tables]
-    numbers = pl.concat([parsed for parsed, _ in read]).drop_nulls()
-    others = sum(int(wrong.sum()) for _, wrong in read if wrong is not None)
-    whole_numbers = (numbers == numbers.round()).all()
-    called_id = whole_numbers and is_named_as_id(name)
-    if len(numbers) >= CLEAR * (len(numbers) + others) > 0 and not called_id:
-        if numbers.n_unique() == 1:  # if it is not constant, it is a tick or a blank
-            return (
-                ColumnSpec(name, "unused", "constant")
-                if _is_constant(whole)
-                else ColumnSpec(name, "category")
-            )
-        unique = len(numbers) >= 20 and all(p.drop_nulls().is_unique().all() for p, _ in read)
-        keys = whole_numbers and unique and is_named_as_key(name)
-        if keys or (not others and _is_a_counter(whole)):
+    sampled = [sample.columns[column_key(name)] for sample in samples]
+    parsed, masks = zip(*(cells.read_numbers(s, column_key(name)) for s in samples), strict=True)
+    numbers = pl.concat(parsed).drop_nulls()
+    words = [w for c, m in zip(sampled, masks, strict=True) if m is not None for w in c.filter(m)]
+    are_integers = (numbers == numbers.round()).all()
+    named_id = are_integers and is_named_as_id(name)
+    if len(numbers) >= NEARLY_ALL * (len(numbers) + len(words)) > 0 and not named_id:
+        if numbers.n_unique() == 1:  # Unless it is constant, each cell is a tick or a blank.
+            is_tick = not _is_constant(columns)
+            return ColumnSpec(name, "category") if is_tick else ColumnSpec(name, "unused", CONSTANT)
+        may_be_key = are_integers and len(numbers) >= LEAST_NUMBERS and is_named_as_key(name)
+        is_key = may_be_key and all(part.drop_nulls().is_unique().all() for part in parsed)
+        if is_key or (not words and _is_a_counter(columns)):
             return ColumnSpec(name, "unused", IDENTIFIES)
-        return ColumnSpec(name, "category" if any(map(_holds_codes, whole)) else "number")
-    odd = ((table.columns[key], wrong) for table, (_, wrong) in zip(tables, read, strict=True))
-    words = {word for column, wrong in odd if wrong is not None for word in column.filter(wrong)}
-    if not called_id and numbers.n_unique() > 20 and len(words) <= 3:
-        return ColumnSpec(
-            name, "number"
-        )  # measurements with a mark such as `<5`, which reading asks about
+        return ColumnSpec(name, "category" if any(map(_holds_codes, columns)) else "number")
+    if not named_id and numbers.n_unique() > LEAST_NUMBERS and len(set(words)) <= MOST_MARKS:
+        return ColumnSpec(name, "number")  # Reading it will ask the user about marks like `<5`.
 
-    written = pl.concat([table.columns[key].cast(pl.String) for table in tables])
-    text = cells.folded(written).drop_nulls()
-    if holds_images(written):
+    strings = pl.concat([column.cast(pl.String) for column in sampled])
+    text = cells.normalise(strings).drop_nulls()
+    if holds_images(strings):
         return ColumnSpec(name, "image")
-    if _is_constant(whole):
-        return ColumnSpec(name, "unused", "constant")
+    if _is_constant(columns):
+        return ColumnSpec(name, "unused", CONSTANT)
     if not len(text):
         return ColumnSpec(name, "category")
-    if dates.share(text) >= CLEAR and len(numbers) < len(text):
+    if dates.share_of_dates(text) >= NEARLY_ALL and len(numbers) < len(text):
         return ColumnSpec(name, "date")
-    distinct = text.n_unique()
     if _holds_paths(text):
         return ColumnSpec(name, "unused", PATHS)
-    varied = distinct > 100 or distinct > max(10, 0.2 * len(text)) or distinct > 0.8 * len(text)
-    length = text.str.count_matches(r"\S*\p{L}\S*").to_numpy().mean()
-    prose = length >= 2.5 or text.str.contains(_UNSPACED).to_numpy().mean() > 0.5
-    varied = varied or (distinct > 10 and length >= 10)  # paragraphs are no category's names
-    if varied and not called_id and (prose or (alone and length >= 1)):
+    return _infer_from_words(name, text, sampled, named_id=named_id, alone=alone)
+
+
+def _infer_from_words(
+    name: str, text: pl.Series, sampled: Sequence[pl.Series], *, named_id: bool, alone: bool
+) -> ColumnSpec:
+    """Choose between text, an id and a category. `text` has the `sampled` cells, normalised."""
+    n_distinct = text.n_unique()
+    mean_words = text.str.count_matches(r"\S*\p{L}\S*").to_numpy().mean()
+    is_prose = mean_words >= PHRASE_WORDS or text.str.contains(_UNSPACED).to_numpy().mean() > 0.5
+    most_levels = min(MANY_VALUES, max(FEW_VALUES, VARIED_SHARE * len(text)))
+    is_varied = n_distinct > min(most_levels, MOSTLY_DISTINCT * len(text))
+    is_varied |= n_distinct > FEW_VALUES and mean_words >= PARAGRAPH_WORDS
+    if is_varied and not named_id and (is_prose or (alone and mean_words >= 1)):
         return ColumnSpec(name, "text")
-    within = sum(table.columns[key].drop_nulls().n_unique() for table in tables)
-    if (called_id and varied) or (within > 0.9 * len(text) and distinct > 10):
+    rarely_repeats = sum(c.drop_nulls().n_unique() for c in sampled) > NEARLY_ALL * len(text)
+    if (named_id and is_varied) or (rarely_repeats and n_distinct > FEW_VALUES):
         return ColumnSpec(name, "unused", IDENTIFIES)
     return ColumnSpec(name, "category")
 
 
 def _holds_paths(text: pl.Series) -> bool:
-    """Whether filled cells in lower case name files, each of which may have several rows."""
-    distinct, suffixes = text.n_unique(), text.str.extract(_ANY_SUFFIX).drop_nulls()
-    one_type = suffixes.n_unique() <= 3 and not suffixes.is_in(_OF_THE_WEB).any()
-    files = max(text.str.contains(_FILE).sum(), len(suffixes) * one_type)
-    if distinct > len(text) / 2:
-        files = max(files, text.str.contains(_BARE_PATH).sum())
-    return files >= CLEAR * len(text) and distinct > min(10, len(text) / 2)
+    """Return whether normalised cells are paths of files. A file may have several rows."""
+    n_distinct, suffixes = text.n_unique(), text.str.extract(_ANY_SUFFIX).drop_nulls()
+    one_type = suffixes.n_unique() <= MOST_SUFFIXES and not suffixes.is_in(_WEB_SUFFIXES).any()
+    n_files = max(text.str.contains(_FILE).sum(), len(suffixes) * one_type)
+    if n_distinct > len(text) / 2:
+        n_files = max(n_files, text.str.contains(_BARE_PATH).sum())
+    return n_files >= NEARLY_ALL * len(text) and n_distinct > min(FEW_VALUES, len(text) / 2)
 
 
-def _must_not_list_other_files(uses: Sequence[ColumnSpec], tables: Sequence[RawDomain]) -> None:
+def _must_not_list_other_files(specs: Sequence[ColumnSpec], tables: Sequence[RawDomain]) -> None:
     """Refuse a manifest of files that cannot be read, whose other columns are only bookkeeping."""
-    used = [use.kind for use in uses if use.kind != "unused"]
+    used = [spec.kind for spec in specs if spec.kind != "unused"]
     if {"image", "vector"} & {*used} or used.count("number") >= LEAST_BESIDE_FILES:
         return
-    for use, table in product((use for use in uses if use.why == PATHS), tables):
-        paths = [*filter(None, cells.texts(table.columns.get(use.key, pl.Series()).head(5)))]
+    for spec, table in product((spec for spec in specs if spec.why == PATHS), tables):
+        paths = [*filter(None, cells.texts(table.columns.get(spec.key, pl.Series()).head(5)))]
         if paths and (not used or any(os.path.exists(table.folder / path) for path in paths)):
-            other = f" To learn from its other columns, add --ignore '{use.name}'." * bool(used)
+            other = f" To learn from its other columns, add --ignore '{spec.name}'." * bool(used)
             raise CrmaError(
-                f"The column {use.name} of {table.origin} lists files such as {paths[0]}, which "
+                f"The column {spec.name} of {table.origin} lists files such as {paths[0]}, which "
                 "crma cannot read: a table may list only images, by their paths on this computer. "
                 f"Turn the files into images, or into columns of numbers.{other}"
             )
 
 
 def _holds_codes(column: pl.Series) -> bool:
-    """Whether a DataFrame calls these numbers categories, or they are written like `02139`."""
+    """Return whether these numbers have a categorical dtype, or are written like `02139`."""
     if column.dtype != pl.String:
         return column.dtype == pl.Categorical
-    return any(len(c) > 2 and c[0] == "0" and c.isdigit() for c in _first(column, 200))
+    return any(len(c) > 2 and c[0] == "0" and c.isdigit() for c in _first_cells(column, CODES_PEEK))
 
 
-def _first(column: pl.Series, most: int) -> list[str]:
-    """The first filled cells. For so few, Python is quicker than polars, column after column."""
+def _first_cells(column: pl.Series, most: int) -> list[str]:
+    """Return the first filled cells, normalised. For so few, Python is quicker than polars."""
     filled = column.drop_nulls() if column.has_nulls() else column
     return [str(cell).strip().lower() for cell in filled.head(most).to_list()]
 
@@ -273,63 +277,60 @@ def _is_constant(columns: Sequence[pl.Series]) -> bool:
 
 
 def _is_a_counter(columns: Sequence[pl.Series]) -> bool:
-    """Whether a column counts the rows of each source. One with few rows need only not repeat."""
-    telling = [column for column in columns if len(column) >= 10] or [
-        pl.concat(column.cast(pl.String) for column in columns)
-    ]
-    unique = (column.is_unique().all() for column in columns)
-    return all(map(_counts_rows, telling)) and all(unique)
+    """Return whether a column numbers each source's rows. Small sources need only be unique."""
+    long = [column for column in columns if len(column) >= LEAST_COUNTER_ROWS]
+    tested = long or [pl.concat(column.cast(pl.String) for column in columns)]
+    return all(map(_counts_rows, tested)) and all(column.is_unique().all() for column in columns)
 
 
 def _counts_rows(column: pl.Series) -> bool:
-    """Whether whole numbers never repeat, and nearly all follow on from another."""
-    if len(column) < 10 or column.head(50).n_unique() < min(50, len(column)):
+    """Return whether the cells are distinct integers that are consecutive or rise slowly."""
+    if len(column) < LEAST_COUNTER_ROWS or not column.head(PEEK).is_unique().all():
         return False
-    given = column.cast(pl.String).cast(pl.Float64, strict=False).to_numpy()
-    numbers = np.sort(given)
-    steps = np.diff(numbers)
-    rising = np.array_equal(numbers, given)
-    whole = (numbers == numbers.round()).all() and (steps >= 1).all()
-    return bool(whole and ((steps == 1).mean() > 0.9 or (rising and np.median(steps) <= 10)))
+    numbers = column.cast(pl.String).cast(pl.Float64, strict=False).to_numpy()
+    steps = np.diff(np.sort(numbers))
+    distinct_integers = (numbers == numbers.round()).all() and (steps >= 1).all()
+    rises = (np.diff(numbers) > 0).all() and np.median(steps) <= LONGEST_STEP
+    return bool(distinct_integers and ((steps == 1).mean() > NEARLY_ALL or rises))
 
 
-def _for_images(
-    uses: list[ColumnSpec], given: Mapping[str, str], tables: Sequence[RawDomain]
+def _keep_only_images(
+    specs: list[ColumnSpec], declared: Mapping[str, str], tables: Sequence[RawDomain]
 ) -> list[ColumnSpec]:
-    """A table with images is a manifest: its other columns are used only where the user says so."""
-    images = [use for use in uses if use.kind == "image"]
+    """In a table that lists images, leave out each other column that the user did not declare."""
+    images = [spec for spec in specs if spec.kind == "image"]
     if not images:
-        return uses
-    chosen = [use for use in images if use.key in given] or images
+        return specs
+    chosen = [spec for spec in images if spec.key in declared] or images
     for table in tables:
-        if len(both := [use.name for use in chosen if use.key in table.columns]) > 1:
+        if len(names := [spec.name for spec in chosen if spec.key in table.columns]) > 1:
             raise CrmaError(
-                f"{table.origin} has several columns of images ({some(both)}). Choose one with "
-                f"--column '{both[0]}=image'."
+                f"{table.origin} has several columns of images ({some(names)}). Choose one with "
+                f"--column '{names[0]}=image'."
             )
     return [
-        use
-        if use == chosen[0] or (use.key in given and use.kind != "image")
-        else ColumnSpec(use.name, "unused", "the table lists images")
-        for use in uses
+        spec
+        if spec == chosen[0] or (spec.key in declared and spec.kind != "image")
+        else ColumnSpec(spec.name, "unused", "the table lists images")
+        for spec in specs
     ]
 
 
-def _for_target(
-    use: ColumnSpec, target: RawDomain, columns: int, strangers: Sequence[str]
+def _unless_missing_in_target(
+    spec: ColumnSpec, target: RawDomain, target_only: Sequence[str], *, alone: bool
 ) -> ColumnSpec:
-    """A column that the whole target lacks would only teach the model to lean on it."""
-    if use.kind == "unused":
-        return use
-    key = find(target, use, alone=columns == 1)
+    """Mark a column as unused if the target lacks it, so that the model cannot rely on it."""
+    if spec.kind == "unused":
+        return spec
+    key = find(target, spec, alone)
     if key is None:
-        near = nearest(use.name, strangers) if len(strangers) <= 50 else None
-        why = NOT_IN_TARGET + (f", which has {near}" if near else "")
-        return replace(use, kind="unused", why=why)
+        similar = nearest(spec.name, target_only) if len(target_only) <= MOST_SUGGESTIONS else None
+        why = NOT_IN_TARGET + (f", which has {similar}" if similar else "")
+        return replace(spec, kind="unused", why=why)
     column = target.columns[key]
     if isinstance(column, pl.Series):
-        marks = cells.NO_NUMBER if use.kind in ("number", "date") else cells.EMPTY
-        unsure = all(cell in marks for cell in _first(column, 1))
-        if unsure and cells.folded(column, marks).null_count() == len(column):
-            return replace(use, kind="unused", why=EMPTY_IN_TARGET)
-    return use
+        marks = cells.EMPTY_NUMBER if spec.kind in ("number", "date") else cells.EMPTY
+        starts_empty = all(cell in marks for cell in _first_cells(column, 1))
+        if starts_empty and cells.normalise(column, marks).null_count() == len(column):
+            return replace(spec, kind="unused", why=EMPTY_IN_TARGET)
+    return spec

@@ -1,4 +1,4 @@
-"""Applying a user's options to a table: its labels, ids, domains and stand-ins for empty."""
+"""Applying the read options to a table: its labels, ids, domains and missing-value codes."""
 
 import re
 from collections import defaultdict
@@ -22,63 +22,62 @@ from crma.tasks.classes import class_key
 NO_LABEL = ("", "?")
 
 
-def read(data: Any, origin: str, layout: ReadOptions, features: Collection[str] = ()) -> RawDomain:
-    """A table from a path or from memory. Its header is the row that names the known columns."""
-    (table,) = blocks(data, origin, layout, features, WHOLE)
+def read(data: Any, origin: str, options: ReadOptions, features: Collection[str] = ()) -> RawDomain:
+    """Read a table from a path or from memory. Its header is the row that names known columns."""
+    (table,) = blocks(data, origin, options, features, size=WHOLE)
     return table
 
 
 def blocks(
     data: Any,
     origin: str,
-    layout: ReadOptions,
+    options: ReadOptions,
     features: Collection[str],
+    *,
     size: int,
-    dated: bool = True,
+    has_dates: bool = True,
 ) -> Iterator[RawDomain]:
-    """The same, with a file in blocks of `size` rows. Unless `dated`, no date will be read."""
-    roles = (layout.label or "label", layout.domain, layout.id, layout.group)
+    """Yield a table in blocks of `size` rows. Data in memory is always one block."""
+    roles = (options.label or "label", options.domain, options.id, options.group)
     wanted = {column_key(name) for name in (*roles, *features) if name}
 
     def tables() -> Iterator[RawDomain]:
         if isinstance(data, Path):
-            return formats.blocks(data, wanted, layout, size)
+            return formats.blocks(data, wanted, options, size)
         return iter([memory.read(data, origin)])
 
-    spelling = Spelling(layout.decimal, layout.dates)
-    for at, table in enumerate(tables()):
-        # What settles the first block's numbers or dates may come much later in the file.
-        ahead = islice(tables(), 1, None) if table.partial else ()
-        for each in chain([table], ahead) if at == 0 else ():
-            spelling = _spelling(each, spelling)
-            if spelling.decimal and (spelling.dates or not dated):
+    spelling = Spelling(options.decimal, options.dates)
+    for index, table in enumerate(tables()):
+        # The cell that shows how numbers or dates are written may come much later in the file.
+        later = islice(tables(), 1, None) if table.partial else ()
+        for block in chain([table], later) if index == 0 else ():
+            spelling = _infer_spelling(block, spelling)
+            if spelling.decimal and (spelling.dates or not has_dates):
                 break
         table = replace(table, spelling=spelling)
-        for name, value in pairs(layout.missing):
+        for name, value in pairs(options.missing):
             if isinstance(table.columns.get(key := column_key(name)), pl.Series):
-                table.columns[key] = _emptied(table.columns[key], value)
+                table.columns[key] = _with_nulls_for(table.columns[key], value)
         yield table
 
 
-def _spelling(table: RawDomain, known: Spelling) -> Spelling:
-    strings = [
-        c for c in table.columns.values() if isinstance(c, pl.Series) and c.dtype == pl.String
-    ]
-    written = pl.concat(strings or [pl.Series(dtype=pl.String)])
+def _infer_spelling(table: RawDomain, known: Spelling) -> Spelling:
+    series = (column for column in table.columns.values() if isinstance(column, pl.Series))
+    text = pl.concat([s for s in series if s.dtype == pl.String] or [pl.Series(dtype=pl.String)])
     return Spelling(
-        known.decimal or cells.decimal_mark(written) or table.spelling.decimal,
-        known.dates or dates.order(written),
+        known.decimal or cells.decimal_mark(text) or table.spelling.decimal,
+        known.dates or dates.infer_order(text),
     )
 
 
-def _emptied(column: pl.Series, value: str) -> pl.Series:
+def _with_nulls_for(column: pl.Series, value: str) -> pl.Series:
     keys, key = cells.categories(column), cells.categories(pl.Series([value]))
     same = keys.cast(pl.Float64, strict=False) == key.cast(pl.Float64, strict=False)
     return column.set(same.fill_null(False) | (keys == key), None)
 
 
 def must_have(tables: Collection[RawDomain], name: str, option: str) -> None:
-    """It is an error unless one of `tables` has the column that an option names."""
+    """Raise an error unless one of the `tables` has the column that an option names."""
     if not any(column_key(name) in table.columns for table in tables):
         names = list(dict.fromkeys(n for table in tables for n in table.names.values()))
         origin = some([table.origin for table in tables], 3)
@@ -89,16 +88,16 @@ def must_have(tables: Collection[RawDomain], name: str, option: str) -> None:
         raise CrmaError(f"{origin} has no column {name}: {has}.{hint}")
 
 
-def must_have_named(sources: Collection[RawDomain], layout: ReadOptions) -> None:
-    if layout.group and not any(source.names for source in sources):
+def must_have_named(sources: Collection[RawDomain], options: ReadOptions) -> None:
+    if options.group and not any(source.names for source in sources):
         raise CrmaError("--group names a column. List the samples in a table that has one.")
-    if layout.group:
-        must_have(sources, layout.group, "--group")
-    for name, _ in pairs(layout.missing):
+    if options.group:
+        must_have(sources, options.group, "--group")
+    for name, _ in pairs(options.missing):
         must_have(sources, name, "--missing")
 
 
-def _cells(table: RawDomain, name: str, option: str) -> pl.Series:
+def _scalar_column(table: RawDomain, name: str, option: str) -> pl.Series:
     must_have([table], name, option)
     column = table.columns[column_key(name)]
     if not isinstance(column, pl.Series):
@@ -109,77 +108,73 @@ def _cells(table: RawDomain, name: str, option: str) -> pl.Series:
 
 
 def texts(table: RawDomain, name: str, option: str) -> list[str]:
-    """The cells of the column that an option names."""
-    return [*values.texts(_cells(table, name, option))]
+    """Return the cells of the column that an option names."""
+    return [*values.texts(_scalar_column(table, name, option))]
 
 
-def label_column(table: RawDomain, layout: ReadOptions) -> str:
-    """The column that was named; else `label`, or beside a bare array, `y`."""
-    usual = arrays.ARRAY_LABELS if arrays.ARRAY in table.columns else ()
-    bare = isinstance(table.columns.get(arrays.ARRAY), np.ndarray)
-    return layout.label or next((key for key in usual if bare and key in table.columns), "label")
+def label_column(table: RawDomain, options: ReadOptions) -> str:
+    """Return the name of the label column. Only beside a bare array may it default to `y`."""
+    is_array = isinstance(table.columns.get(arrays.ARRAY), np.ndarray)
+    return arrays.label_name(table.columns if is_array else (), options)
 
 
-def labelled(table: RawDomain, layout: ReadOptions) -> RawDomain:
-    """The rows that have a label, with it."""
+def labelled(table: RawDomain, options: ReadOptions) -> RawDomain:
+    """Return the rows that have a label, with the label column moved to `labels`."""
     if table.labels is None:
         if not table.names:
             raise CrmaError(
                 f"{table} has no labels. Give it as (X, y), with one label for each row."
             )
-        name = label_column(table, layout)
-        column = _cells(table, name, "--label")
-        kind = memory.label_type(column) if table.in_memory else "str"
-        table = replace(table, labels=[*values.texts(column)], label_type=kind)
+        name = label_column(table, options)
+        column = _scalar_column(table, name, "--label")
+        label_type = memory.label_type(column) if table.in_memory else "str"
+        table = replace(table, labels=[*values.texts(column)], label_type=label_type)
     labels = [label.strip() for label in table.labels or ()]
-    table = replace(unlabelled(table, layout), labels=labels)
-    empty = {*NO_LABEL, *_marks_among_numbers(set(labels) - {*NO_LABEL})}
-    known = np.flatnonzero([label not in empty for label in labels])
-    if not len(known):
+    table = replace(unlabelled(table, options), labels=labels)
+    empty = {*NO_LABEL, *_missing_marks(set(labels) - {*NO_LABEL})}
+    rows = np.flatnonzero([label not in empty for label in labels])
+    if not len(rows):
         raise CrmaError(f"No row of {table} has a label. Check --label.")
-    if len(known) == len(table):
+    if len(rows) == len(table):
         return table
-    note = f"{table}: left out {count(len(table) - len(known), 'row')} with no label."
-    return replace(table.take(known), notes=[*table.notes, note])
+    note = f"{table}: left out {count(len(table) - len(rows), 'row')} with no label."
+    return replace(table.take(rows), notes=[*table.notes, note])
 
 
-def _marks_among_numbers(labels: set[str]) -> set[str]:
-    """NA may be a class among words, such as North America. Among numbers it is an empty cell."""
+def _missing_marks(labels: set[str]) -> set[str]:
+    """Return the labels that mark a gap. NA is one among numbers, but a class among words."""
     marks = {label for label in labels if label.lower() in cells.EMPTY}
     others = labels - marks
-    numbers = len(others) > 1 and all(re.fullmatch(r"-?(0|[1-9]\d*)([.,]\d+)?", x) for x in others)
-    return marks if numbers else set()
+    numeric = len(others) > 1 and all(re.fullmatch(r"-?(0|[1-9]\d*)([.,]\d+)?", x) for x in others)
+    return marks if numeric else set()
 
 
-def unlabelled(table: RawDomain, layout: ReadOptions) -> RawDomain:
-    """The table with only the columns that may be features."""
-    roles = (label_column(table, layout), layout.domain, layout.id, layout.group)
-    if layout.group and column_key(layout.group) in table.columns:
-        table = replace(table, groups=texts(table, layout.group, "--group"))
-    gone = {column_key(name) for name in roles if name}
-    columns = {key: column for key, column in table.columns.items() if key not in gone}
+def unlabelled(table: RawDomain, options: ReadOptions) -> RawDomain:
+    """Return the table with only the columns that may be features."""
+    roles = (label_column(table, options), options.domain, options.id, options.group)
+    if options.group and column_key(options.group) in table.columns:
+        table = replace(table, groups=texts(table, options.group, "--group"))
+    reserved = {column_key(name) for name in roles if name}
+    columns = {key: column for key, column in table.columns.items() if key not in reserved}
     return replace(table, columns=columns, labels=None)
 
 
-def identified(table: RawDomain, layout: ReadOptions) -> RawDomain:
-    """The table with the user's own key as its ids, if they have named one."""
-    if not layout.id:
+def identified(table: RawDomain, options: ReadOptions) -> RawDomain:
+    """Return the table with its --id column as its ids, if the user has named one."""
+    if not options.id:
         return table
-    return replace(table, ids=texts(table, layout.id, "--id"))
+    return replace(table, ids=texts(table, options.id, "--id"))
 
 
 def domains(table: RawDomain, name: str) -> dict[str, RawDomain]:
-    """The table's rows by their value in the column `name`, in any letter case."""
-    written = texts(table, name, "--domain")
-    spelt: dict[str, str] = {}
-    spelling = {
-        text: spelt.setdefault(class_key(text), text.strip()) for text in dict.fromkeys(written)
-    }
-    rows = defaultdict(list)
-    for row, text in enumerate(written):
-        rows[spelling[text]].append(row)
-    if nowhere := [row for mark in NO_LABEL for row in rows.pop(mark, ())]:
-        amount = "the rows" if table.partial else count(len(nowhere), "row")
+    """Split the table by the values of the column `name`, ignoring letter case."""
+    spellings: dict[str, str] = {}  # The first spelling of a domain is its name.
+    column, rows = texts(table, name, "--domain"), defaultdict(list)
+    name_of = {c: spellings.setdefault(class_key(c), c.strip()) for c in dict.fromkeys(column)}
+    for row, cell in enumerate(column):
+        rows[name_of[cell]].append(row)
+    if unassigned := [row for mark in NO_LABEL for row in rows.pop(mark, ())]:
+        amount = "the rows" if table.partial else count(len(unassigned), "row")
         table.notes.append(f"{table.origin}: left out {amount} with no {name}.")
     limits.at_most(
         limits.DOMAINS,
@@ -187,26 +182,23 @@ def domains(table: RawDomain, name: str) -> dict[str, RawDomain]:
         f"The column {name} splits {table.origin} into {{}} domains",
         "Give --domain a column that says which place a row is from.",
     )
+    title = table.name(column_key(name))
     return {
-        value: replace(table.take(np.array(own)), part=f"{table.name(column_key(name))} {value}")
-        for value, own in sorted(rows.items())
+        value: replace(table.take(np.array(rows[value])), part=f"{title} {value}")
+        for value in sorted(rows)
     }
 
 
-def values_of(table: RawDomain, name: str) -> set[str]:
-    return set(texts(table, name, "--domain"))
+def match(names: Collection[str], value: str) -> str | None:
+    """Return the name of the domain that `value` means, if there is one."""
+    return next((name for name in names if class_key(name) == class_key(value)), None)
 
 
-def match(parts: Collection[str], value: str) -> str | None:
-    """The domain that `value` means, if any."""
-    return next((name for name in parts if class_key(name) == class_key(value)), None)
-
-
-def choose(parts: Collection[str], value: str, where: str) -> str:
-    if (name := match(parts, value)) is not None:
+def choose(names: Collection[str], value: str, where: str) -> str:
+    if (name := match(names, value)) is not None:
         return name
-    if not parts:
+    if not names:
         raise CrmaError(f"The --domain column of {where} is empty. Fill it in, or name another.")
     raise CrmaError(
-        f"{where} has no domain {value}: it has {some(list(parts), 12)}.{suggestion(value, parts)}"
+        f"{where} has no domain {value}: it has {some(list(names), 12)}.{suggestion(value, names)}"
     )

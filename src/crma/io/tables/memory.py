@@ -1,4 +1,4 @@
-"""Tables from what a program holds: DataFrames, arrays, lists and PyTorch datasets."""
+"""Reading data in memory: DataFrames, arrays, lists and PyTorch datasets."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -18,7 +18,7 @@ MOST_PIXELS_HELD = 128 * 128  # a dataset's larger images are fetched again when
 
 
 def is_pair(data: Any) -> bool:
-    """Whether `data` is `(X, y)`, as against two domains."""
+    """Return whether `data` is `(X, y)` rather than two domains."""
     if not isinstance(data, tuple) or len(data) != 2:
         return False
     labels = data[1]
@@ -36,92 +36,88 @@ def is_dataset(data: Any) -> bool:
 
 
 def read(data: Any, origin: str) -> RawDomain:
-    """Samples, with labels if they are `(X, y)` or a dataset of such pairs."""
+    """Return the samples, with labels if `data` is `(X, y)` or a dataset of such pairs."""
     labels = None
     if is_dataset(data):
-        data, labels = _items(data)
+        data, labels = _read_dataset(data)
     elif is_pair(data):
         data, labels = data
-    found = _frame(data, origin) if hasattr(data, "columns") else _unnamed(data, origin)
-    found = replace(found, in_memory=True)
+    table = _read_frame(data, origin) if hasattr(data, "columns") else _read_unnamed(data, origin)
+    table = replace(table, in_memory=True)
     if labels is None:
-        return found
-    labels = _plain(labels)
-    if len(labels) != len(found):
+        return table
+    labels = _to_numpy(labels)
+    if len(labels) != len(table):
         raise CrmaError(
-            f"{origin} has {count(len(found), 'row')} and {count(len(labels), 'label')}. "
+            f"{origin} has {count(len(table), 'row')} and {count(len(labels), 'label')}. "
             "Give one label for each row."
         )
-    column = values.column_of(np.asarray(labels)[:, 0] if np.ndim(labels) > 1 else labels)
-    return replace(found, labels=[*values.texts(column)], label_type=label_type(column))
+    column = values.to_column(np.asarray(labels)[:, 0] if np.ndim(labels) > 1 else labels)
+    return replace(table, labels=[*values.texts(column)], label_type=label_type(column))
 
 
 def label_type(column: pl.Series) -> str:
-    """The Python type that a column's labels had, for `predict` to give back."""
+    """Return the labels' Python type, so that `predict` can return the same type."""
     if column.dtype.is_numeric():
         return "float" if column.dtype.is_float() else "int"
     return "bool" if column.dtype == pl.Boolean else "str"
 
 
-def _frame(frame: Any, origin: str) -> RawDomain:
+def _read_frame(frame: Any, origin: str) -> RawDomain:
     if isinstance(frame, pl.DataFrame):
         columns = [(column.name, column) for column in frame]
     elif hasattr(frame, "items"):
         columns = list(frame.items())
     else:
         raise CrmaError(f"{origin} is a {type(frame).__name__}. Give a pandas or polars DataFrame.")
-    return values.table(origin, ((str(n), values.column_of(c)) for n, c in columns))
+    return values.make_table(origin, ((str(n), values.to_column(c)) for n, c in columns))
 
 
-def _unnamed(data: Any, origin: str) -> RawDomain:
-    data = _plain(data)
+def _read_unnamed(data: Any, origin: str) -> RawDomain:
+    data = _to_numpy(data)
     if not isinstance(data, Sequence) and not getattr(data, "shape", ()):
         raise CrmaError(
             f"{origin} is a {type(data).__name__}. Give a path, a DataFrame, an array, a list of "
             "texts or images (even of one), or a Dataset."
         )
     if isinstance(data, np.ndarray) and data.ndim == 2 and data.dtype.kind not in "biuf":
-        cells = ((str(at), values.column_of(c)) for at, c in enumerate(data.T))
-        return values.table(origin, cells)
-    return replace(values.table(origin, [(ARRAY, values.column_of(data))]), names={})
+        cells = ((str(i), values.to_column(c)) for i, c in enumerate(data.T))
+        return values.make_table(origin, cells)
+    return replace(values.make_table(origin, [(ARRAY, values.to_column(data))]), names={})
 
 
-def _items(dataset: Any) -> tuple[list[Any], list[Any] | None]:
-    """Each item once. A dataset that names its classes, as torchvision's do, gives the names."""
+def _read_dataset(dataset: Any) -> tuple[list[Any], list[Any] | None]:
+    """Return the samples and labels. Labels become names if the dataset has `classes`."""
     indexed = hasattr(dataset, "__len__") and not hasattr(dataset, "__iter__")
-    samples, given = list[Any](), list[Any]()
-    for at, item in enumerate(
-        map(dataset.__getitem__, range(len(dataset))) if indexed else dataset
-    ):
+    items = map(dataset.__getitem__, range(len(dataset))) if indexed else dataset
+    samples, targets = list[Any](), list[Any]()
+    for index, item in enumerate(items):
         sample, *rest = item if isinstance(item, tuple | list) else [item]
         large = isinstance(sample, Image.Image) and sample.width * sample.height > MOST_PIXELS_HELD
-        samples.append(partial(_image, dataset, at) if large and indexed else _plain(sample))
-        given += map(_plain, rest[:1])
-    if not given:
+        samples.append(partial(_image, dataset, index) if large and indexed else _to_numpy(sample))
+        targets += map(_to_numpy, rest[:1])
+    if not targets:
         return samples, None
-    labels = np.array(given)
+    labels = np.array(targets)
     while not hasattr(dataset, "classes") and hasattr(dataset, "dataset"):  # a Subset
         dataset = dataset.dataset
     names = getattr(dataset, "classes", None)
-    if (
-        names is not None
-        and labels.dtype.kind in "iu"
-        and 0 <= labels.min() <= labels.max() < len(names)
-    ):
+    are_indices = labels.dtype.kind in "iu" and labels.min() >= 0
+    if names is not None and are_indices and labels.max() < len(names):
         labels = np.array(names)[labels]
     return samples, labels.ravel().tolist()
 
 
-def _image(dataset: Any, at: int) -> Image.Image:
-    item = dataset[at]
+def _image(dataset: Any, index: int) -> Image.Image:
+    item = dataset[index]
     return item[0] if isinstance(item, tuple | list) else item
 
 
-def _plain(data: Any) -> Any:
-    """Tensors and sparse matrices as NumPy arrays."""
+def _to_numpy(data: Any) -> Any:
+    """Convert tensors and sparse matrices to NumPy arrays, and leave anything else as it is."""
     if isinstance(data, list) and data and hasattr(data[0], "detach"):
-        return [_plain(each) for each in data]
+        return [_to_numpy(item) for item in data]
     if hasattr(data, "detach"):
-        lacking = data.is_floating_point() and data.element_size() < 4  # NumPy has no bf16
-        return (data.float() if lacking else data).detach().cpu().numpy()
+        is_half = data.is_floating_point() and data.element_size() < 4  # NumPy has no bf16
+        return (data.float() if is_half else data).detach().cpu().numpy()
     return data.toarray() if hasattr(data, "toarray") else data
