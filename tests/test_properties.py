@@ -2,6 +2,7 @@
 
 import contextlib
 import csv
+import functools
 import io
 import json
 
@@ -104,6 +105,7 @@ def test_numbers_are_read_with_any_marks(folder, numbers, marks):
     assert cells.numbers(table, "x").tolist() == [float(f"{x:.2f}") for x in numbers]
 
 
+@functools.cache  # A workbook holds a timestamp, so its length differs each time it is written.
 def sample_of(suffix):
     content, table = io.BytesIO(), pl.DataFrame({"x": [1.5, 2.5, 3.5], "label": ["a", "b", "a"]})
     if suffix == ".npz":
