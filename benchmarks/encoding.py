@@ -61,7 +61,7 @@ def main():
     if given.column:
         kind, items = "text", pl.read_csv(given.data)[given.column].to_list()
     else:
-        kind, items = "image", folders.images(given.data).paths()
+        kind, items = "image", folders.list_images(given.data).paths()
     items = items[:: max(1, len(items) // given.samples)][: given.samples]
     encoder = defaults.frozen_encoder(kind, None, "int8")
     engine = encoder.engine(torch.device("cpu"), Reporter())

@@ -17,7 +17,7 @@ from sklearn.preprocessing import normalize
 from crma.benchmark import domains
 from crma.config.settings import ReadOptions
 from crma.encoders import defaults
-from crma.encoders.frozen import whole
+from crma.encoders.frozen import with_normalisation
 from crma.io.decode import Framing, decode_all
 from crma.training import devices
 
@@ -78,7 +78,7 @@ def main():
     tokens, features, labels = {}, {}, {}
     for name, split in domains.read(given.data, Path("results"), ReadOptions()).items():
         pixels = decode_all(split.source.columns["image"], Framing(**backbone.preparation)).values
-        tokens[name] = in_batches(whole(backbone), torch.from_numpy(pixels))
+        tokens[name] = in_batches(with_normalisation(backbone), torch.from_numpy(pixels))
         features[name], labels[name] = normalize(in_batches(top, tokens[name])), split.source.labels
     for target in tokens:
         sources = [name for name in tokens if name != target]

@@ -87,7 +87,7 @@ def main():
     parser.add_argument("--most", type=int, default=10**9, help="images of each domain, to hold")
     given = parser.parse_args()
 
-    device, reporter = devices.pick(), Reporter(quiet=True)
+    device, reporter = devices.select(), Reporter(quiet=True)
     settings = Settings.of(
         {"encoder": given.encoder, "batch_size": given.batch_size, "warmup": 0, "steps": 10**5}
         | {"pretrained": not given.encoder}  # random weights take as long, and no download
@@ -95,8 +95,8 @@ def main():
     found = find_domains(
         sorted(given.data.glob("*/train")), given.data / given.target / "train", settings
     )
-    sources = {name: source.spread(given.most) for name, source in found.sources.items()}
-    few = replace(found, sources=sources, target=found.target.spread(given.most))
+    sources = {name: source.thinned(given.most) for name, source in found.sources.items()}
+    few = replace(found, sources=sources, target=found.target.thinned(given.most))
     context, data = prepare(config.resolve(few, settings), reporter, DataCache())
     settings = context.settings
     changes = {"crma": {}, "crma --precision fp32": {"precision": "fp32"}}
@@ -125,7 +125,7 @@ def main():
     for _ in range(given.rounds + 1):
         for name, step in sides.items():
             start = time.perf_counter()
-            with devices.repeatable(device, 0) if name in changes else nullcontext():
+            with devices.deterministic(device, 0) if name in changes else nullcontext():
                 for _ in range(given.steps):
                     step()
             if device.type == "cuda":

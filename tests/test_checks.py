@@ -49,7 +49,7 @@ def wards(change=lambda table: table):
 def check(sources, target, **options):
     settings = Settings.of(options)
     domains = find_domains(sources, target, settings)
-    specs = kinds.decide(domains.sources, domains.target, settings)
+    specs = kinds.infer_columns(domains.sources, domains.target, settings)
     return columns.check(specs, domains.sources, domains.target, settings)
 
 

@@ -12,7 +12,7 @@ from PIL import Image
 import crma
 from crma import cli, progress
 from crma.cli import demo
-from crma.io.predictions import as_text
+from crma.io.predictions import escape_formula
 
 ADAPT = f"adapt lab_a lab_b --target lab_c --out run {QUICK_FLAGS}"
 
@@ -118,12 +118,12 @@ def test_names_stay_text_and_keep_their_spelling(labs, run_cli):
 
 @pytest.mark.parametrize("cell", ["=A1", "+cmd", "-2+3", "@SUM(1)", "\t=1", " =1"])
 def test_formulas_are_escaped(cell):
-    assert as_text(cell) == f"'{cell}"
+    assert escape_formula(cell) == f"'{cell}"
 
 
 @pytest.mark.parametrize("cell", ["-1", "+1.5", "-", "a=b", "", "1.0"])
 def test_other_text_is_not(cell):
-    assert as_text(cell) == cell
+    assert escape_formula(cell) == cell
 
 
 def test_evaluate_counts_a_class_that_the_model_lacks_as_errors(labs, run_cli):

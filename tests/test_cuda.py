@@ -36,7 +36,7 @@ def trained(first, batches, device, bf16=False, graphs=False):
     """Every loss of every step, and the change in the weights."""
     model, losses = copy.deepcopy(first).to(device), []
     trainer = Trainer(model, len(batches), 1e-4, bf16=bf16, graphs=graphs)
-    with devices.repeatable(torch.device(device), 0):
+    with devices.deterministic(torch.device(device), 0):
         for each in batches:
             own = trainer.step(Batch(*(part.to(device) for part in vars(each).values())))
             losses += map(float, own.values())
@@ -84,7 +84,7 @@ def test_a_step_never_synchronises(method):
     batches = blank_batches(cuda)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        with devices.repeatable(cuda, 0):
+        with devices.deterministic(cuda, 0):
             losses = [trainer.step(next(batches)) for _ in range(20)]
     finally:
         torch.cuda.set_sync_debug_mode("default")

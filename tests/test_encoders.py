@@ -285,9 +285,9 @@ def test_texts_that_the_tokeniser_cannot_read_are_not_copies(tiny):
 def test_a_partly_downloaded_encoder_is_not_at_hand(lost, tiny, here, published):
     SentenceTransformer(str(tiny / "text")).save("whole", create_model_card=False)
     home, model = published("whole", "some/encoder"), hub.HubModel("some/encoder")
-    assert hub.at_hand(model)[0].revision == COMMIT
+    assert hub.find_local(model)[0].revision == COMMIT
     (home / "snapshots" / COMMIT / lost).unlink()
-    assert hub.at_hand(model) is None
+    assert hub.find_local(model) is None
 
 
 def test_a_gated_encoder_says_how_to_log_in(monkeypatch):

@@ -34,7 +34,9 @@ CPU = torch.device("cpu")
 def column_kinds(*tables):
     target = clinic(9).assign(**dict.fromkeys(tables[0], 1))
     domains = find_domains(list(tables), target, Settings(label="Result"))
-    return {c.name: c.kind for c in kinds.decide(domains.sources, domains.target, Settings())}
+    return {
+        c.name: c.kind for c in kinds.infer_columns(domains.sources, domains.target, Settings())
+    }
 
 
 def read(text):
@@ -114,7 +116,7 @@ def test_a_whole_number_is_one_class_however_a_file_spells_it(here):
     ],
 )
 def test_na_is_a_class_only_where_it_is_written_as_one(text, labels, here):
-    assert layout.labelled(read(text), Settings()).labels == labels
+    assert layout.with_labels(read(text), Settings()).labels == labels
 
 
 @pytest.mark.parametrize("kind", ["measurement", "count", "age"])
@@ -167,7 +169,7 @@ def test_a_chart_sheet_is_passed_over(here):
         book.add_chartsheet("chart").set_chart(chart)
         pl.DataFrame({"size": [4, 5], "label": ["a", "b"]}).write_excel(book, "rows")
     table = layout.read(Path("t.xlsx"), "t.xlsx", Settings())
-    assert layout.labelled(table, Settings()).labels == ["a", "b"]
+    assert layout.with_labels(table, Settings()).labels == ["a", "b"]
 
 
 def test_no_damage_to_a_parquet_file_ends_the_process(here):
@@ -251,9 +253,9 @@ def test_a_gpu_that_pytorch_cannot_run_is_passed_over(monkeypatch, capsys):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch, "ones", fail)
-    assert devices.pick() == CPU and "no kernel image" in capsys.readouterr().err
+    assert devices.select() == CPU and "no kernel image" in capsys.readouterr().err
     with pytest.raises(crma.CrmaError, match="--device cpu"):
-        devices.pick("cuda")
+        devices.select("cuda")
 
 
 def test_output_survives_a_code_page(here):

@@ -51,5 +51,5 @@ def test_a_source_of_one_class_gains_no_agreement_by_it():
 
 
 def test_a_failed_allocation_gets_a_message():
-    with pytest.raises(crma.CrmaError, match="does not fit"), devices.enough_memory():
+    with pytest.raises(crma.CrmaError, match="does not fit"), devices.explain_out_of_memory():
         torch.empty(1 << 60, dtype=torch.uint8)

@@ -92,7 +92,7 @@ def test_any_cells_come_back_in_blocks_of_any_size(folder, records, separator, s
     blocks = list(layout.blocks(path, "t", ReadOptions(), ["x"], size=size))
     read = [row for b in blocks for row in zip(*map(values.texts, b.columns.values()), strict=True)]
     assert read == records
-    assert [id_ for block in blocks for id_ in block.ids] == values.numbered(len(records))
+    assert [id_ for block in blocks for id_ in block.ids] == values.row_ids(len(records))
 
 
 @given(

@@ -129,6 +129,7 @@ def test_a_map_keeps_groups_apart_and_bears_equal_samples(real_maps):
         (0.7, 0.2, 1, "may have done harm"),
         (0.9, 0.01, 1, "little difference"),
         (0.805, 0.3, 1, "unclear"),
+        (0.805, None, 1, "unclear"),
         (0.9, 0.2, 0, "not adapted"),
     ],
 )

@@ -94,7 +94,9 @@ def test_lenet_with_batch_norm_in_its_heads():
 @pytest.mark.parametrize("frozen", [0, 0.5])
 def test_a_pretrained_timm_model_learns_at_a_tenth_of_the_rate(frozen):
     # Its batch-norm layers are timm's own kind, with the activation built in.
-    extractor = backbones.listed("test_efficientnet", 48, pretrained=False).extractor(True)
+    extractor = backbones.from_timm_registry("test_efficientnet", 48, pretrained=False).extractor(
+        True
+    )
     compare(extractor, size=48, steps=3, frozen=frozen)
 
 

@@ -91,7 +91,7 @@ def test_samples_of_a_class_that_no_source_has_are_flagged():
     x, y = target = cloud(3, (100, 100, 100, 25), noise=0.5)
     found = adapt([cloud(seed, noise=0.5) for seed in range(3)], target).predictions(x)
     assert found.unfamiliar[y == 3].mean() > 0.5 and found.unfamiliar[y != 3].mean() < 0.05
-    assert found.csv().count(b",yes\n") == found.flagged
+    assert found.csv().count(b",yes\n") == found.n_unfamiliar
 
 
 def test_a_target_just_like_its_sources_has_nothing_unfamiliar():

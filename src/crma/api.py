@@ -65,7 +65,7 @@ def adapt(
     from crma import pipeline, ranks
     from crma.training import devices
 
-    with ranks.together(devices.pick(settings.device)):
+    with ranks.process_group(devices.select(settings.device)):
         reporter = Reporter(quiet, mute=ranks.rank() > 0)
         return pipeline.run(
             domains,
@@ -117,7 +117,7 @@ def report(
     from crma.reporting import page
 
     folder, reporter = files.as_path(run), Reporter(quiet)
-    run_folder.description(folder)
+    run_folder.read_model_json(folder)
     files.must_be_writable(folder)
     content = page.read_findings(folder)
     content = page.with_scores(content, scores) if scores else content

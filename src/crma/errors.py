@@ -20,14 +20,14 @@ def suggestion(word: str, known: Iterable[str]) -> str:
     return "" if near is None else f" Did you mean {near}?"
 
 
-def some(names: Sequence[str], most: int = 5) -> str:
+def list_of(names: Sequence[str], most: int = 5) -> str:
     """Return the first few of `names`, and how many more there are."""
     most += len(names) == most + 1  # a last name says more than "and 1 more"
     more = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
-def count(number: int, noun: str) -> str:
+def plural(number: int, noun: str) -> str:
     """Return a number with its noun, such as `1 image`, `1,200 images` or `3 classes`."""
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{ending}"

@@ -39,17 +39,17 @@ class Reporter:
         self._collected: dict[str, None] = {}
         self._last_line = time.monotonic()
 
-    def say(self, text: str) -> None:
+    def info(self, text: str) -> None:
         if not self.quiet:
             self.console.print(printable(text), soft_wrap=True)
 
-    def now_and_then(self, text: str) -> None:
+    def info_throttled(self, text: str) -> None:
         """Print a line of progress, unless one was printed in the last `LINE_EVERY` seconds."""
         if time.monotonic() - self._last_line >= LINE_EVERY:
             self._last_line = time.monotonic()
-            self.say(text)
+            self.info(text)
 
-    def listen(self) -> Collection[str]:
+    def collect_notes(self) -> Collection[str]:
         """Return a collection that gathers all later notes, even those not printed again."""
         self._collected = {}
         return self._collected
@@ -91,7 +91,7 @@ class Reporter:
             if not live and time.monotonic() - start >= LINE_EVERY and task.time_remaining:
                 left, count = duration(task.time_remaining), f"{task.completed:,.0f} of {total:,}"
                 share = count if counts else f"{task.percentage:.0f}%"
-                self.now_and_then(f"{title}: {share}, about {left} left")
+                self.info_throttled(f"{title}: {share}, about {left} left")
 
         with bar if live else nullcontext():
             yield advance

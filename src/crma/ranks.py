@@ -1,4 +1,4 @@
-"""The processes that share one run under `torchrun`. Outside `together`, there is only this one.
+"""The processes that share one run under `torchrun`. Outside `process_group`, there is one.
 
 The first rank leads: it alone prints, writes the run, and makes every choice. What passes between
 ranks is tensors and JSON, never a pickle.
@@ -22,7 +22,7 @@ PATIENCE = timedelta(days=1)  # The others wait while the first fits an ensemble
 _count, _rank = 1, 0
 
 
-def count() -> int:
+def world_size() -> int:
     return _count
 
 
@@ -31,7 +31,7 @@ def rank() -> int:
 
 
 @contextmanager
-def together(device: torch.device) -> Iterator[None]:
+def process_group(device: torch.device) -> Iterator[None]:
     """Work with the other processes that `torchrun` started, if it started any."""
     if int(os.environ.get("WORLD_SIZE", 1)) < 2 or "MASTER_ADDR" not in os.environ:
         yield
@@ -76,7 +76,7 @@ def _reporting_lost_ranks() -> Iterator[None]:
         raise CrmaError(f"Rank {_rank} stops, as another rank did. Its error says why.") from error
 
 
-def share(content: bytes, sender: int = 0) -> bytes:
+def broadcast_bytes(content: bytes, sender: int = 0) -> bytes:
     """Return the `sender`'s content, on every rank."""
     if _count == 1:
         return content
@@ -88,18 +88,18 @@ def share(content: bytes, sender: int = 0) -> bytes:
     return bytes(buffer)
 
 
-def agreed(value: Any) -> Any:
+def broadcast(value: Any) -> Any:
     """Return the first rank's value. Machines round differently, but must choose alike."""
-    return value if _count == 1 else json.loads(share(json.dumps(value).encode()))
+    return value if _count == 1 else json.loads(broadcast_bytes(json.dumps(value).encode()))
 
 
-def gathered(content: bytes) -> list[bytes]:
+def all_gather(content: bytes) -> list[bytes]:
     """Return every rank's content, in order."""
-    return [share(content, sender) for sender in range(_count)]
+    return [broadcast_bytes(content, sender) for sender in range(_count)]
 
 
 def must_be_alike(value: Any, problem: str) -> None:
-    if len(set(gathered(json.dumps(value, sort_keys=True).encode()))) > 1:
+    if len(set(all_gather(json.dumps(value, sort_keys=True).encode()))) > 1:
         raise CrmaError(problem)
 
 

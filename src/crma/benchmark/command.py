@@ -8,7 +8,7 @@ from typing import Any
 from crma import files
 from crma.benchmark import domains, grid, paper, plan, suites
 from crma.benchmark.results import Results
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 from crma.progress import Reporter
 
 DEFAULT_METHODS, DEFAULT_SEEDS = ("source-only", "crma", "auto"), 3
@@ -47,7 +47,7 @@ class Benchmark:
         if self.suite:
             splits = suites.read(self.suite, self.data, reporter, fetch=self.download)
             if wrong := suites.differences(self.suite, splits):
-                reporter.note(f"This is not all of {self.suite} as published: {some(wrong, 6)}.")
+                reporter.note(f"This is not all of {self.suite} as published: {list_of(wrong, 6)}.")
             elif self.suite == self.preset and self.options.keys() <= {"device"}:
                 published = paper.figures(self.suite)
         else:
@@ -74,6 +74,6 @@ class Benchmark:
             return [self.out / "lambda.png"]
         paths = [runs.folder(t, runs.rows[0], 0).with_name("tsne.png") for t in runs.targets]
         for target, path in zip(runs.targets, paths, strict=True):
-            reporter.say(f"Drawing {path}")
+            reporter.info(f"Drawing {path}")
             figures.tsne_panels(runs, target, path, Reporter(quiet=True))
         return paths

@@ -13,7 +13,7 @@ from crma.data.raw import RawDomain
 from crma.errors import CrmaError
 from crma.io import folders
 from crma.io.folders import IMAGE
-from crma.io.tables.values import numbered
+from crma.io.tables.values import row_ids
 
 MAX_IMAGES = {"train": 25_000, "test": 9_000}  # as in the code of M3SDA, which the paper follows
 # A domain's file for each split: any one of these names, with `{}` for the split.
@@ -39,9 +39,9 @@ def from_dassl(folder: Path) -> Split:
     """Read Dassl's layout, in which `train_images/000001_7.jpg` is a 7."""
 
     def read(split: str) -> RawDomain:
-        listing = folders.images(folder / f"{split}_images")
+        listing = folders.list_images(folder / f"{split}_images")
         labels = [Path(name).stem.rpartition("_")[2] for name in listing.ids]
-        raw = replace(listing.samples(), labels=labels, notes=[])
+        raw = replace(listing.to_raw(), labels=labels, notes=[])
         return subsample(raw, MAX_IMAGES[split])
 
     train, test = map(read, MAX_IMAGES)
@@ -64,7 +64,7 @@ def _read(domain: str, path: Path, split: str) -> RawDomain:
         ) from error
     images = images * 255.0 if images.max() <= 1.001 else images  # Some files hold 0 to 1.
     images = images.clip(0, 255).round().astype(np.uint8)
-    ids = numbered(len(images))
+    ids = row_ids(len(images))
     raw = RawDomain(f"{path} ({split})", ids, {IMAGE: images}, [*map(str, labels)], "image")
     # M3SDA draws MNIST's training images at random, and keeps all of its test images.
     if domain.startswith("mnist") and split == "train":

@@ -31,7 +31,10 @@ def subsample(raw: RawDomain, size: int) -> RawDomain:
 
 def chosen(known: Collection[str], targets: Sequence[str], data: Path) -> list[str]:
     """Return the domains that `targets` name, by name or by path, or all if it is empty."""
-    names = (layout.match(known, t) or layout.choose(known, _name(t), str(data)) for t in targets)
+    names = (
+        layout.match_domain(known, t) or layout.require_domain(known, _name(t), str(data))
+        for t in targets
+    )
     return list(dict.fromkeys(names)) or list(known)
 
 
@@ -64,7 +67,9 @@ def read(data: Path, out: Path, options: ReadOptions) -> dict[str, Split]:
             f"{data} does not hold two or more domains. Give a folder of tables, a folder of "
             "domains that each hold class folders, or one table with --domain."
         )
-    sources = discovery.spelt_alike({name: split.source for name, split in splits.items()})
+    sources = discovery.unify_label_spellings(
+        {name: split.source for name, split in splits.items()}
+    )
     discovery.must_have_classes(sources.values(), options)
     classes.shared_classes({name: source.labels or [] for name, source in sources.items()})
     return splits
@@ -72,12 +77,12 @@ def read(data: Path, out: Path, options: ReadOptions) -> dict[str, Split]:
 
 def _table_splits(tables: Mapping[str, RawDomain], options: ReadOptions) -> dict[str, Split]:
     layout.must_have_named(tables.values(), options)
-    labelled = (layout.labelled(layout.identified(t, options), options) for t in tables.values())
+    labelled = (layout.with_labels(layout.with_ids(t, options), options) for t in tables.values())
     return {name: Split(raw, raw, raw) for name, raw in zip(tables, labelled, strict=True)}
 
 
 def folder(path: Path) -> Split:
-    listing = folders.images(path)
+    listing = folders.list_images(path)
     train, test = folders.labelled(listing), folders.labelled(listing, folders.HELD_OUT)
-    raw = train.samples(labelled=True)
-    return Split(raw, raw, test.samples(labelled=True))
+    raw = train.to_raw(labelled=True)
+    return Split(raw, raw, test.to_raw(labelled=True))

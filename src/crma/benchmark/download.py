@@ -46,7 +46,7 @@ def fetch(remote: Remote, folder: Path, reporter: Reporter) -> None:
         if remote.name.endswith(".txt"):
             part.replace(folder / remote.name)
         else:
-            reporter.say(f"Unpacking {remote.name}")
+            reporter.info(f"Unpacking {remote.name}")
             safe_filter = {} if remote.name.endswith(".zip") else {"filter": "data"}
             (folder / UNPACKING).touch()
             shutil.unpack_archive(part, folder, **safe_filter)  # type: ignore[arg-type]

@@ -62,7 +62,7 @@ class Grid:
         cache, cells = pipeline.DataCache(), list[Cell]()
         for seed, target, row, settings, source in order:
             title = f"{target}, {row.title}{f' from {source}' if source else ''}, seed {seed}"
-            reporter.say(f"\n[{len(cells) + 1} of {len(order)}] {title}")
+            reporter.info(f"\n[{len(cells) + 1} of {len(order)}] {title}")
             names = [source] if source else self._others(target)
             sources = {name: self.domains[name].source for name in names}
             if source and settings.epochs:  # as many steps as all the sources together get
@@ -89,8 +89,8 @@ class Grid:
                 Cell(target, row.method, seed, accuracy, seconds, row.title, source, collapsed)
             )
             if verdict and collapsed:
-                reporter.say(verdict["text"])
-            reporter.say(f"Accuracy {accuracy:.1%} on {scores.data}, in {duration(seconds)}")
+                reporter.info(verdict["text"])
+            reporter.info(f"Accuracy {accuracy:.1%} on {scores.data}, in {duration(seconds)}")
             if shard[1] == 1:
                 self._record(cells)
         return cells

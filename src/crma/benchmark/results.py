@@ -8,7 +8,7 @@ from statistics import fmean, stdev
 
 from crma import files
 from crma.benchmark.grid import Cell
-from crma.io.predictions import as_text
+from crma.io.predictions import escape_formula
 from crma.progress import duration
 
 ORACLE = "An oracle row takes each target's best source, by the target's labels. No user could."
@@ -107,13 +107,13 @@ class Results:
         for line in self.lines:
             for i, (target, accuracy) in enumerate(zip(targets, line.accuracies, strict=True)):
                 yield [
-                    as_text(line.title),
-                    as_text(target),
+                    escape_formula(line.title),
+                    escape_formula(target),
                     f"{accuracy.mean:.2f}",
                     "" if accuracy.std is None else f"{accuracy.std:.2f}",
                     str(self.seeds),
                     f"{line.seconds:.1f}",
-                    as_text([*line.sources, None][i] or ""),
+                    escape_formula([*line.sources, None][i] or ""),
                     f"{line.paper[i]:.1f}" if line.paper else "",
                 ]
 

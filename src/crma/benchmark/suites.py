@@ -10,7 +10,7 @@ from crma.benchmark import digit_five, domains, download
 from crma.benchmark.domains import Split
 from crma.benchmark.download import Remote
 from crma.data.raw import RawDomain
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 from crma.io import run_folder
 from crma.io.folders import Listing
 from crma.progress import Reporter
@@ -101,7 +101,7 @@ def read(name: str, folder: Path, reporter: Reporter, *, fetch: bool) -> dict[st
     if missing := [domain for domain in suite.sizes if domain not in splits]:
         verb = "Add --download, or get" if suite.remotes and not fetch else "Get"
         raise CrmaError(
-            f"{folder} does not have {some(missing, 6)} of {name}. {verb} {suite.needs}, and "
+            f"{folder} does not have {list_of(missing, 6)} of {name}. {verb} {suite.needs}, and "
             f"unpack that in {folder}."
         )
     return splits
@@ -169,4 +169,4 @@ def _read_list(path: Path, folder: Path) -> RawDomain:
             )
     if not ids:
         raise CrmaError(f"{path} lists no images. Get it again.")
-    return replace(Listing(folder, sorted(ids)).samples(labelled=True), origin=str(path))
+    return replace(Listing(folder, sorted(ids)).to_raw(labelled=True), origin=str(path))

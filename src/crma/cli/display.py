@@ -13,7 +13,7 @@ from rich.table import Table
 
 from crma.diagnostics.evaluation import Scores
 from crma.encoders.cache import Entry
-from crma.errors import count, some
+from crma.errors import list_of, plural
 from crma.io.review import Review
 from crma.io.run_folder import FINDINGS, MODEL, PREDICTIONS, REPORT, SUMMARY, WEIGHTS
 from crma.io.summary import Summary, noun_of, size_of
@@ -57,10 +57,10 @@ def run_summary(summary: Summary, out: Path, records: Mapping[str, bytes]) -> No
 
     data, verdict, selection = summary["data"], summary["verdict"], summary["auto"]
     noun, findings = noun_of(data["target"]), json.loads(records.get(FINDINGS, b"{}"))
-    text(f"\nLabelled {count(size_of(data['target']), noun)} in {duration(summary['seconds'])}.")
+    text(f"\nLabelled {plural(size_of(data['target']), noun)} in {duration(summary['seconds'])}.")
     if scored := words.measured(summary, findings):
         paragraph(
-            f"Measured accuracy {scored['accuracy']:.1%} on {count(scored['samples'], 'sample')} "
+            f"Measured accuracy {scored['accuracy']:.1%} on {plural(scored['samples'], 'sample')} "
             f"of {scored['data']}. The estimate below was made without those labels."
         )
     for sentences in (verdict and verdict["text"], selection and selection["explanation"]):
@@ -69,15 +69,15 @@ def run_summary(summary: Summary, out: Path, records: Mapping[str, bytes]) -> No
     for warning in words.warnings(summary, findings):
         paragraph(f"Check: {warning}")
     commonest = sorted(summary["predicted"].items(), key=lambda item: -item[1])
-    counts = some([f"{name} ({times:,})" for name, times in commonest], MOST_NAMES)
+    counts = list_of([f"{name} ({times:,})" for name, times in commonest], MOST_NAMES)
     text(f"\nPredicted {words.outcome(summary)}: {counts}")
     if not verdict and (never := [name for name, times in commonest if not times]):
-        text(f"No {noun} was labelled {some(never)}.")
+        text(f"No {noun} was labelled {list_of(never)}.")
     unfamiliar(summary["unfamiliar"], noun)
     if unreadable := sum(len(d["unreadable"]) for d in (*data["sources"].values(), data["target"])):
-        text(f"{count(unreadable, 'image')} could not be read. {SUMMARY} lists them.")
+        text(f"{plural(unreadable, 'image')} could not be read. {SUMMARY} lists them.")
     if unused := [f"{name} ({why})" for name, why in summary["unused_columns"].items()]:
-        text(f"Columns not used: {some(unused, MOST_NAMES)}")
+        text(f"Columns not used: {list_of(unused, MOST_NAMES)}")
     # In an ensemble, the pseudo-label weights belong to only one member, so they are not shown.
     weights = summary["authority"] if summary["sources"] else None
     rows = [["Source", f"{noun.title()}s", *(["Pseudo-label weight"] if weights else [])]]
@@ -101,7 +101,7 @@ def run_summary(summary: Summary, out: Path, records: Mapping[str, bytes]) -> No
 
 def unfamiliar(n_samples: int, noun: str = "sample") -> None:
     if n_samples:
-        text(f"Marked {count(n_samples, noun)} as unfamiliar. Check for errors or a new class.")
+        text(f"Marked {plural(n_samples, noun)} as unfamiliar. Check for errors or a new class.")
 
 
 def review(drawn: Review, classes: list[str], run: Path, out: Path) -> None:
@@ -110,8 +110,8 @@ def review(drawn: Review, classes: list[str], run: Path, out: Path) -> None:
         f"That measures the accuracy to about ±{likely} points (a 95% interval), and at worst "
         f"±{widest}.\nFour times as many labels would halve that margin."
     )
-    text(f"Wrote {count(len(drawn.ids), 'random sample')} to {out}, without their predictions.")
-    text(f"Fill in its label column, with {some(classes, MOST_NAMES)}. Then run:")
+    text(f"Wrote {plural(len(drawn.ids), 'random sample')} to {out}, without their predictions.")
+    text(f"Fill in its label column, with {list_of(classes, MOST_NAMES)}. Then run:")
     text(f"\n  crma evaluate {quoted(run)} {quoted(out)}\n")
     text(precision if drawn.widest_margin else "That is every sample, so the score will be exact.")
 
@@ -129,7 +129,7 @@ def preview(plan: Preview) -> None:
         rows = [[name, f"{sum(ns):,}", str(sum(map(bool, ns)))] for name, ns in shown]
         table([["Class", "Samples", "Sources that have it"], *rows])
     if more := len(plan.classes) - len(shown):
-        text(f"and {count(more, 'more class')}")
+        text(f"and {plural(more, 'more class')}")
     stages = ", ".join(f"{stage} {duration(s)}" for stage, s in plan.seconds.items() if s >= 0.5)
     total = duration(max(sum(plan.seconds.values()), 1))
     besides = f", not counting {' and '.join(plan.untimed)}" if plan.untimed else ""
@@ -138,14 +138,14 @@ def preview(plan: Preview) -> None:
 
 
 def scores(result: Scores) -> None:
-    text(f"Accuracy {result.accuracy:.1%} on {count(result.samples, 'sample')} in {result.data}")
+    text(f"Accuracy {result.accuracy:.1%} on {plural(result.samples, 'sample')} in {result.data}")
     text(f"95% confidence interval {result.low:.1%} to {result.high:.1%}, for a random sample")
     text(f"Balanced accuracy {result.balanced_accuracy:.1%} (the mean recall of the classes)")
     text(f"Always answering the commonest class would score {result.commonest_class_accuracy:.1%}")
     if result.trained_on:
-        text(f"Not counted: {count(result.trained_on, 'sample')} that the model was trained on")
+        text(f"Not counted: {plural(result.trained_on, 'sample')} that the model was trained on")
     if result.unreadable:
-        text(f"Not counted: {count(len(result.unreadable), 'unreadable image')}")
+        text(f"Not counted: {plural(len(result.unreadable), 'unreadable image')}")
     text()
     rows = [[n, f"{c['samples']:,}", f"{c['accuracy']:.1%}"] for n, c in result.classes.items()]
     table([["Class", "Samples", "Recall"], *rows])

@@ -10,7 +10,7 @@ from crma import files
 from crma.config import options as declared
 from crma.config.method_options import CrmaOptions
 from crma.config.settings import ReadOptions, Settings
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 
 type Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
@@ -52,7 +52,7 @@ def one_target(help: str, required: bool = False) -> Decorator:
 
     def only(_context: click.Context, _option: click.Parameter, values: tuple[str, ...]) -> Any:
         if len(set(values)) > 1:
-            raise CrmaError(f"--target is given more than once ({some(values)}). {ONE_TARGET}")
+            raise CrmaError(f"--target is given more than once ({list_of(values)}). {ONE_TARGET}")
         return values[0] if values else None
 
     return click.option("--target", multiple=True, required=required, callback=only, help=help)

@@ -53,7 +53,7 @@ class Program(click.Group):
 
 
 def torchrun_rank() -> int | None:
-    """Return this process's rank, by the test in `ranks.together` but without importing PyTorch."""
+    """Return this process's rank as `ranks.process_group` finds it, without importing PyTorch."""
     is_shared = int(os.environ.get("WORLD_SIZE", 1)) > 1 and "MASTER_ADDR" in os.environ
     return int(os.environ.get("RANK", 0)) if is_shared else None
 

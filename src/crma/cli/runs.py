@@ -10,7 +10,7 @@ import crma
 from crma import files
 from crma.cli.options import DEVICE, OVERWRITE, QUIET, given, one_target, path, settings_options
 from crma.config.settings import READING
-from crma.errors import CrmaError, count
+from crma.errors import CrmaError, plural
 
 TARGET_ROWS = one_target("Use only the rows with this value in the --domain column.")
 MOVED_ENCODER = click.option("--encoder", type=path, help="The encoder's folder, if it has moved.")
@@ -47,7 +47,7 @@ def predict(
     model = crma.load(run, device=options.pop("device"), encoder=options.pop("encoder"))
     totals = predictions.write(out, model.stream(data, **given(options)), probabilities)
     blank = f", {totals['unreadable']:,} of them with no label" if totals["unreadable"] else ""
-    display.text(f"Wrote {count(totals['rows'], 'row')} to {out}{blank}.")
+    display.text(f"Wrote {plural(totals['rows'], 'row')} to {out}{blank}.")
     display.unfamiliar(totals["unfamiliar"])
 
 
@@ -83,7 +83,7 @@ def evaluate(run: Path, data: Path, as_json: bool, report: bool, **options: Any)
     else:
         display.scores(scores)
     if page:
-        reporter.say(f"\n{page} now has these scores, a confusion matrix and a calibration plot.")
+        reporter.info(f"\n{page} now has these scores, a confusion matrix and a calibration plot.")
 
 
 @click.command()

@@ -11,7 +11,7 @@ import crma
 from crma.cli import options as shared
 from crma.cli.options import DEVICE, OVERWRITE, QUIET, SETTING_NAMES, GroupedHelp, given, path
 from crma.cli.process import must_be_alone, torchrun_rank
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 
 SET = click.option(
     "--set", "extra", multiple=True, metavar="NAME=VALUE", help="A method's option. Repeatable."
@@ -34,7 +34,7 @@ class Adapt(GroupedHelp):
                 matches = matches[:1] if alike and target.lower() < matches[0].lower() else []
             if matches:
                 raise CrmaError(
-                    f"--target {target} is followed by {some(matches)}, as after a wildcard. "
+                    f"--target {target} is followed by {list_of(matches)}, as after a wildcard. "
                     f"{shared.ONE_TARGET} If these are sources, put them before --target."
                 )
         return rest

@@ -59,7 +59,7 @@ class Options:
 def from_text(entries: Iterable[str]) -> dict[str, Any]:
     """Parse NAME=VALUE entries. A value becomes a number or a boolean if it looks like one."""
     values = {}
-    for name, value in pairs(entries):
+    for name, value in split_entries(entries):
         if not value:
             raise CrmaError(f"--set must be NAME=VALUE, and {name} has no value.")
         key = name.replace("-", "_") + "_" * keyword.iskeyword(name)
@@ -70,7 +70,7 @@ def from_text(entries: Iterable[str]) -> dict[str, Any]:
     return values
 
 
-def pairs(entries: Iterable[str]) -> list[tuple[str, str]]:
+def split_entries(entries: Iterable[str]) -> list[tuple[str, str]]:
     """Split NAME=VALUE entries into names and values."""
     return [(name.strip(), value.strip()) for name, _, value in (e.partition("=") for e in entries)]
 
@@ -82,7 +82,7 @@ def _entries(option: Field[Any], value: Any) -> tuple[str, ...]:
         value = [f"{name}={item}" for name, items in lists.items() for item in items]
     several = isinstance(value, Iterable) and not isinstance(value, str)
     entries, form = tuple(map(str, value if several else [value])), option.metadata["form"]
-    for entry, (_, text) in zip(entries, pairs(entries), strict=True):
+    for entry, (_, text) in zip(entries, split_entries(entries), strict=True):
         allowed = option.metadata.get("values")
         if "=" in form and ("=" not in entry or (allowed and text not in allowed)):
             among = f", with one of {', '.join(allowed)}" if allowed else ""

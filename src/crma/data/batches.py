@@ -54,7 +54,7 @@ class Batches:
         self.labels = [source.labels for source in sources]
         self.size, self.seed, self.augmented, self.device = size, seed, augmented, device
         self.sizes = [size] * len(sources) + [target_size or size] * (target is not None)
-        self.rank, self.ranks = ranks.rank(), ranks.count()
+        self.rank, self.ranks = ranks.rank(), ranks.world_size()
         self.streamed = not all(isinstance(domain.values, np.ndarray) for domain in self.domains)
         self.values: list[Any] = [
             domain.values if self.streamed else torch.from_numpy(domain.values).to(device)
@@ -76,7 +76,7 @@ class Batches:
                 yield Batch(sources, labels[i], target)
             skip = 0
 
-    def plain(self, most: int) -> Iterator[Tensor]:
+    def unaugmented(self, most: int) -> Iterator[Tensor]:
         """Yield unaugmented batches of the target, or else of all sources, for batch norm."""
         has_target = len(self.domains) > len(self.labels)
         domains = [len(self.labels)] if has_target else range(len(self.domains))

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 # A polars Series of cells, an array with two or more axes, or a list of images or their paths.
 Column = Any
-WHOLE = 2**60  # a block size that puts all rows in one block
+ALL_ROWS = 2**60  # a block size that puts all rows in one block
 
 
 def spans(rows: int, size: int) -> list[slice]:
@@ -35,7 +35,7 @@ class Levels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Spelling:
+class CellFormat:
     """How one file writes numbers and dates. A field is None if the file does not show it."""
 
     decimal: str | None = "point"
@@ -52,7 +52,7 @@ class RawDomain:
     names: dict[str, str] = field(default_factory=dict)  # by key; empty if columns have no names
     numbers: NDArray[np.int64] | None = None  # each row's number in its table, from 1
     folder: Path = Path()  # where relative paths of images start
-    spelling: Spelling = field(default_factory=Spelling)
+    spelling: CellFormat = field(default_factory=CellFormat)
     in_memory: bool = False
     label_type: str = "str"  # of labels that came as Python values: str, int, float or bool
     notes: list[str] = field(default_factory=list)
@@ -74,7 +74,7 @@ class RawDomain:
         """Return a sample's file and row number, for a message."""
         return f"{self.origin}, row {row + 1 if self.numbers is None else self.numbers[row]}"
 
-    def spread(self, most: int) -> Self:
+    def thinned(self, most: int) -> Self:
         """Return at most `most` samples, evenly spaced."""
         if len(self) <= most:
             return self

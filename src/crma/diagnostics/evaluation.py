@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.data.raw import RawDomain
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 from crma.io.predictions import Answer
 from crma.progress import Reporter
 from crma.tasks.classes import class_key
-from crma.tasks.labels import matched
+from crma.tasks.labels import match_class
 from crma.tasks.metrics import Accuracy, BalancedAccuracy, binomial_interval
 
 
@@ -49,7 +49,7 @@ def score(
 
     @cache
     def class_of(label: str) -> str:
-        meant = label if class_key(label) in spelling else matched(label, classes)
+        meant = label if class_key(label) in spelling else match_class(label, classes)
         return spelling.setdefault(class_key(meant), label)
 
     confusion = defaultdict[str, Counter[str]](Counter)
@@ -71,8 +71,8 @@ def score(
     if len(unknown) == len(samples):
         folder = truth.noun == "image"
         raise CrmaError(
-            f"The {'folders' if folder else 'labels'} in {truth} ({some(unknown)}) are none of the "
-            f"model's classes ({some(classes)}). "
+            f"The {'folders' if folder else 'labels'} in {truth} ({list_of(unknown)}) are none of "
+            f"the model's classes ({list_of(classes)}). "
             + (
                 "Give the folder that directly holds the class folders."
                 if folder
@@ -81,7 +81,7 @@ def score(
         )
     if unknown:
         reporter.note(
-            f"The model has no class {some(unknown)}, so those {truth.noun}s count as errors."
+            f"The model has no class {list_of(unknown)}, so those {truth.noun}s count as errors."
         )
     from sklearn.metrics import precision_recall_fscore_support  # slow to import
 

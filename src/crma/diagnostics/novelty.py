@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from crma.data.adaptation import AdaptationData
 from crma.diagnostics.distances import Sketch
-from crma.nn.shallow import FittedModule, on_sphere
+from crma.nn.shallow import FittedModule, unit_normalised
 
 LEAST_FOR_A_MEAN = 5  # samples. The mean of fewer would come close to being a copy of one.
 LEAST_TO_DESCRIBE = 30  # samples, to say what the target is like
@@ -99,10 +99,10 @@ class NoveltyDetector(FittedModule):
         if values.ndim == 2 and values.dtype.kind == "f":  # Only vectors lie near their class.
             rng, from_each = np.random.default_rng(0), SOURCE_ROWS // len(data.sources)
             sources = [source.subsample(from_each, rng) for source in data.sources]
-            rows = on_sphere(torch.cat([sketch(source.x) for source in sources]))
+            rows = unit_normalised(torch.cat([sketch(source.x) for source in sources]))
             y = torch.from_numpy(np.concatenate([source.y for source in sources]))
             detector.sources = ClassGaussians.fit(rows, y, data.n_classes, n_axes=SOURCE_AXES)
-            detector.shift = (on_sphere(x) - detector.sources.means[labels]).median(0).values
+            detector.shift = (unit_normalised(x) - detector.sources.means[labels]).median(0).values
             detector.shift *= len(x) >= LEAST_TO_DESCRIBE
         scores = detector._scores(x, probabilities)
         detector.median = scores.median(0).values
@@ -120,7 +120,9 @@ class NoveltyDetector(FittedModule):
         doubted = probabilities.amax(1) < (1 + 1 / probabilities.shape[1]) / 2
         unfamiliar = doubted & (scores.mean(1) > NOVEL)
         if len(self.sources.means):
-            distances = self.sources.whitened(on_sphere(x), probabilities.argmax(1)).norm(dim=1)
+            distances = self.sources.whitened(unit_normalised(x), probabilities.argmax(1)).norm(
+                dim=1
+            )
             unfamiliar &= scores[:, 2] > NOT_BETWEEN_CLASSES
             unfamiliar |= (scores[:, 2] > OUTLYING) & (distances > 1.01 * self.sources.radius)
         return unfamiliar.numpy()
@@ -152,7 +154,7 @@ class NoveltyDetector(FittedModule):
         confidence, labels = probabilities.max(1)
         scores = [-confidence.logit(1e-4)]
         if len(self.sources.means):
-            unit = on_sphere(x)
+            unit = unit_normalised(x)
             distances = self.sources.whitened(unit - self.shift, labels).norm(dim=1)
             scores.append(-nn.functional.cosine_similarity(unit, self.sources.means[labels]))
             scores.append((distances + 0.1).log())

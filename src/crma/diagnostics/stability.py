@@ -26,7 +26,7 @@ def stability(
 ) -> float:
     """Score the labels against those of perturbed samples. `values` must be in random order."""
     votes, batch_size = np.zeros_like(probabilities), preprocessor.inference_batch_size
-    with devices.repeatable(inference.device_of(classifier), 0):
+    with devices.deterministic(inference.device_of(classifier), 0):
         for _ in range(REPEATS):
             perturbed = inference.probabilities(
                 classifier, values, batch_size, preprocessor.perturb

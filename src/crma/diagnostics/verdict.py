@@ -6,7 +6,7 @@ import numpy as np
 
 from crma.data.finding import Status, worst
 from crma.diagnostics.assessment import Assessment
-from crma.errors import some
+from crma.errors import list_of
 from crma.io.predictions import Predictions
 from crma.io.summary import CollapseSummary, FoldSummary, Verdict
 from crma.tasks.collapse import Collapse
@@ -86,7 +86,7 @@ def _sentences(
     named = collapse.classes if collapse else ()
     if never := [name for k, (name, n) in enumerate(counts.items()) if not (n or k in named)]:
         sentences.append(
-            f"No {noun} was labelled {some(never)}: if the target has any, all are missed."
+            f"No {noun} was labelled {list_of(never)}: if the target has any, all are missed."
         )
     if estimate.doubts:
         sentences.append(f"The interval is wider than usual, as {' and '.join(estimate.doubts)}.")
@@ -94,7 +94,7 @@ def _sentences(
 
 
 def _about_collapse(collapse: Collapse, classes: Sequence[str], noun: str) -> str:
-    names, held = some([classes[index] for index in collapse.classes]), f"{collapse.held:.0%}"
+    names, held = list_of([classes[index] for index in collapse.classes]), f"{collapse.held:.0%}"
     if not collapse.is_certain:
         return (
             f"The model may have collapsed: it gives hardly any {noun} to {names}, which make up "

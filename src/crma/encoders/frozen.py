@@ -19,7 +19,7 @@ from crma.data.domain import Chunk
 from crma.encoders import backbones, cache, graphs, int8, tokens
 from crma.encoders.backbones import BATCH_TOKENS, Backbone
 from crma.encoders.hub import HubModel
-from crma.errors import CrmaError, count
+from crma.errors import CrmaError, plural
 from crma.io import decode
 from crma.io.decode import Framing
 from crma.progress import Reporter
@@ -56,7 +56,7 @@ class FrozenEncoder:
         return loaded
 
     def keys(self, items: Sequence[Any]) -> list[bytes]:
-        return [*map(decode.content if self.kind == "image" else cache.text_key, items)]
+        return [*map(decode.content_hash if self.kind == "image" else cache.text_key, items)]
 
     def cost(self, item: Any) -> int:
         """Return the work of encoding a sample, in images or in characters."""
@@ -66,10 +66,10 @@ class FrozenEncoder:
         self, items: Sequence[Any], device: torch.device, reporter: Reporter, origin: str
     ) -> Chunk:
         """Return embeddings [N, D], with NaN for unreadable images. The ranks share the work."""
-        shard = items[ranks.rank() :: ranks.count()]
+        shard = items[ranks.rank() :: ranks.world_size()]
         empty = Chunk(np.empty(0), {})
         chunk = self._embed(shard, device, reporter, origin) if len(shard) else empty
-        return chunk if ranks.count() == 1 else _all_gather(chunk, len(items))
+        return chunk if ranks.world_size() == 1 else _all_gather(chunk, len(items))
 
     def _embed(
         self, items: Sequence[Any], device: torch.device, reporter: Reporter, origin: str
@@ -83,7 +83,7 @@ class FrozenEncoder:
             costs = {key: self.cost(item) for key, item in new.items()}
             order = sorted(new, key=lambda key: -costs[key])  # Similar lengths batch well.
             engine, waiting = self.engine(device, reporter), iter(order)
-            title = f"Encoding {count(len(new), self.kind)} of {origin}"
+            title = f"Encoding {plural(len(new), self.kind)} of {origin}"
             with reporter.task(title, sum(costs.values()), counts=False) as advance:
                 for results in engine.encode([new[key] for key in order]):
                     done = {next(waiting): result for result in results}
@@ -103,7 +103,7 @@ class FrozenEncoder:
     def engine(self, device: torch.device, reporter: Reporter) -> Engine:
         store = self.store
         if self.precision == "int8" and not (store.folder / int8.ABOUT).exists():
-            reporter.say(f"Converting {self.name} to int8. This is done once, and takes a while.")
+            reporter.info(f"Converting {self.name} to int8. This is done once, and takes a while.")
         store.make()
         return _engine(self, store.folder, device)
 
@@ -123,12 +123,12 @@ class FrozenEncoder:
 
 def _all_gather(chunk: Chunk, n_samples: int) -> Chunk:
     """Interleave the chunks of all ranks, of which rank `r` has the rows `r::n_ranks`."""
-    n_ranks, content = ranks.count(), chunk.values.tobytes()
-    reasons = ranks.gathered(json.dumps([*chunk.unreadable.items()]).encode())
+    n_ranks, content = ranks.world_size(), chunk.values.tobytes()
+    reasons = ranks.all_gather(json.dumps([*chunk.unreadable.items()]).encode())
     embeddings, unreadable = np.empty((n_samples, 0), np.float32), dict[int, str]()
     for rank, pairs in enumerate(reasons):
         unreadable |= {rank + row * n_ranks: reason for row, reason in json.loads(pairs)}
-        if (flat := np.frombuffer(ranks.share(content, rank), np.float32)).size:
+        if (flat := np.frombuffer(ranks.broadcast_bytes(content, rank), np.float32)).size:
             shard = flat.reshape(len(embeddings[rank::n_ranks]), -1)
             if not embeddings.size:
                 embeddings = np.full((n_samples, shard.shape[1]), np.nan, np.float32)
@@ -151,7 +151,7 @@ class Engine:
             preparation = self.graph.preparation
         else:
             backbone = encoder.backbone()
-            self.module, preparation = whole(backbone).to(device), backbone.preparation
+            self.module, preparation = with_normalisation(backbone).to(device), backbone.preparation
         if encoder.kind == "image":
             self.framing = Framing(**preparation)
         else:
@@ -220,9 +220,9 @@ def _for_export(backbone: Backbone) -> tuple[nn.Module, Tensor]:
     """Return the encoder as it runs on one image or one window, and an example input."""
     if isinstance(backbone.module, backbones.SentenceEncoder):
         backbone.module.disable_padding()
-        return whole(backbone), torch.ones(1, 7, dtype=torch.int64)
+        return with_normalisation(backbone), torch.ones(1, 7, dtype=torch.int64)
     size = backbone.preparation["size"]
-    return whole(backbone), torch.zeros(1, size, size, 3, dtype=torch.uint8)
+    return with_normalisation(backbone), torch.zeros(1, size, size, 3, dtype=torch.uint8)
 
 
 _engine = lru_cache(maxsize=2)(Engine)  # one for images and one for text
@@ -243,6 +243,6 @@ class _Normalise(nn.Module):
         return ((pixels.float() - self.mean) / self.std).permute(0, 3, 1, 2)
 
 
-def whole(backbone: Backbone) -> nn.Module:
+def with_normalisation(backbone: Backbone) -> nn.Module:
     before = [_Normalise(backbone)] if backbone.mean else []
     return nn.Sequential(*before, backbone.module).eval()

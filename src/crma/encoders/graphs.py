@@ -18,13 +18,13 @@ OPSET = 20
 
 
 def onnx() -> Any:
-    hub.library("onnxscript", "onnx")  # which PyTorch's exporter needs
-    return hub.library("onnx", "onnx")
+    hub.import_extra("onnxscript", "onnx")  # which PyTorch's exporter needs
+    return hub.import_extra("onnx", "onnx")
 
 
 def runtime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its builds report to Microsoft otherwise
-    return hub.library("onnxruntime", "onnx")
+    return hub.import_extra("onnxruntime", "onnx")
 
 
 def options(threads: int) -> Any:
@@ -38,7 +38,7 @@ def session(model: Path | bytes, threads: int) -> Any:
     return runtime().InferenceSession(model, options(threads), providers=["CPUExecutionProvider"])
 
 
-def traced(
+def export(
     module: nn.Module,
     examples: tuple[Tensor, ...],
     names: Sequence[str],
@@ -63,7 +63,7 @@ def traced(
 def export_unbatched(module: nn.Module, example: Tensor) -> Any:
     """Export an encoder of one image or, if `example` has two axes, of one row of tokens."""
     dynamic = ({1: torch.export.Dim.AUTO},) if example.ndim == 2 else None
-    return traced(module, (example,), ["input"], dynamic)
+    return export(module, (example,), ["input"], dynamic)
 
 
 def nested(graph: Any) -> Iterator[Any]:

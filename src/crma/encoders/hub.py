@@ -32,7 +32,7 @@ class HubModel:
         return f"{self.name}@{self.revision}" if self.revision else self.name
 
 
-def library(module: str, extra: str) -> Any:
+def import_extra(module: str, extra: str) -> Any:
     """Import a library that only one of our extras installs."""
     try:
         return import_module(module)
@@ -58,7 +58,7 @@ def parse(text: str, kind: str) -> HubModel:
 
 def timm_name(name: str) -> str | None:
     """Return a model's name in timm's registry with its weights' tag, or None if it is absent."""
-    timm = library("timm", "photos")
+    timm = import_extra("timm", "photos")
     name = name.removeprefix("hf-hub:").removeprefix("timm/")
     if name not in timm.list_models() and name not in timm.list_pretrained():
         return None
@@ -69,11 +69,11 @@ def timm_name(name: str) -> str | None:
 
 def _repository(name: str) -> str:
     """Return the repository of timm's `resnet18`, or of open_clip's `ViT-B-32:openai`."""
-    timm = library("timm", "photos")
+    timm = import_extra("timm", "photos")
     if full := timm_name(name):
         repository = getattr(timm.get_pretrained_cfg(full), "hf_hub_id", None)
     else:
-        open_clip = library("open_clip", "photos")
+        open_clip = import_extra("open_clip", "photos")
         pairs = open_clip.list_pretrained(as_str=True)
         if name not in pairs:
             known = ["compact", "lenet", *timm.list_models(), *timm.list_pretrained(), *pairs]
@@ -87,11 +87,11 @@ def _repository(name: str) -> str:
     return "/".join(repository.split("/")[:2])
 
 
-def at_hand(model: HubModel) -> tuple[HubModel, Path] | None:
+def find_local(model: HubModel) -> tuple[HubModel, Path] | None:
     """Return the model with its revision, and its folder, or None if it must be downloaded."""
     if model.is_folder:
         return _local(model)
-    hub = library("huggingface_hub", "all")
+    hub = import_extra("huggingface_hub", "all")
     with suppress(OSError, ValueError):
         folder = _snapshot(hub, model, local_files_only=True)
         # A download may have been stopped, or another library have fetched only what it wanted.
@@ -121,9 +121,9 @@ def _is_complete(folder: Path) -> bool:
 
 def fetch(model: HubModel) -> tuple[HubModel, Path]:
     """Return the model with its revision, and its folder. A local copy is never updated."""
-    if local := at_hand(model):
+    if local := find_local(model):
         return local
-    hub = library("huggingface_hub", "all")
+    hub = import_extra("huggingface_hub", "all")
     try:
         folder = _snapshot(hub, model, local_files_only=False)
     except Exception as error:  # the hub's client and its HTTP library share no base class

@@ -32,10 +32,10 @@ TIFF_COLOUR_BANDS = {2: 3, 5: 4, 6: 3, 8: 3}  # for RGB, CMYK, YCbCr and CIELAB
 
 
 @dataclass(frozen=True)
-class Levelled:
+class ImageWithLevels:
     """An image with its domain's black and white levels, for images of more than 8 bits."""
 
-    picture: Picture
+    picture: ImageSource
     levels: Levels
 
     def __str__(self) -> str:
@@ -43,7 +43,7 @@ class Levelled:
 
 
 # A path, an image in memory, a function that returns one, or an empty cell.
-Picture = str | Image.Image | NDArray[Any] | Callable[[], Image.Image] | Levelled | None
+ImageSource = str | Image.Image | NDArray[Any] | Callable[[], Image.Image] | ImageWithLevels | None
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Framing:
     crop: float | None = None  # the share of the shorter side that is kept; None squeezes it all in
 
 
-def decode(picture: Picture, framing: Framing) -> NDArray[np.uint8]:
+def decode(picture: ImageSource, framing: Framing) -> NDArray[np.uint8]:
     """Return an image's pixels [size, size, 3] as a viewer would show them on a white page."""
     size = framing.size
     with _open(picture) as image:
@@ -63,7 +63,7 @@ def decode(picture: Picture, framing: Framing) -> NDArray[np.uint8]:
         _must_have_few_bands(tags, has_alpha=bool({1, 2} & set(tags.get(EXTRASAMPLES, ()))))
         image.draft(None, (2 * size, 2 * size))  # JPEG can skip detail that resizing would drop
         if depth.is_deep(image):
-            levels = picture.levels if isinstance(picture, Levelled) else None
+            levels = picture.levels if isinstance(picture, ImageWithLevels) else None
             original, image = image, Image.fromarray(depth.to_8_bits(depth.values(image), levels))
             image.getexif()[Base.Orientation] = original.getexif().get(Base.Orientation, 1)
         ImageOps.exif_transpose(image, in_place=True)
@@ -78,7 +78,7 @@ def decode(picture: Picture, framing: Framing) -> NDArray[np.uint8]:
         return np.asarray(image.convert("RGB").resize((size, size), resample, box))
 
 
-def decode_all(pictures: Sequence[Picture], framing: Framing) -> Chunk:
+def decode_all(pictures: Sequence[ImageSource], framing: Framing) -> Chunk:
     pixels = np.zeros((len(pictures), framing.size, framing.size, 3), np.uint8)
     unreadable = {}
     warnings.filterwarnings("ignore", module=r"PIL\.")  # it warns of odd metadata, harmlessly
@@ -90,10 +90,10 @@ def decode_all(pictures: Sequence[Picture], framing: Framing) -> Chunk:
     return Chunk(pixels, unreadable)
 
 
-def content(picture: Picture) -> bytes:
+def content_hash(picture: ImageSource) -> bytes:
     """Return a hash of an image's content, or empty bytes if it cannot be read."""
-    if isinstance(picture, Levelled):
-        digest = content(picture.picture)
+    if isinstance(picture, ImageWithLevels):
+        digest = content_hash(picture.picture)
         return (
             digest and hashlib.sha256(digest + np.array(picture.levels, "<f8").tobytes()).digest()
         )
@@ -108,19 +108,19 @@ def content(picture: Picture) -> bytes:
         return b""
 
 
-def longer_sides(pictures: Sequence[Picture]) -> Iterator[int]:
+def longer_sides(pictures: Sequence[ImageSource]) -> Iterator[int]:
     """Yield the longer side of each image whose header can be read."""
     return _inspect(pictures, lambda image: max(image.size))
 
 
-def deep_extents(pictures: Sequence[Picture]) -> Iterator[tuple[Levels, bool]]:
+def deep_extents(pictures: Sequence[ImageSource]) -> Iterator[tuple[Levels, bool]]:
     """Yield the value range of each readable image of over 8 bits, and whether it holds floats."""
     for pixels in _inspect(pictures, lambda im: depth.values(im) if depth.is_deep(im) else None):
         if pixels is not None:
             yield depth.extent(pixels), pixels.dtype.kind == "f"
 
 
-def _inspect[T](pictures: Sequence[Picture], read: Callable[[Image.Image], T]) -> Iterator[T]:
+def _inspect[T](pictures: Sequence[ImageSource], read: Callable[[Image.Image], T]) -> Iterator[T]:
     for picture in pictures:
         try:
             with warnings.catch_warnings(action="ignore"), _open(picture) as image:
@@ -130,8 +130,8 @@ def _inspect[T](pictures: Sequence[Picture], read: Callable[[Image.Image], T]) -
         yield result
 
 
-def _open(picture: Picture) -> Image.Image:
-    if isinstance(picture, Levelled):
+def _open(picture: ImageSource) -> Image.Image:
+    if isinstance(picture, ImageWithLevels):
         return _open(picture.picture)
     if isinstance(picture, Image.Image):
         return picture.copy()

@@ -13,8 +13,8 @@ import numpy as np
 from crma import files
 from crma.config import limits
 from crma.config.settings import ReadOptions, Settings
-from crma.data.raw import WHOLE, RawDomain, column_key, spans
-from crma.errors import CrmaError, count, some
+from crma.data.raw import ALL_ROWS, RawDomain, column_key, spans
+from crma.errors import CrmaError, list_of, plural
 from crma.io import folders, paths, review, run_folder
 from crma.io.tables import kinds, layout, memory
 from crma.tasks import classes, labels
@@ -33,7 +33,9 @@ class RawDomains:
 
     def __post_init__(self) -> None:
         # Sorted, so that their order on the command line plays no part.
-        object.__setattr__(self, "sources", spelt_alike(dict(sorted(self.sources.items()))))
+        object.__setattr__(
+            self, "sources", unify_label_spellings(dict(sorted(self.sources.items())))
+        )
         by_source = {name: source.labels or [] for name, source in self.sources.items()}
         shared = classes.shared_classes(by_source, exempt=review.SOURCE)
         object.__setattr__(self, "classes", labels.in_order(shared))
@@ -46,7 +48,7 @@ class RawDomains:
         return replace(self, sources=self.sources | {review.SOURCE: source}, labelled_rows=rows)
 
 
-def spelt_alike(sources: dict[str, RawDomain]) -> dict[str, RawDomain]:
+def unify_label_spellings(sources: dict[str, RawDomain]) -> dict[str, RawDomain]:
     """Return the sources with one spelling for each class."""
     changes = labels.respellings(Counter(source.labels) for source in sources.values())
 
@@ -54,7 +56,9 @@ def spelt_alike(sources: dict[str, RawDomain]) -> dict[str, RawDomain]:
         changed = sorted(changes.keys() & set(source.labels or ()))
         if not changed:
             return source
-        note = f"{source}: took the label {some([f'{old} as {changes[old]}' for old in changed])}."
+        note = (
+            f"{source}: took the label {list_of([f'{old} as {changes[old]}' for old in changed])}."
+        )
         renamed = [changes.get(label, label) for label in source.labels or ()]
         return replace(source, labels=renamed, notes=[*source.notes, note])
 
@@ -65,7 +69,7 @@ def must_have_classes(sources: Collection[RawDomain], options: ReadOptions) -> N
     """Refuse labels that are a quantity, unless the user has said that they are classes."""
     if isinstance(options, Settings) and not options.task:
         tables = [source for source in sources if source.noun != "image"]
-        where = some(list(dict.fromkeys(table.origin for table in tables)), 3)
+        where = list_of(list(dict.fromkeys(table.origin for table in tables)), 3)
         labels.must_be_classes(Counter(chain(*(table.labels or () for table in tables))), where)
 
 
@@ -95,21 +99,23 @@ def find_domains(
     layout.must_have_named(sources.values(), options)
     value = None
     if by_value:
-        where = some([table.origin for table in sources.values()])
+        where = list_of([table.origin for table in sources.values()])
         sources = split(sources, options)
-        value = layout.choose(sources, os.fspath(target) if target_path else str(target), where)
-        raw = layout.identified(sources.pop(value), options)
+        value = layout.require_domain(
+            sources, os.fspath(target) if target_path else str(target), where
+        )
+        raw = layout.with_ids(sources.pop(value), options)
         if not sources:
             raise CrmaError(f"Every row of {where} is in the target {value}. Add a source's rows.")
     else:
         features = {key for source in sources.values() for key in source.columns}
-        (raw,) = blocks(target, options, features, WHOLE, origin="the target")
+        (raw,) = blocks(target, options, features, ALL_ROWS, origin="the target")
         if options.domain:
             sources = _without_target_domains(split(sources, options), raw, options.domain, notes)
     for name, source in sources.items():
-        sources[name] = source if source.noun == "image" else layout.labelled(source, options)
+        sources[name] = source if source.noun == "image" else layout.with_labels(source, options)
     must_have_classes(sources.values(), options)
-    raw = layout.unlabelled(raw, options)
+    raw = layout.features_only(raw, options)
     return RawDomains(_without_target_images(raw, sources, notes), raw, notes, value)
 
 
@@ -128,13 +134,13 @@ def blocks(
         if looks_like_text and not os.path.exists(data):
             raise CrmaError(f"{data} does not exist. If it is a text to label, put it in a list.")
         if not files.is_table(data):
-            listing = folders.images(data)
+            listing = folders.list_images(data)
             for span in (parts := spans(len(listing.ids), size)):
-                block = replace(listing, ids=listing.ids[span]).samples()
+                block = replace(listing, ids=listing.ids[span]).to_raw()
                 yield replace(block, partial=len(parts) > 1)
             return
     for table in layout.blocks(data, origin, options, features, size=size, has_dates=dated):
-        yield layout.identified(table, options) if table.names else table
+        yield layout.with_ids(table, options) if table.names else table
 
 
 def split(tables: Mapping[str, RawDomain], options: ReadOptions) -> dict[str, RawDomain]:
@@ -142,8 +148,8 @@ def split(tables: Mapping[str, RawDomain], options: ReadOptions) -> dict[str, Ra
     assert options.domain
     domains: dict[str, RawDomain] = {}
     for table in tables.values():
-        for value, rows in layout.domains(table, options.domain).items():
-            if same := layout.match(domains, value):
+        for value, rows in layout.split_by_domain(table, options.domain).items():
+            if same := layout.match_domain(domains, value):
                 raise CrmaError(
                     f"Both {domains[same].origin} and {table.origin} have rows of {value}. Put "
                     "them in one table, or leave out --domain to make each table a domain."
@@ -227,12 +233,12 @@ def _read_paths(
         elif any(Path(folder).is_relative_to(path.resolve()) for folder in listed):
             notes.append(f"{path} holds the images that a table lists, so it is not a source too.")
         elif listing := paths.list_source(path, target, notes):
-            sources[path] = listing.samples(labelled=True)
+            sources[path] = listing.to_raw(labelled=True)
     unknown = [str(path) for path in inputs if path.is_file() and not files.is_table(path)]
     if unknown and not sources:
         raise CrmaError(
-            f"crma cannot read this type of file as a source: {some(unknown, 3)}. Give a CSV, TSV, "
-            "Parquet, Excel, JSON Lines or .npz file, or a folder of class folders of images."
+            f"crma cannot read this type of file as a source: {list_of(unknown, 3)}. Give a CSV, "
+            "TSV, Parquet, Excel, JSON Lines or .npz file, or a folder of class folders of images."
         )
     return sources
 
@@ -252,7 +258,7 @@ def _image_files(raw: RawDomain) -> list[str | None]:
     """Return the real path of each sample's image, or [] if no column holds images."""
     for key, column in raw.columns.items():
         if kinds.holds_images(column):
-            images = kinds.pictures(raw, key)
+            images = kinds.image_sources(raw, key)
             return [os.path.realpath(path) if isinstance(path, str) else None for path in images]
     return []
 
@@ -267,7 +273,7 @@ def _without_target_images(
     for name, source in sources.items():
         shared = [path in in_target for path in _image_files(source)] if in_target else []
         if any(shared):
-            notes.append(f"{source}: left out {count(sum(shared), 'image')} of the target.")
+            notes.append(f"{source}: left out {plural(sum(shared), 'image')} of the target.")
             source = source.take(np.flatnonzero(np.logical_not(shared)))
         if len(source):
             kept[name] = source
@@ -285,5 +291,5 @@ def _without_target_domains(
     keys = set(map(classes.class_key, set(layout.texts(target, column, "--domain"))))
     others = {name: raw for name, raw in sources.items() if classes.class_key(name) not in keys}
     if others and (removed := sorted(sources.keys() - others.keys())):
-        notes.append(f"The target has rows of {some(removed)}, which is therefore not a source.")
+        notes.append(f"The target has rows of {list_of(removed)}, which is therefore not a source.")
     return others or sources

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from crma.data.raw import RawDomain
-from crma.errors import CrmaError, count, some, suggestion
+from crma.errors import CrmaError, list_of, plural, suggestion
 from crma.files import is_clutter
 from crma.tasks.classes import class_key
 
@@ -40,7 +40,7 @@ class Listing:
         """Return each image's top folder, which is its class if `labelled` made this listing."""
         return [name.partition("/")[0] for name in self.ids]
 
-    def samples(self, labelled: bool = False) -> RawDomain:
+    def to_raw(self, labelled: bool = False) -> RawDomain:
         labels = self.labels() if labelled else None
         columns = {IMAGE: self.paths()}
         return RawDomain(str(self.root), self.ids, columns, labels, "image", notes=self.notes)
@@ -52,7 +52,7 @@ def must_exist(path: Path) -> None:
         raise CrmaError(f"{path} does not exist.{suggestion(path.name, names)}")
 
 
-def images(path: Path) -> Listing:
+def list_images(path: Path) -> Listing:
     """List every image in a folder, at any depth, or a single image file."""
     must_exist(path)
     if not path.is_dir():
@@ -66,12 +66,13 @@ def images(path: Path) -> Listing:
     ids = [name for name in names if _is_image(name)]
     others = [name for name in names if not _is_image(name)]
     if not ids:
-        holds = f"only {some(others)}" if others else "nothing"
+        holds = f"only {list_of(others)}" if others else "nothing"
         raise CrmaError(
             f"{path} has no images: it holds {holds}. "
             "Give a folder of JPEG, PNG, WebP, TIFF or BMP files, or give tables as files."
         )
-    note = f"{path}: passed over {count(len(others), 'file')} with no image suffix: {some(others)}."
+    skipped = plural(len(others), "file")
+    note = f"{path}: passed over {skipped} with no image suffix: {list_of(others)}."
     return Listing(path, ids, [note] if others else [])
 
 
@@ -119,7 +120,7 @@ def labelled(listing: Listing, prefer: Sequence[str] = TRAIN) -> Listing:
         )
     if loose:
         notes.append(
-            f"{root}: left out {count(len(loose), 'image')} in no class folder: {some(loose)}."
+            f"{root}: left out {plural(len(loose), 'image')} in no class folder: {list_of(loose)}."
         )
     return Listing(root, sorted(set(ids).difference(loose)), notes)
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 from crma.io import folders
 from crma.io.folders import Listing
 from crma.tasks.classes import class_key
@@ -29,7 +29,7 @@ def without_target(paths: Sequence[Path], target: Path | None, notes: list[str])
 
 def list_source(path: Path, target: Path | None, notes: list[str]) -> Listing | None:
     """List a folder's labelled images without the target's. Return None for the target's domain."""
-    listing: Listing | None = folders.images(path)
+    listing: Listing | None = folders.list_images(path)
     inside = target is not None and target.resolve().is_relative_to(path.resolve())
     if listing and target and inside:
         listing = _without_subfolder(
@@ -67,8 +67,8 @@ def _must_hold_classes(source: Listing, *, holds_target: bool, notes: list[str])
         )
     if len(shared) > 1:
         notes.append(
-            f"The folders in {source.root} ({some(sorted(tops))}) are taken as classes, but they "
-            f"hold the same subfolders ({some(shared)}). If those are the classes, {fix}"
+            f"The folders in {source.root} ({list_of(sorted(tops))}) are taken as classes, but "
+            f"they hold the same subfolders ({list_of(shared)}). If those are the classes, {fix}"
         )
 
 

@@ -41,7 +41,7 @@ class Predictions:
     checks: Sequence[Finding] = ()  # what the checks of new data found
 
     @classmethod
-    def joined(cls, blocks: Sequence[Predictions]) -> Predictions:
+    def concat(cls, blocks: Sequence[Predictions]) -> Predictions:
         flags = [block.unfamiliar for block in blocks if block.unfamiliar is not None]
         return replace(
             blocks[-1],
@@ -61,7 +61,7 @@ class Predictions:
         return Classification(self.classes).decode(self.probabilities)
 
     @property
-    def flagged(self) -> int:
+    def n_unfamiliar(self) -> int:
         """The number of unfamiliar samples."""
         return 0 if self.unfamiliar is None else int(self.unfamiliar.sum())
 
@@ -86,10 +86,10 @@ class Predictions:
 
     def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
         """Return the CSV file. With `probabilities`, it has a column `p_CLASS` for each class."""
-        blank, names = np.isnan(self.confidence), [*map(as_text, self.classes), ""]
+        blank, names = np.isnan(self.confidence), [*map(escape_formula, self.classes), ""]
         labels = np.where(blank, -1, self.probabilities.argmax(axis=1))
         columns: dict[str, Iterable[str]] = {
-            "id": map(as_text, self.ids),
+            "id": map(escape_formula, self.ids),
             "label": map(names.__getitem__, labels.tolist()),
             "confidence": _format(self.confidence),
         }
@@ -120,12 +120,12 @@ def write(path: Path, blocks: Iterable[Predictions], probabilities: bool) -> Cou
         for block in blocks:
             file.write(block.csv(probabilities, header=not totals))
             totals.update(
-                rows=len(block.ids), unreadable=len(block.unreadable), unfamiliar=block.flagged
+                rows=len(block.ids), unreadable=len(block.unreadable), unfamiliar=block.n_unfamiliar
             )
     return totals
 
 
-def stored(content: bytes) -> tuple[list[str], list[Answer]]:
+def parse_csv(content: bytes) -> tuple[list[str], list[Answer]]:
     """Return the ids and answers in a run's predictions.csv, exactly as they are written there."""
     try:
         _, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
@@ -136,7 +136,7 @@ def stored(content: bytes) -> tuple[list[str], list[Answer]]:
         ) from error
 
 
-def as_text(cell: str) -> str:
+def escape_formula(cell: str) -> str:
     """Escape a cell that a spreadsheet would run as a formula. `-1` and `+` are left alone."""
     text = cell.strip()
     is_formula = len(text) > 1 and text[0] in "=+-@" and not _NUMBER.fullmatch(text)

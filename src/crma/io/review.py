@@ -14,12 +14,12 @@ import polars as pl
 from crma import files
 from crma.config.settings import ReadOptions
 from crma.data.raw import RawDomain, column_key
-from crma.errors import CrmaError, count, some
+from crma.errors import CrmaError, list_of, plural
 from crma.io import decode
-from crma.io.predictions import as_text
+from crma.io.predictions import escape_formula
 from crma.io.tables import kinds, layout, values
 from crma.tasks.classes import class_key
-from crma.tasks.labels import matched
+from crma.tasks.labels import match_class
 from crma.tasks.metrics import binomial_interval
 
 # This column identifies the target and the row, even if a spreadsheet has changed the ids.
@@ -69,12 +69,14 @@ def draw(
         for key, column in part.columns.items():
             name = part.name(key) + " (data)" * (key in ("id", "label", column_key(MARK)))
             if kinds.holds_images(column):
-                columns[name] = [p if isinstance(p, str) else "" for p in kinds.pictures(part, key)]
+                columns[name] = [
+                    p if isinstance(p, str) else "" for p in kinds.image_sources(part, key)
+                ]
             elif isinstance(column, pl.Series):
                 columns[name] = list(values.texts(column))
     columns[MARK] = [f"{mark}-{row + 1}" for row in rows]
     lines = [list(columns), *zip(*columns.values(), strict=True)]
-    content = files.csv_bytes(map(as_text, line) for line in lines)
+    content = files.csv_bytes(map(escape_formula, line) for line in lines)
     intervals = (binomial_interval(round(a * len(rows)), len(rows)) for a in (accuracy, 0.5))
     margins = (float(hi - lo) / 2 if len(rows) < len(eligible) else 0.0 for lo, hi in intervals)
     return Review(columns["id"], content, *margins)
@@ -85,11 +87,13 @@ def fingerprint(target: RawDomain) -> str:
 
     It is the same with and without --group.
     """
-    sample = target.spread(FINGERPRINT_SAMPLES)
+    sample = target.thinned(FINGERPRINT_SAMPLES)
     columns: list[Any] = [sample.groups] if sample.groups else []
     for key, column in sample.columns.items():
         if kinds.holds_images(column):
-            columns.append([decode.content(image).hex() for image in kinds.pictures(sample, key)])
+            columns.append(
+                [decode.content_hash(image).hex() for image in kinds.image_sources(sample, key)]
+            )
         elif isinstance(column, pl.Series):
             columns.append(list(values.texts(column)))
         else:
@@ -98,7 +102,7 @@ def fingerprint(target: RawDomain) -> str:
     return "t" + hashlib.sha256(content.encode()).hexdigest()[:8]
 
 
-def is_answers(table: RawDomain, features: Collection[str], options: ReadOptions) -> bool:
+def is_label_file(table: RawDomain, features: Collection[str], options: ReadOptions) -> bool:
     """Return whether a table holds labels for the target's ids, rather than samples."""
     keys = table.columns.keys()
     return column_key(MARK) in keys or (_id_column(table, options) in keys and not keys & features)
@@ -111,7 +115,7 @@ def _id_column(table: RawDomain, options: ReadOptions) -> str:
 
 def _cells(table: RawDomain, name: str) -> list[str]:
     if column_key(name) not in table.columns:
-        has = some(list(table.names.values()))
+        has = list_of(list(table.names.values()))
         raise CrmaError(f"{table} has no column {name}: it has {has}. Give it id and label.")
     return [cell.strip() for cell in layout.texts(table, name, name)]
 
@@ -119,16 +123,22 @@ def _cells(table: RawDomain, name: str) -> list[str]:
 def _spellings(classes: Collection[str]) -> dict[str, str]:
     """Map a spreadsheet's spellings to classes. It keeps apostrophes, and drops leading zeros."""
     unpadded = {name.lstrip("0") or "0": name for name in classes if name.isdigit()}
-    return unpadded | {as_text(name): name for name in classes} | {name: name for name in classes}
+    return (
+        unpadded
+        | {escape_formula(name): name for name in classes}
+        | {name: name for name in classes}
+    )
 
 
-def answers(table: RawDomain, target: Target, options: ReadOptions) -> dict[int, str]:
+def read_labels(table: RawDomain, target: Target, options: ReadOptions) -> dict[int, str]:
     """Return the label that `table` gives each row of the target."""
     key, spellings = column_key(options.label or "label"), _spellings(target.classes)
     is_review = column_key(MARK) in table.columns and "label" in table.columns
     name = key if key in table.columns and not is_review else "label"
     cells = _cells(table, name)
-    class_of = {cell: spellings.get(cell) or matched(cell, target.classes) for cell in set(cells)}
+    class_of = {
+        cell: spellings.get(cell) or match_class(cell, target.classes) for cell in set(cells)
+    }
     labels = [class_of[cell] for cell in cells]
     filled = np.flatnonzero([label not in layout.NO_LABEL for label in labels])
     if not len(filled):
@@ -155,13 +165,13 @@ def _target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list
     else:
         column, fix = _id_column(table, options), "Spell each id as predictions.csv does."
         for row, id_ in enumerate(ids):
-            for spelling in {id_, as_text(id_), id_ + ".0" * id_.isdigit()}:
+            for spelling in {id_, escape_formula(id_), id_ + ".0" * id_.isdigit()}:
                 row_of[spelling] = None if spelling in row_of else row
     cells = _cells(table, column)
     if unknown := [id_ or "an empty one" for id_ in cells if row_of.get(id_) is None]:
         raise CrmaError(
-            f"In the column {column} of {table}, {count(len(unknown), 'value')} "
-            f"({some(unknown, 3)}) cannot be matched to one sample of the target. {fix}"
+            f"In the column {column} of {table}, {plural(len(unknown), 'value')} "
+            f"({list_of(unknown, 3)}) cannot be matched to one sample of the target. {fix}"
         )
     return [index for id_ in cells if (index := row_of[id_]) is not None]
 
@@ -178,7 +188,9 @@ def labelled_source(
     table = layout.read(path, str(path), replace(options, label=None, missing=()), ["id"])
     classes = {label for source in sources for label in source.labels or ()}
     other_ids = "id" in target.columns and _cells(target, "id") != target.ids
-    by_row = answers(table, Target(target.ids, fingerprint(target), classes, other_ids), options)
+    by_row = read_labels(
+        table, Target(target.ids, fingerprint(target), classes, other_ids), options
+    )
     rows = sorted(by_row)
     raw, used = target.take(np.array(rows)), {key for s in sources for key in s.columns}
     columns = {key: column for key, column in raw.columns.items() if key in used} or raw.columns
@@ -193,11 +205,11 @@ def labelled_source(
             else "If they are all new classes, label a sample of a known class too."
         )
         raise CrmaError(
-            f"No source has the labels {some(typos or new)} in {path}. Spell them as the sources "
-            f"do ({some(sorted(classes))}). {fix}"
+            f"No source has the labels {list_of(typos or new)} in {path}. Spell them as the "
+            f"sources do ({list_of(sorted(classes))}). {fix}"
         )
     raw = replace(raw, columns=columns, labels=labels, part=f"the labelled {raw.noun}s")
     if new:
-        note = f"{path} has classes that no source has: {some(new)}. Check their spelling."
+        note = f"{path} has classes that no source has: {list_of(new)}. Check their spelling."
         return replace(raw, label_type="str", notes=[note]), rows
     return replace(raw, label_type=next(iter(sources)).label_type, notes=[]), rows

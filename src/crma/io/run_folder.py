@@ -42,14 +42,14 @@ def is_run(path: Path) -> bool:
     return (path / UNFINISHED).is_dir() or _read_plan(path / MODEL) is not None
 
 
-def description(path: Path) -> dict[str, Any]:
+def read_model_json(path: Path) -> dict[str, Any]:
     """Return the content of a finished run's `model.json`, if this release can open the run."""
     must_exist(path)
     if not (path / MODEL).is_file():
         if is_run(path):
             raise CrmaError(f"The run in {path} is unfinished. Repeat its command to finish it.")
         raise CrmaError(f"{path} has no {MODEL}. Give the --out folder of `crma adapt`.")
-    with undamaged(path):
+    with reporting_damage(path):
         content = json.loads((path / MODEL).read_bytes())
         if content["format"] > FORMAT:
             raise CrmaError(f"{path} was saved by a newer crma than {__version__}. Upgrade crma.")
@@ -71,14 +71,14 @@ def checksum(description: dict[str, Any]) -> str:
 
 def records(path: Path) -> dict[str, bytes]:
     contents = {name: (path / name).read_bytes() for name in RECORDS if (path / name).is_file()}
-    with undamaged(path):
+    with reporting_damage(path):
         if SUMMARY in contents and not {*json.loads(contents[SUMMARY])} >= {"data", "predicted"}:
             raise ValueError(f"{SUMMARY} is not a run's summary")
     return contents
 
 
 @contextmanager
-def undamaged(path: Path) -> Iterator[None]:
+def reporting_damage(path: Path) -> Iterator[None]:
     """Report any failure of the code that reads a run's files as damage to the run."""
     errors = (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError)
     try:
@@ -164,7 +164,7 @@ class RunFolder:
             "there."
         )
 
-    def must_be_open_to(self, plan: Plan) -> None:
+    def check_available(self, plan: Plan) -> None:
         """Raise an error before any slow work if a partial plan already rules the folder out."""
         if self.state(plan) != "finished":
             files.must_be_writable(self.path)

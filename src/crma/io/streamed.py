@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.errors import CrmaError
-from crma.io.decode import Framing, Picture, decode_all
+from crma.io.decode import Framing, ImageSource, decode_all
 
 
 class StreamedImages:
@@ -17,7 +17,7 @@ class StreamedImages:
     ndim, dtype = 4, np.dtype(np.uint8)
 
     def __init__(
-        self, pictures: Sequence[Picture], size: int, unreadable: Collection[int], workers: int
+        self, pictures: Sequence[ImageSource], size: int, unreadable: Collection[int], workers: int
     ) -> None:
         self.pictures, self.framing, self.unreadable = pictures, Framing(size), unreadable
         self.shape, self.workers = (len(pictures), size, size, 3), workers

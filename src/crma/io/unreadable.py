@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from crma.data.domain import Chunk
 from crma.data.raw import RawDomain
-from crma.errors import CrmaError, count, some
+from crma.errors import CrmaError, list_of, plural
 from crma.progress import Reporter
 
 
@@ -25,7 +25,7 @@ def with_rows(
 def report_unreadable(raw: RawDomain, unreadable: dict[int, str], reporter: Reporter) -> None:
     must_have_readable(raw, unreadable)
     if named := _named(raw, unreadable):
-        reporter.note(f"{raw}: could not read {count(len(named), 'image')}: {some(named, 10)}.")
+        reporter.note(f"{raw}: could not read {plural(len(named), 'image')}: {list_of(named, 10)}.")
 
 
 def must_have_readable(raw: RawDomain, unreadable: dict[int, str]) -> None:
@@ -36,7 +36,9 @@ def must_have_readable(raw: RawDomain, unreadable: dict[int, str]) -> None:
             fix = f"A path must be absolute, or start from {raw.folder.absolute()}. {fix}"
         elif raw.in_memory:
             fix = "Leave out any normalising, or give an extractor of your own."
-        raise CrmaError(f"No image in {raw} can be read: {some(_named(raw, unreadable), 3)}. {fix}")
+        raise CrmaError(
+            f"No image in {raw} can be read: {list_of(_named(raw, unreadable), 3)}. {fix}"
+        )
 
 
 def _named(raw: RawDomain, unreadable: dict[int, str]) -> list[str]:

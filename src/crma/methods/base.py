@@ -116,7 +116,7 @@ class Method(Classifier):
     def representation(self, inputs: Tensor) -> Tensor:
         return self.network.features(inputs)
 
-    def opinions(self, inputs: Tensor) -> Tensor:
+    def head_log_probs(self, inputs: Tensor) -> Tensor:
         """Return every head's log-probabilities, [M, heads, B, K]."""
         return self.network.heads(self.network.features(inputs))
 

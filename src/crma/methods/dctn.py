@@ -91,7 +91,7 @@ class Dctn(Method):
         return losses.log_pseudo_labels(log_p, self.perplexity[:, None]).exp()
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return self.vote(self.opinions(inputs))
+        return self.vote(self.head_log_probs(inputs))
 
     def shares(self) -> list[float]:
         return losses.as_shares(self.perplexity)

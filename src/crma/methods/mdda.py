@@ -106,11 +106,11 @@ class Mdda(Method):
     def representation(self, inputs: Tensor) -> Tensor:
         return self.targets(inputs).transpose(0, 1).flatten(1)
 
-    def opinions(self, inputs: Tensor) -> Tensor:
+    def head_log_probs(self, inputs: Tensor) -> Tensor:
         return self.network.heads(self.targets(inputs))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return losses.log_pseudo_labels(self.opinions(inputs), self.weights()[:, None]).exp()
+        return losses.log_pseudo_labels(self.head_log_probs(inputs), self.weights()[:, None]).exp()
 
     def shares(self) -> list[float]:
         return losses.as_shares(self.weights())

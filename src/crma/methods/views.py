@@ -45,7 +45,7 @@ class CrmaViews(Crma):
         self.register_buffer("target_shares", uniform.clone())
 
     def forward(self, inputs: Tensor) -> Tensor:
-        p, source_weights = self.opinions(inputs).exp().mean(1), self.source_weights()
+        p, source_weights = self.head_log_probs(inputs).exp().mean(1), self.source_weights()
         return (p * (source_weights / source_weights.sum())[:, None, None]).sum(0)
 
     def source_weights(self) -> Tensor:
@@ -93,7 +93,7 @@ class CrmaViews(Crma):
     @torch.no_grad()
     def pseudo_labels(self, target: Tensor) -> tuple[Tensor, Tensor]:
         """Return Eq. 8's labels for the plain images, and which of them are confident."""
-        log_p = self.opinions(target)
+        log_p = self.head_log_probs(target)
         weights = self.weigh(log_p) * self.source_weights()[:, None]
         p = losses.log_pseudo_labels(log_p, weights).exp()
         self.target_shares.lerp_(p.mean(0), MOMENTUM)

@@ -19,7 +19,7 @@ from crma.data.domain import Chunk, DomainData
 from crma.data.raw import Column, Levels, RawDomain
 from crma.encoders.defaults import PinRevision
 from crma.encoders.hub import HubModel
-from crma.errors import CrmaError, some, suggestion
+from crma.errors import CrmaError, list_of, suggestion
 from crma.io import decode
 from crma.io.tables import cells, kinds
 from crma.io.tables.kinds import ColumnSpec
@@ -70,7 +70,7 @@ class Request:
         if len(self.columns) > 1:
             raise CrmaError(
                 "An encoder can be trained only on its own column, and this table has "
-                f"{some([column.name for column in self.columns])}. Leave the others out with "
+                f"{list_of([column.name for column in self.columns])}. Leave the others out with "
                 "--ignore, or keep a pretrained encoder frozen."
             )
         if self.settings.precision == "int8":
@@ -219,7 +219,7 @@ class Preprocessor:
         contents: list[Sequence[bytes]] = [
             [
                 *map(
-                    decode.content if column.kind == "image" else files.encode,
+                    decode.content_hash if column.kind == "image" else files.encode,
                     self.items(raw, column),
                 )
             ]
@@ -242,7 +242,7 @@ class Preprocessor:
 
     def key(self, raw: RawDomain, column: ColumnSpec) -> str:
         """Return the key under which `raw` has the column."""
-        key = kinds.find(raw, column, alone=len(self.columns) == 1)
+        key = kinds.find_column(raw, column, alone=len(self.columns) == 1)
         if key is not None:
             return key
         if column.kind == "image":
@@ -253,7 +253,7 @@ class Preprocessor:
         if column.kind == "vector" and len(self.columns) == 1 and raw.in_memory:
             raise CrmaError(f"The model takes arrays, and {raw} is a table. Give an array [N, D].")
         if not raw.names:
-            wanted = some([each.name for each in self.columns])
+            wanted = list_of([each.name for each in self.columns])
             raise CrmaError(f"{raw} has no named columns. Give a table with {wanted}.")
         known = {each.key for each in self.columns}
         others = [raw.name(key) for key in raw.columns if key not in known]
@@ -266,9 +266,11 @@ class Preprocessor:
         """Return a column's images or texts."""
         key = self.key(raw, column)
         if column.kind == "image":
-            pictures, levels = kinds.pictures(raw, key), raw.levels or self.image_levels
+            pictures, levels = kinds.image_sources(raw, key), raw.levels or self.image_levels
             return (
-                [decode.Levelled(picture, levels) for picture in pictures] if levels else pictures
+                [decode.ImageWithLevels(picture, levels) for picture in pictures]
+                if levels
+                else pictures
             )
         texts = must_be_cells(raw, column, raw.columns[key]).cast(pl.String)
         lengths = texts.str.len_chars().fill_null(0)

@@ -22,7 +22,7 @@ from crma.data.raw import RawDomain
 from crma.encoders import backbones, hub
 from crma.encoders.hub import HubModel
 from crma.errors import CrmaError
-from crma.io.decode import Framing, Picture, decode_all, longer_sides
+from crma.io.decode import Framing, ImageSource, decode_all, longer_sides
 from crma.io.streamed import StreamedImages
 from crma.io.unreadable import report_unreadable
 from crma.modalities.base import SMALL_NETWORK, Choice, Preprocessor, ReadContext, Request, Schedule
@@ -90,11 +90,11 @@ class ImagePreprocessor(Preprocessor):
         given = settings.encoder or FINETUNED_ENCODER
         size = settings.image_size or (None if settings.encoder else FINETUNED_SIZE)
         if name := hub.timm_name(given):
-            architecture, size = Architecture(name), size or backbones.own_size(name)
+            architecture, size = Architecture(name), size or backbones.native_size(name)
         elif settings.pretrained:
             model = request.pin(hub.parse(given, "image"))
             architecture, name = Architecture(model.name, model.revision, listed=False), str(model)
-            size = size or backbones.own_size(model)
+            size = size or backbones.native_size(model)
         else:
             hub.parse(given, "image")  # which offers the nearest name, if this one is mistyped
             raise CrmaError(f"--no-pretrained needs a model of timm's list, and {given} is none.")
@@ -109,7 +109,9 @@ class ImagePreprocessor(Preprocessor):
             return backbones.load(model, "image", self.size).extractor(pretrained)
         if architecture.name in nn.BUILT_IN:
             return nn.BUILT_IN[architecture.name](self.size)
-        return backbones.listed(architecture.name, self.size, pretrained).extractor(pretrained)
+        return backbones.from_timm_registry(architecture.name, self.size, pretrained).extractor(
+            pretrained
+        )
 
     def onnx_inputs(self, read_options: ReadOptions) -> InputGraph:
         metadata = asdict(Framing(self.size)) | depth_metadata(self.image_levels)
@@ -142,7 +144,7 @@ class ImagePreprocessor(Preprocessor):
     def read_all(self, domains: Sequence[RawDomain], context: ReadContext) -> list[DomainData]:
         if sum(map(len, domains)) * self.example()[0].numel() <= MOST_HELD:
             return super().read_all(domains, context)
-        context.reporter.say(
+        context.reporter.info(
             "The images are too many to hold, so they are read as they are needed."
         )
         return [self._streamed(raw, context) for raw in domains]
@@ -150,21 +152,21 @@ class ImagePreprocessor(Preprocessor):
     def _streamed(self, raw: RawDomain, context: ReadContext) -> DomainData:
         """One pass finds the unreadable images and hashes the others. Ranks share it."""
         pictures, unreadable = self.items(raw, self.columns[0]), dict[int, str]()
-        rows = np.array_split(np.arange(len(raw)), ranks.count())[ranks.rank()].tolist()
+        rows = np.array_split(np.arange(len(raw)), ranks.world_size())[ranks.rank()].tolist()
         hashes, done = [], 0
         for chunk in self._decoded([pictures[row] for row in rows], str(raw), context):
             unreadable |= {rows[done + index]: why for index, why in chunk.unreadable.items()}
             hashes.append(row_hashes(chunk.values).tobytes())
             done += len(chunk.values)
-        all_hashes = np.frombuffer(b"".join(ranks.gathered(b"".join(hashes))), "<u8")
-        reasons = ranks.gathered(json.dumps([*unreadable.items()]).encode())
+        all_hashes = np.frombuffer(b"".join(ranks.all_gather(b"".join(hashes))), "<u8")
+        reasons = ranks.all_gather(json.dumps([*unreadable.items()]).encode())
         unreadable = {row: why for of_rank in reasons for row, why in json.loads(of_rank)}
         report_unreadable(raw, unreadable, context.reporter)
         values: Any = StreamedImages(pictures, self.size, unreadable, _n_workers())
         return DomainData.from_raw(raw, values, unreadable, all_hashes)
 
     def _decoded(
-        self, pictures: Sequence[Picture], origin: str, context: ReadContext
+        self, pictures: Sequence[ImageSource], origin: str, context: ReadContext
     ) -> Iterator[Chunk]:
         framing, n_workers = Framing(self.size), _n_workers()
         n_files = sum(isinstance(getattr(each, "picture", each), str) for each in pictures)

@@ -52,7 +52,7 @@ def _loop(over: str, out: str, dtype: str, body: str) -> str:
     """
 
 
-def each_image(encoder: EncoderGraph, width: int) -> Step:
+def embed_images(encoder: EncoderGraph, width: int) -> Step:
     size = encoder.preparation["size"]
     body = """
         part = Unsqueeze (item, start)
@@ -90,7 +90,7 @@ def _text_loop(out: str, dtype: str, tokeniser: Tokeniser, body: str) -> str:
     """
 
 
-def each_text(encoder: EncoderGraph, tokeniser: Tokeniser, columns: int, width: int) -> Step:
+def embed_texts(encoder: EncoderGraph, tokeniser: Tokeniser, columns: int, width: int) -> Step:
     """Return a step that splits texts as `Tokeniser.windows` does, and averages the embeddings."""
     body = f"""
         one = Constant <value_ints = [1]> ()
@@ -129,7 +129,7 @@ def each_text(encoder: EncoderGraph, tokeniser: Tokeniser, columns: int, width: 
     )
 
 
-def ends(tokeniser: Tokeniser, length: int) -> Step:
+def truncate_texts(tokeniser: Tokeniser, length: int) -> Step:
     """Return a step that shortens texts as `Tokeniser.ends` does, and pads them to `length`."""
     room = tokeniser.room(length)
     body = f"""
@@ -152,7 +152,7 @@ def ends(tokeniser: Tokeniser, length: int) -> Step:
     )
 
 
-def codes(columns: Sequence[Mapping[str, int]]) -> Step:
+def encode_categories(columns: Sequence[Mapping[str, int]]) -> Step:
     """Return a step that maps each column's categories to their codes, and unknown ones to -1."""
     width, helper = len(columns), graphs.onnx().helper
     step = _parse_step(

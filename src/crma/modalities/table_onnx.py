@@ -9,9 +9,9 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from crma.config.options import pairs
+from crma.config.options import split_entries
 from crma.config.settings import ReadOptions
-from crma.data.raw import RawDomain, Spelling, column_key
+from crma.data.raw import CellFormat, RawDomain, column_key
 from crma.encoders.tokens import Tokeniser
 from crma.errors import CrmaError
 from crma.io.tables import cells, dates
@@ -59,17 +59,19 @@ def _input(kind: str, table: TablePreprocessor, options: ReadOptions) -> OnnxInp
         graph = table.encoders[kind].graph()
         if kind == "image":
             metadata = graph.preparation | depth_metadata(table.image_levels)
-            step = onnx_steps.each_image(graph, widths[0])
+            step = onnx_steps.embed_images(graph, widths[0])
         else:
             tokeniser = Tokeniser(**graph.preparation)
             metadata = tokeniser.about
-            step = onnx_steps.each_text(graph, tokeniser, len(columns), widths[0])
+            step = onnx_steps.embed_texts(graph, tokeniser, len(columns), widths[0])
         return OnnxInput.of(columns, torch.randn(2, sum(widths)) / widths[0] ** 0.5, metadata, step)
     if kind == "category":
         levels = [table.levels[column.key] for column in columns]
         codes = [_codes(table.levels[c.key], _missing_values(c, options)) for c in columns]
         example = torch.zeros(2, len(columns), dtype=torch.int64)
-        return OnnxInput.of(columns, example, {"levels": levels}, onnx_steps.codes(codes))
+        return OnnxInput.of(
+            columns, example, {"levels": levels}, onnx_steps.encode_categories(codes)
+        )
     width = sum(widths) if kind == "vector" else len(columns)
     example = torch.randn(2, width, dtype=torch.float64)
     return OnnxInput.of(columns, example, {"widths": widths} if kind == "vector" else {})
@@ -77,14 +79,16 @@ def _input(kind: str, table: TablePreprocessor, options: ReadOptions) -> OnnxInp
 
 def _missing_values(column: ColumnSpec, options: ReadOptions) -> list[str]:
     """Return the values that --missing gave for a column."""
-    return [value for name, value in pairs(options.missing) if column_key(name) == column.key]
+    return [
+        value for name, value in split_entries(options.missing) if column_key(name) == column.key
+    ]
 
 
 def _missing_numbers(onnx_input: OnnxInput, options: ReadOptions) -> list[tuple[float, ...]]:
     """Return the numbers or days that stand for empty, [values, columns]. NaN fills the gaps."""
     if not (parse := {"number": cells.numbers, "date": dates.days}.get(onnx_input.columns[0].kind)):
         return []
-    spelling, by_column = Spelling(dates=options.dates), []
+    spelling, by_column = CellFormat(dates=options.dates), []
     for column in onnx_input.columns:
         by_column.append(numbers := list[float]())
         for value in _missing_values(column, options):

@@ -63,7 +63,7 @@ class TextPreprocessor(Preprocessor):
     def onnx_inputs(self, read_options: ReadOptions) -> InputGraph:
         tokeniser = self.tokeniser()
         length = min(self.length, tokeniser.longest)
-        example, step = self.example()[:, :length], onnx_steps.ends(tokeniser, length)
+        example, step = self.example()[:, :length], onnx_steps.truncate_texts(tokeniser, length)
         return InputGraph([OnnxInput.of(self.columns, example, tokeniser.about, step)])
 
     def with_encoder(self, moved: HubModel) -> Self:

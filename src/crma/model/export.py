@@ -63,7 +63,7 @@ def _traced(predictor: _Predictor) -> Any:
     examples = {each.name: each.example for each in predictor.input_graph.inputs}
     try:
         shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in examples),)
-        program = graphs.traced(
+        program = graphs.export(
             predictor, (*examples.values(),), [*examples], shapes, "probabilities"
         )
         model = program.model_proto

@@ -102,8 +102,8 @@ class FitContext:
 
     def train(self, data: AdaptationData) -> Method:
         with (
-            devices.enough_memory(),
-            devices.repeatable(self.device, self.settings.seed),
+            devices.explain_out_of_memory(),
+            devices.deterministic(self.device, self.settings.seed),
             torch.enable_grad(),
         ):
             trainer, batches = self.set_up(data)

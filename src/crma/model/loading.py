@@ -23,8 +23,8 @@ def load(
     extractor: nn.Module | None = None,
     encoder: Path | None = None,
 ) -> Model:
-    description = run_folder.description(path)
-    with run_folder.undamaged(path):
+    description = run_folder.read_model_json(path)
+    with run_folder.reporting_damage(path):
         content = (path / run_folder.WEIGHTS).read_bytes()
         if hashlib.sha256(content).hexdigest() != description["weights_sha256"]:
             raise ValueError(
@@ -43,7 +43,7 @@ def load(
                 f"The extractor is not built like the one that {path} was trained with. {error}"
             ) from error
         records = run_folder.records(path)
-    classifier = classifier.to(devices.pick(device)).eval()
+    classifier = classifier.to(devices.select(device)).eval()
     return Model(spec, classifier, plan, calibrator=calibrator, novelty=novelty, records=records)
 
 

@@ -19,7 +19,7 @@ from crma.diagnostics.calibration import Calibrator
 from crma.diagnostics.checks import of_new_data
 from crma.diagnostics.evaluation import Scores, score
 from crma.diagnostics.novelty import NoveltyDetector
-from crma.errors import CrmaError, count
+from crma.errors import CrmaError, plural
 from crma.io import folders, review, run_folder
 from crma.io.migrate import FORMAT
 from crma.io.predictions import Predictions
@@ -87,7 +87,7 @@ class Model:
 
     def predictions(self, data: Any, *, quiet: bool = True, **options: Any) -> Predictions:
         """Return the labels and probabilities, with the samples' ids."""
-        return Predictions.joined(list(self.stream(data, quiet=quiet, **options)))
+        return Predictions.concat(list(self.stream(data, quiet=quiet, **options)))
 
     def stream(self, data: Any, *, quiet: bool = True, **options: Any) -> Iterator[Predictions]:
         """Yield the same for one block of samples at a time, so that no file is held whole."""
@@ -103,17 +103,17 @@ class Model:
         """
         reporter = Reporter(quiet)
         if isinstance(data, str | os.PathLike) and not files.is_table(files.as_path(data)):
-            listing = folders.images(files.as_path(data))
-            raw = folders.labelled(listing, prefer=folders.HELD_OUT).samples(labelled=True)
+            listing = folders.list_images(files.as_path(data))
+            raw = folders.labelled(listing, prefer=folders.HELD_OUT).to_raw(labelled=True)
         else:
             new = NewData(self.spec, data, options, reporter)
             table, features = (
                 new.whole(ids=False),
                 [column.key for column in self.spec.preprocessor.columns],
             )
-            if review.is_answers(table, features, new.read_options):
+            if review.is_label_file(table, features, new.read_options):
                 return reviewing.scores(self, table, new.read_options, reporter)
-            raw = layout.labelled(new.target_rows(table), new.read_options)
+            raw = layout.with_labels(new.target_rows(table), new.read_options)
         predictions, left_out = self.classify(raw, reporter), self._trained_on(raw, reporter)
         return score(predictions.answers(), self.classes, raw, reporter, left_out)
 
@@ -209,7 +209,7 @@ class Model:
                 checks=findings,
             )
             if raw.partial:
-                reporter.now_and_then(f"Labelled {count(n_done, raw.noun)} so far")
+                reporter.info_throttled(f"Labelled {plural(n_done, raw.noun)} so far")
         if not n_readable:
             must_have_readable(replace(raw, partial=False), unreadable)
         if has_drifted:

@@ -8,7 +8,7 @@ from typing import Any
 import polars as pl
 
 from crma.config.settings import ReadOptions
-from crma.data.raw import WHOLE, RawDomain, column_key
+from crma.data.raw import ALL_ROWS, RawDomain, column_key
 from crma.errors import CrmaError
 from crma.io import discovery
 from crma.io.tables import cells, kinds, layout
@@ -33,7 +33,7 @@ class NewData:
             raise CrmaError("--target picks a value of a column. Name it with --domain.")
 
     def whole(self, ids: bool) -> RawDomain:
-        (raw,) = self._read(ids, WHOLE)
+        (raw,) = self._read(ids, ALL_ROWS)
         return raw
 
     def blocks(self) -> Iterator[RawDomain]:
@@ -47,8 +47,8 @@ class NewData:
         value, column = self.spec.target_value, self.read_options.domain
         if self.value is not None or not (value and column and column_key(column) in table.columns):
             return table
-        parts = layout.domains(table, column)
-        matched = layout.match(parts, value)
+        parts = layout.split_by_domain(table, column)
+        matched = layout.match_domain(parts, value)
         if matched is None or len(parts) == 1:
             return table
         self.reporter.note(
@@ -73,16 +73,16 @@ class NewData:
                     kinds.must_have_one_unit(column, units[column])
             if raw.names and options.id and ids:
                 if "id" in self.given or column_key(options.id) in raw.columns:
-                    raw = layout.identified(raw, options)
+                    raw = layout.with_ids(raw, options)
                 else:
                     lacks = f"{raw} has no column {options.id}, so its rows are numbered."
                     self.reporter.note(lacks)
             if self.value is None or not options.domain:
                 yield raw
                 continue
-            parts = layout.domains(raw, options.domain)
+            parts = layout.split_by_domain(raw, options.domain)
             values_seen |= dict.fromkeys(parts)
-            if (matched := layout.match(parts, self.value)) is not None:
+            if (matched := layout.match_domain(parts, self.value)) is not None:
                 yield parts[matched]
         if self.value is not None:
-            layout.choose(values_seen, self.value, raw.origin)
+            layout.require_domain(values_seen, self.value, raw.origin)

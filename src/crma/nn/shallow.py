@@ -15,7 +15,7 @@ WIDEST_LINEAR = 1024  # wider vectors reach a kernel model's linear part through
 CLIP_LOGIT_SCALE = 100  # the inverse temperature that CLIP was trained with
 
 
-def on_sphere(x: Tensor) -> Tensor:
+def unit_normalised(x: Tensor) -> Tensor:
     """Scale rows to length 1, since a long vector's length mostly reflects its domain or dose.
 
     An extra constant coordinate keeps the length of a short vector recoverable.
@@ -57,7 +57,7 @@ class Linear(FittedModule, kind="linear"):
     bias: Tensor
 
     def forward(self, x: Tensor) -> Tensor:
-        return (on_sphere(x) @ self.weight + self.bias).softmax(1)
+        return (unit_normalised(x) @ self.weight + self.bias).softmax(1)
 
 
 class Kernel(FittedModule, kind="kernel"):
@@ -72,7 +72,7 @@ class Kernel(FittedModule, kind="kernel"):
     bias: Tensor
 
     def features(self, x: Tensor) -> Tensor:
-        unit = on_sphere((x - self.centre) / self.scale)
+        unit = unit_normalised((x - self.centre) / self.scale)
         angles, n_cosines = unit @ self.directions, len(self.phases)
         linear = unit if len(self.directions) <= WIDEST_LINEAR + 1 else angles / n_cosines**0.5
         return torch.cat([linear, (angles + self.phases).cos() * (2 / n_cosines) ** 0.5], dim=1)

@@ -35,21 +35,21 @@ def run(
 
     Where there are several ranks, all call this, and all get the first one's model.
     """
-    started, notes = started or time.monotonic(), reporter.listen()
+    started, notes = started or time.monotonic(), reporter.collect_notes()
     folder = None if ranks.rank() else folder
     if folder:
         folder.state({})  # A folder that holds other files is refused before any download.
     resolved = config.resolve(domains, settings, extractor)
     plan = plans.of_settings(resolved)
     if folder:
-        folder.must_be_open_to(plan)
-    reporter.say(overview.describe(resolved))
+        folder.check_available(plan)
+    reporter.info(overview.describe(resolved))
     reporter.note(*overview.notes(resolved))
 
     context, data = prepare.prepare(resolved, reporter, cache or DataCache())
     plan, model = plans.with_data(plan, data), None
     with folder.claim(plan) if folder else nullcontext() as state:
-        if ranks.agreed(state) == "finished":
+        if ranks.broadcast(state) == "finished":
             model = write.reopen(folder.path, context, samples=samples) if folder else None
         else:
             reporter.note(*overview.data_notes(data, context.spec, adapts=resolved.adapts))
@@ -69,9 +69,11 @@ def run(
                     report=report,
                     samples=samples,
                 )
-    if ranks.count() > 1:
+    if ranks.world_size() > 1:
         files = model.files() if model else {}
-        shared = {name: ranks.share(files.get(name, b"")) for name in ranks.agreed([*files])}
+        shared = {
+            name: ranks.broadcast_bytes(files.get(name, b"")) for name in ranks.broadcast([*files])
+        }
         model = model or loading.from_files(shared, settings.device, extractor)
     assert model
     return model

@@ -78,7 +78,7 @@ def _summary(
         checks=[cast(FindingSummary, asdict(finding)) for finding in assessment.findings],
         auto=result.summary(),
         predicted=predictions.counts(),
-        unfamiliar=predictions.flagged,
+        unfamiliar=predictions.n_unfamiliar,
         data=DataSummary(sources={s.name: _domain_summary(s) for s in data.sources}, target=target),
         columns={c.name: c.kind for c in resolved.columns if c.kind != "unused"},
         unused_columns={c.name: c.why for c in resolved.columns if c.kind == "unused"},
@@ -87,7 +87,7 @@ def _summary(
             "crma": __version__,
             "torch": str(torch.__version__),
             "threads": torch.get_num_threads(),
-            "ranks": ranks.count(),
+            "ranks": ranks.world_size(),
             "trained_in": "bf16" if context.in_bf16() else "fp32",
         },
     )

@@ -21,7 +21,7 @@ from crma.data.raw import RawDomain
 from crma.diagnostics.checks import columns as column_checks
 from crma.diagnostics.checks import images, language
 from crma.encoders import defaults
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 from crma.io import review
 from crma.io.discovery import RawDomains
 from crma.io.tables import kinds
@@ -61,17 +61,22 @@ def resolve(
     extractor: torch.nn.Module | None = None,
     pin: defaults.PinRevision = defaults.downloaded,
 ) -> ResolvedConfig:
-    device, has_extractor = devices.pick(settings.device), extractor is not None
-    columns = kinds.decide(domains.sources, domains.target, settings, images=not has_extractor)
-    notes = kinds.doubts(columns, list(domains.sources.values()), domains.target)
+    device, has_extractor = devices.select(settings.device), extractor is not None
+    columns = kinds.infer_columns(
+        domains.sources, domains.target, settings, images=not has_extractor
+    )
+    notes = kinds.check_target_columns(columns, list(domains.sources.values()), domains.target)
     sources = {n: with_columns(s, _used(columns), notes) for n, s in domains.sources.items()}
-    checked = column_checks.Checked(columns)
+    checked = column_checks.CheckResult(columns)
     if not (has_extractor and len(_used(columns)) == 1):  # An extractor gets a lone array as it is.
         # Labelled rows of the target share its faults, and would hide them.
         true_sources = {name: each for name, each in sources.items() if name != review.SOURCE}
         checked = column_checks.check(columns, true_sources, domains.target, settings)
-    used, sources = _used(checked.columns), column_checks.mended(sources, checked.findings)
-    (*levelled, target), of_images = images.levelled(used, [*sources.values(), domains.target])
+    used, sources = (
+        _used(checked.columns),
+        column_checks.repaired_sources(sources, checked.findings),
+    )
+    (*levelled, target), of_images = images.with_levels(used, [*sources.values(), domains.target])
     settings, of_text = _for_language(settings, used, [*levelled, target])
 
     request = Request(settings, used, levelled, device, has_extractor, pin)
@@ -97,15 +102,17 @@ def with_columns(source: RawDomain, used: Sequence[ColumnSpec], notes: list[str]
         column
         for column in used
         if column.kind not in ("image", "vector")
-        and kinds.find(source, column, len(used) == 1) is None
+        and kinds.find_column(source, column, len(used) == 1) is None
     ]
     if len(lacking) == len(used):
         raise CrmaError(
-            f"{source} has none of the columns {some([column.name for column in used])}. Give its "
-            "columns the names that the other tables have, or leave it out."
+            f"{source} has none of the columns {list_of([column.name for column in used])}. Give "
+            "its columns the names that the other tables have, or leave it out."
         )
     if lacking:
-        notes.append(f"{source} has no column {some([c.name for c in lacking])}: taken as empty.")
+        notes.append(
+            f"{source} has no column {list_of([c.name for c in lacking])}: taken as empty."
+        )
     empty = pl.repeat(None, len(source), dtype=pl.String, eager=True)
     return replace(source, columns=source.columns | {column.key: empty for column in lacking})
 
@@ -135,7 +142,7 @@ def with_schedule(settings: Settings, preprocessor: Preprocessor, sizes: list[in
 
 def _shared_by_ranks(settings: Settings, usual: int) -> int:
     """Return a batch size that gives each rank an equal part, of two samples or more."""
-    n_ranks, given = ranks.count(), settings.batch_size
+    n_ranks, given = ranks.world_size(), settings.batch_size
     if given and (given % n_ranks or given < 2 * n_ranks):
         raise CrmaError(
             f"{n_ranks} ranks share each batch, so --batch-size must be a multiple of {n_ranks}, "
@@ -170,9 +177,9 @@ def _for_language(
     name = (getattr(settings, option) or defaults.TEXT_ENCODER).partition("@")[0]
     if "text" not in present or name != defaults.ENGLISH_ENCODER:
         return settings, []
-    if not (languages := language.foreign(columns, domains)):
+    if not (languages := language.non_english_languages(columns, domains)):
         return settings, []
-    text, better = f"There are texts in {some(languages)}", defaults.MULTILINGUAL_ENCODER
+    text, better = f"There are texts in {list_of(languages)}", defaults.MULTILINGUAL_ENCODER
     if getattr(settings, option):
         text += f", and {name} reads only English. Leave out {flag(option)}."
         return settings, [Finding("language", text, "doubtful")]
@@ -184,8 +191,8 @@ def _for_language(
 def _of_tags(sources: Sequence[RawDomain]) -> list[Finding]:
     joined = labels.tag_sets(set().union(*(source.labels or () for source in sources)))
     text = (
-        f"Labels such as {some(joined, 2)} seem to list several tags. There is one label a sample, "
-        "so each combination is a class. To predict tags apart, run once for each, with a column "
-        "of yes and no."
+        f"Labels such as {list_of(joined, 2)} seem to list several tags. There is one label a "
+        "sample, so each combination is a class. To predict tags apart, run once for each, with a "
+        "column of yes and no."
     )
     return [Finding("tags", text)] if joined else []

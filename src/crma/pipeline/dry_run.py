@@ -53,7 +53,7 @@ def preview(
     not_downloaded = []
 
     def pin(model: hub.HubModel) -> hub.HubModel:
-        if at_hand := hub.at_hand(model):
+        if at_hand := hub.find_local(model):
             return at_hand[0]
         not_downloaded.append(model.name)
         return model
@@ -74,7 +74,7 @@ def preview(
             else:
                 seconds["encoding"] = seconds.get("encoding", 0) + taken
     elif preprocessor.gives_pixels:
-        few = all_domains[0].spread(TIMED_IMAGES)
+        few = all_domains[0].thinned(TIMED_IMAGES)
         an_image = _timed(lambda: preprocessor.read(few, context)) / len(few)
         seconds["reading"] = an_image * sum(map(len, all_domains))
     if resolved.architecture.name in not_downloaded:
@@ -155,7 +155,11 @@ def _time_training(resolved: config.ResolvedConfig, preprocessor: Preprocessor) 
 
 
 def _time_steps(context: FitContext, data: AdaptationData) -> float:
-    with devices.enough_memory(), devices.repeatable(context.device, 0), torch.enable_grad():
+    with (
+        devices.explain_out_of_memory(),
+        devices.deterministic(context.device, 0),
+        torch.enable_grad(),
+    ):
         trainer, batches = context.set_up(data)
         stream, times = batches.starting_at(0), list[float]()
         while len(times) < 2 or (sum(times) < 1 and len(times) < MOST_TIMED_STEPS):

@@ -9,7 +9,7 @@ from crma.config.registry import AUTO
 from crma.data.adaptation import LEAST_TARGET, AdaptationData
 from crma.data.raw import RawDomain
 from crma.diagnostics.checks.copies import copies
-from crma.errors import count, some
+from crma.errors import list_of, plural
 from crma.io.discovery import RawDomains
 from crma.model import spec
 from crma.model.spec import ModelSpec
@@ -31,9 +31,11 @@ def describe(resolved: ResolvedConfig, most: int = 12) -> str:
     """Return a few lines, each of which lists at most so many names."""
     settings, domains, target = resolved.settings, resolved.domains, resolved.domains.target
     lines = {
-        "Sources": some([f"{name} ({len(raw):,})" for name, raw in domains.sources.items()], most),
-        "Target": f"{target} ({count(len(target), target.noun)})",
-        "Classes": some(domains.classes, most),
+        "Sources": list_of(
+            [f"{name} ({len(raw):,})" for name, raw in domains.sources.items()], most
+        ),
+        "Target": f"{target} ({plural(len(target), target.noun)})",
+        "Classes": list_of(domains.classes, most),
     }
     if any(source.names for source in domains.sources.values()):
         by_kind = defaultdict(list)
@@ -42,13 +44,13 @@ def describe(resolved: ResolvedConfig, most: int = 12) -> str:
                 f"{column.name} ({column.why})" if column.why else column.name
             )
         lines |= {
-            title: some(by_kind[kind], most) for kind, title in TITLES.items() if by_kind[kind]
+            title: list_of(by_kind[kind], most) for kind, title in TITLES.items() if by_kind[kind]
         }
     lines["Method"] = (
         f"{settings.method} on {spec.describe(resolved.architecture, resolved.preprocessor)}"
     )
     if not (settings.method == AUTO and resolved.architecture.is_adapter):
-        lines["Method"] += f", {count(settings.steps or 0, 'step')} on {resolved.device}"
+        lines["Method"] += f", {plural(settings.steps or 0, 'step')} on {resolved.device}"
     width = max(map(len, lines)) + 2
     return "\n".join(f"{title:<{width}}{line}" for title, line in lines.items())
 
@@ -60,7 +62,7 @@ def notes(resolved: ResolvedConfig) -> list[str]:
         for label in set(source.labels or ()):
             spellings[name, class_key(label)].add(label)
     alike = sorted({" and ".join(sorted(each)) for each in spellings.values() if len(each) > 1})
-    merged = [f"Taken as one class each: {some(alike)}. To keep them apart, rename one."]
+    merged = [f"Taken as one class each: {list_of(alike)}. To keep them apart, rename one."]
     return [
         *(merged if alike else ()),
         *domains.notes,
@@ -77,16 +79,16 @@ def data_notes(data: AdaptationData, model: ModelSpec, *, adapts: bool) -> list[
         absent = [name for name, n in zip(data.task.classes, counts, strict=True) if not n]
         if absent and not source.from_target:
             said.append(
-                f"{source.name} has no {noun}s of {some(absent)}, so only the other sources teach "
-                f"{'those classes' if absent[1:] else 'that class'}."
+                f"{source.name} has no {noun}s of {list_of(absent)}, so only the other sources "
+                f"teach {'those classes' if absent[1:] else 'that class'}."
             )
     said += [
-        f"{name} has copies of {count(int(is_copied.sum()), f'target {noun}')}, with their labels. "
-        f"The estimate, and any score on those {noun}s, will be too high."
+        f"{name} has copies of {plural(int(is_copied.sum()), f'target {noun}')}, with their "
+        f"labels. The estimate, and any score on those {noun}s, will be too high."
         for name, is_copied in copied(data, model, adapts=adapts).items()
     ]
     if adapts and len(data.target) < LEAST_TARGET:
-        size = count(len(data.target), noun)
+        size = plural(len(data.target), noun)
         said.append(f"The target has only {size}, so expect little gain from adaptation.")
     return said
 

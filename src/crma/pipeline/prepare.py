@@ -50,7 +50,7 @@ def prepare(
     resolved: ResolvedConfig, reporter: Reporter, cache: DataCache
 ) -> tuple[FitContext, AdaptationData]:
     reading, sources = ReadContext(reporter, resolved.device), [*resolved.sources.values()]
-    with devices.enough_memory():
+    with devices.explain_out_of_memory():
         preprocessor = cache.fit(resolved.preprocessor, sources, reading)
         domains = cache.read(preprocessor, [*sources, resolved.domains.target], reading)
     labelled_rows, trained_on = resolved.domains.labelled_rows, {}

@@ -37,11 +37,11 @@ def prepare_again(model: Model, sources: Any, target: Any, reporter: Reporter) -
     domains = _find_again(model, sources, target)
     by_name = zip(summary["data"]["sources"], domains.sources.values(), strict=True)
     repaired = {name: with_columns(source, preprocessor.columns, []) for name, source in by_name}
-    repaired = columns.mended(repaired, (Finding(**check) for check in summary["checks"]))
+    repaired = columns.repaired_sources(repaired, (Finding(**check) for check in summary["checks"]))
     raw = [*repaired.values(), domains.target]
     if preprocessor.image_levels:
-        raw, _ = images.levelled(preprocessor.columns, raw)
-    with devices.enough_memory():
+        raw, _ = images.with_levels(preprocessor.columns, raw)
+    with devices.explain_out_of_memory():
         read = preprocessor.read_all(raw, model.read_context(reporter))
     data = adaptation_data([*repaired], read, has_target_labels=bool(domains.labelled_rows))
     if (data.task.classes, data.class_counts().tolist()) != (
@@ -65,7 +65,7 @@ def gather(
     evidence = Evidence(model, model.summary, data, predictions, unadapted)
     shows_samples = not earlier.get("private", True)
     notes = earlier.get("samples", {}).get("notes")
-    notes = notes or overview.data_notes(data, model.spec, adapts=words.adapted(model.summary))
+    notes = notes or overview.data_notes(data, model.spec, adapts=words.is_adapted(model.summary))
     report = earlier | findings.gather(evidence, notes, shows_samples)
     report["more"] = ""
     report["notes"] = max(report["notes"], earlier.get("notes", 0))
@@ -105,7 +105,7 @@ def _unadapted(
     )
     if summary["auto"] and spec.architecture.is_adapter:
         return vectors.refit_unadapted(context, data, summary["auto"])
-    if not words.adapted(summary):
+    if not words.is_adapted(summary):
         return None
     members = ((member.kind, member.options) for member in spec.members.values())
     method, options = next(members, (spec.method, model.plan))
@@ -114,5 +114,5 @@ def _unadapted(
         context = context.with_method("source-views", views)
     elif METHODS[method].pools_heads():
         context = context.with_method("pooled", Options())
-    reporter.say("Training the same network without the target, to compare with.")
+    reporter.info("Training the same network without the target, to compare with.")
     return context.train(data)

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from pathlib import Path
 
 from crma import files
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 from crma.io.run_folder import PREDICTIONS, SUMMARY, RunFolder
 from crma.model import loading
 from crma.model.fit_context import FitContext
@@ -54,8 +54,8 @@ def reopen(path: Path, context: FitContext, *, samples: bool | None) -> Model:
     model = loading.load(path, context.settings.device, context.extractor)
     if missing := sorted({PREDICTIONS, SUMMARY} - model.records.keys()):
         raise CrmaError(
-            f"{path} holds this run's model, but not its {some(missing)}. Get the labels with "
+            f"{path} holds this run's model, but not its {list_of(missing)}. Get the labels with "
             "`crma predict`, or train again in another folder."
         )
-    context.reporter.say(f"{path} already holds this run, so it is left as it is.")
+    context.reporter.info(f"{path} already holds this run, so it is left as it is.")
     return model

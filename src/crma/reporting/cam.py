@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from crma.data.batches import as_inputs
-from crma.encoders.frozen import whole
+from crma.encoders.frozen import with_normalisation
 from crma.io.decode import Framing
 from crma.modalities import TablePreprocessor
 from crma.reporting import gallery
@@ -30,7 +30,10 @@ def heat_maps(evidence: Evidence) -> list[dict[str, Any]] | None:
     preprocessor, classes = evidence.preprocessor, evidence.data.task.classes
     if isinstance(preprocessor, TablePreprocessor) and "image" in preprocessor.encoders:
         backbone = preprocessor.encoders["image"].backbone()
-        encoder, framing = whole(backbone).requires_grad_(False), Framing(**backbone.preparation)
+        encoder, framing = (
+            with_normalisation(backbone).requires_grad_(False),
+            Framing(**backbone.preparation),
+        )
     elif preprocessor.gives_pixels:
         encoder, framing = None, Framing(evidence.values.shape[1])
     else:

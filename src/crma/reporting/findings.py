@@ -34,7 +34,8 @@ def gather(evidence: Evidence, notes: Iterable[str], samples: bool) -> dict[str,
         }
     shows_images = samples and any(spec.kind == "image" for spec in evidence.preprocessor.columns)
     costly = {
-        "a comparison with a model without adaptation": before is None and words.adapted(summary),
+        "a comparison with a model without adaptation": before is None
+        and words.is_adapted(summary),
         "heat maps of where the model looks": shows_images,
     }
     findings["more"] = " and ".join(view for view, lacking in costly.items() if lacking)

@@ -13,7 +13,7 @@ import jinja2
 
 from crma import files
 from crma.diagnostics.evaluation import Scores
-from crma.errors import CrmaError, count
+from crma.errors import CrmaError, plural
 from crma.io import run_folder
 from crma.io.folders import SPLITS
 from crma.io.summary import Summary, noun_of, size_of
@@ -39,17 +39,17 @@ def render_files(summary: Summary, findings: Data) -> dict[str, bytes]:
 
 def read_findings(run: Path) -> Data:
     """Return a run's findings, which are empty if it was made without a report."""
-    with run_folder.undamaged(run):
+    with run_folder.reporting_damage(run):
         file = run / run_folder.FINDINGS
         return dict(json.loads(file.read_bytes())) if file.is_file() else {}
 
 
 def rewrite(run: Path, findings: Data) -> Path:
-    run_folder.description(run)
+    run_folder.read_model_json(run)
     kept = run_folder.records(run)
     if run_folder.SUMMARY not in kept:
         raise CrmaError(f"{run} has lost its {run_folder.SUMMARY}. Restore it to make a report.")
-    with run_folder.undamaged(run):
+    with run_folder.reporting_damage(run):
         contents = render_files(run_folder.summary(kept[run_folder.SUMMARY]), findings)
     for name, content in contents.items():
         files.write(run / name, content, shared=True)
@@ -109,7 +109,7 @@ def _name(value: object) -> str:
 def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("crma.reporting")
     environment = jinja2.Environment(loader=loader, autoescape=True, lstrip_blocks=True)
-    environment.filters.update(name=_name, short_paths=_short_paths, counted=count, mean=fmean)
+    environment.filters.update(name=_name, short_paths=_short_paths, counted=plural, mean=fmean)
     environment.filters.update(percent=words.percent, width=charts.width)
     environment.globals.update(charts=charts, words=words, zip=zip)
     return environment.get_template("page.html")

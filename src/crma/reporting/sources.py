@@ -51,7 +51,7 @@ def _head_weights(evidence: Evidence) -> dict[str, NDArray[Any]]:
     shares, is_weighted = network.shares(), isinstance(network, Crma) and network.authority()
 
     def parts_and_weights(batch: Tensor) -> Tensor:
-        p = network.opinions(batch).exp()
+        p = network.head_log_probs(batch).exp()
         votes = p.mean(1) * p.new_tensor(shares or [1])[:, None, None]
         parts = votes.take_along_dim(votes.sum(0).argmax(1)[None, :, None], 2)[..., 0]
         weights = parts

@@ -6,7 +6,7 @@ from statistics import fmean
 
 from crma.config.registry import METHODS, METRICS
 from crma.diagnostics.verdict import HIGHEST_SHOWN
-from crma.errors import count, some
+from crma.errors import list_of, plural
 from crma.io.summary import Summary
 from crma.reporting.charts import Data
 from crma.tasks.metrics import Metric
@@ -50,7 +50,7 @@ def metric(summary: Summary) -> dict[str, str]:
     return {"title": known.title if known else name, "headline": (known or Metric).headline}
 
 
-def adapted(summary: Summary) -> bool:
+def is_adapted(summary: Summary) -> bool:
     if selection := summary["auto"]:
         return any(c["adapted"] and c["weight"] for c in selection["candidates"].values())
     return summary["method"] not in METHODS or METHODS[summary["method"]].sees_target
@@ -72,7 +72,7 @@ def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
         return "The model collapsed", "It puts nearly all samples into too few classes."
     if verdict and verdict["status"] == "unreliable":
         return "The run is unreliable", "Fix the target's data, and run the command again."
-    if not adapted(summary):
+    if not is_adapted(summary):
         why = " Such models did best in cross-validation." if unadapted else ""
         return "The model was not adapted", f"It learnt from the sources alone.{why}"
     reasons = "Adaptation means that the model also learnt from the target's unlabelled data."
@@ -81,7 +81,7 @@ def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
         reasons += (
             f" In cross-validation on the sources, the model averaged {fmean(chosen):.1%}, against "
             f"{fmean(unadapted):.1%} for the best model without adaptation, and was ahead in "
-            f"{n_won} of {count(len(chosen), 'fold')}."
+            f"{n_won} of {plural(len(chosen), 'fold')}."
         )
     else:
         reasons += " It was not cross-validated against a model without adaptation."
@@ -96,7 +96,7 @@ def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
         return "Whether adaptation helped is unknown", reasons
     if abs(gain := fmean(chosen) - fmean(unadapted)) >= CLEAR_GAIN:
         return "Adaptation probably helped" if gain > 0 else HARM, reasons
-    if changed is not None and changed > MANY_CHANGED:
+    if changed is None or changed > MANY_CHANGED:
         return "Whether adaptation helped is unclear", reasons
     return "Adaptation probably made little difference", reasons
 
@@ -129,7 +129,7 @@ def warnings(summary: Summary, findings: Data) -> Iterator[str]:
     ]:
         yield (
             "The model relies on columns whose values differ between the target and the sources: "
-            f"{some(risky)}. Check that they are measured and recorded in the same way."
+            f"{list_of(risky)}. Check that they are measured and recorded in the same way."
         )
     counts, in_sources = summary["predicted"], findings.get("class_shares", {})
     total, places = sum(counts.values()), class_share_places(summary)
@@ -142,7 +142,7 @@ def warnings(summary: Summary, findings: Data) -> Iterator[str]:
             "who knows the target whether that is plausible."
         )
     if excluded := summary["auto"] and summary["auto"]["ignored_sources"]:
-        yield f"Check the labels of {some(excluded)}: they could not be predicted above chance."
+        yield f"Check the labels of {list_of(excluded)}: they could not be predicted above chance."
 
 
 def checks(summary: Summary, findings: Data, noun: str) -> Iterator[str]:
@@ -150,13 +150,13 @@ def checks(summary: Summary, findings: Data, noun: str) -> Iterator[str]:
     yield from warnings(summary, findings)
     if n_unfamiliar := summary["unfamiliar"]:
         yield (
-            f"Look at the {count(n_unfamiliar, noun)} marked unfamiliar in predictions.csv. Errors "
-            "are more likely there, and so is any class that the sources lack."
+            f"Look at the {plural(n_unfamiliar, noun)} marked unfamiliar in predictions.csv. "
+            "Errors are more likely there, and so is any class that the sources lack."
         )
     if "samples" in findings:
         yield from findings["samples"]["notes"]
     elif n_notes := findings.get("notes"):
-        yield f"The run printed {count(n_notes, 'note')}, left out here as notes may name samples."
+        yield f"The run printed {plural(n_notes, 'note')}, left out here as notes may name samples."
     if measured(summary, findings):
         yield "A measured score holds for the whole target only if its samples were drawn fairly."
     else:

@@ -35,11 +35,11 @@ def one_class_dominates(
     before = inference.probabilities(unadapted.eval(), values, batch_size)
     padded = torch.from_numpy(data.padded_target().random_values(MOST_SAMPLES, rng))
     parts = padded.tensor_split(max(len(padded) // LEAST_TARGET, 1))
-    with devices.repeatable(device, seed):
+    with devices.deterministic(device, seed):
         estimate_statistics(unadapted.train(), (as_inputs(part.to(device)) for part in parts))
     after = inference.probabilities(unadapted.eval(), values, batch_size)
     sources = data.class_counts().sum(0)
-    return ranks.agreed(dominates(before, after, sources / sources.sum()))
+    return ranks.broadcast(dominates(before, after, sources / sources.sum()))
 
 
 def dominates(

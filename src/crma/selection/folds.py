@@ -92,7 +92,7 @@ def make_folds(
 
 def _nearest_first(data: AdaptationData, sketch: Sketch) -> list[DomainData]:
     by_source = [distances.to_sources(replace(data, sources=[s]), sketch) for s in data.sources]
-    distance = dict(zip(data.sources, ranks.agreed(by_source), strict=True))
+    distance = dict(zip(data.sources, ranks.broadcast(by_source), strict=True))
     return sorted(data.sources, key=lambda s: (not s.from_target, len(s) < AMPLE, distance[s]))
 
 

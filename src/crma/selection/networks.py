@@ -124,7 +124,9 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
     method = recipe.train(context, data)
     resumed_seconds = method.resumed_seconds
     if recipe.adapts and method.collapse:
-        context.reporter.say("Adaptation put the target into too few classes. Training without it.")
+        context.reporter.info(
+            "Adaptation put the target into too few classes. Training without it."
+        )
         results[recipe.name]["collapsed"], recipe = True, replace(recipe, adapts=False)
         results.setdefault(recipe.name, _summary(recipe, selection))
         first = context.checkpoint
@@ -214,7 +216,7 @@ def _resumed_selection(context: FitContext, data: AdaptationData) -> Selection:
     file = context.checkpoint and context.checkpoint.with_stem("checkpoint-selection").with_suffix(
         ".json"
     )
-    if content := ranks.share(file.read_bytes() if file and file.exists() else b""):
+    if content := ranks.broadcast_bytes(file.read_bytes() if file and file.exists() else b""):
         name, scores, folds = json.loads(content)
         return Selection(name, scores, [FoldScore(**fold) for fold in folds])
     name, scores, folds = selection = _select(context, data)
@@ -260,7 +262,7 @@ def _select(context: FitContext, data: AdaptationData) -> Selection:
                     fold.scored(metric.score(fold.held_out.y, outputs), signal, preprocessor.sketch)
                 )
                 advance(1 + recipe.adapts)
-            return ranks.agreed(weighted_mean([each.score for each in by_fold], folds))
+            return ranks.broadcast(weighted_mean([each.score for each in by_fold], folds))
 
         enough = score(Consistency(False, levels[-1])) - CLEAR_LOSS
         level = next(level for level in levels if score(Consistency(False, level)) >= enough)

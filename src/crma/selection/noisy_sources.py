@@ -5,7 +5,7 @@ import torch
 
 from crma.data.adaptation import AdaptationData
 from crma.data.domain import DomainData
-from crma.nn.shallow import on_sphere
+from crma.nn.shallow import unit_normalised
 
 NEIGHBOURS, ROWS, OTHERS_ROWS = 10, 1000, 3000  # of a source, and of all that judge it
 # The standard error of a skill is about this over the root of the samples and the classes. Under a
@@ -54,7 +54,7 @@ def _is_noise(source: DomainData, skill: float, usual_skill: float) -> bool:
 def _skill(source: DomainData, judges: list[DomainData], n_classes: int) -> float:
     """Return the correlation of a source's labels with those of its neighbours among `judges`."""
     x, judges_x = (
-        on_sphere(torch.from_numpy(np.concatenate([domain.x for domain in side])))
+        unit_normalised(torch.from_numpy(np.concatenate([domain.x for domain in side])))
         for side in ([source], judges)
     )
     subjects = np.concatenate([judge.subjects for judge in judges])

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from crma.data.adaptation import AdaptationData
 from crma.methods import Method
-from crma.nn.shallow import on_sphere
+from crma.nn.shallow import unit_normalised
 from crma.training import inference
 from crma.training.adam import Adam
 
@@ -20,7 +20,7 @@ STEPS, BATCH_SIZE, LEARNING_RATE = 300, 128, 1e-3  # for its heads to learn the 
 
 def propagated(vectors: Tensor, p: Tensor, neighbours_share: float, rounds: int) -> Tensor:
     """Return the probabilities `p`, mixed with the neighbours', which have that share."""
-    unit, size = on_sphere(vectors), len(vectors)
+    unit, size = unit_normalised(vectors), len(vectors)
     nearest = (unit @ unit.T).fill_diagonal_(-2).topk(min(NEIGHBOURS, size - 1)).indices
     rows = torch.arange(size).repeat_interleave(nearest.shape[1])
     ends, starts = torch.cat([rows, nearest.flatten()]), torch.cat([nearest.flatten(), rows])

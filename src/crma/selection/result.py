@@ -11,7 +11,7 @@ from crma.data.adaptation import AdaptationData
 from crma.data.finding import Finding
 from crma.diagnostics.assessment import Assessment, assess
 from crma.diagnostics.estimate import FoldScore
-from crma.errors import CrmaError, count, some
+from crma.errors import CrmaError, list_of, plural
 from crma.io.summary import CandidateSummary, SelectionSummary
 from crma.methods.base import Classifier
 from crma.model.fit_context import FitContext
@@ -48,7 +48,7 @@ class FitResult:
         sentences = [*self._what_was_tested(), self._what_was_chosen(), *self.remarks]
         if collapsed := [name for name, each in self.candidates.items() if each["collapsed"]]:
             sentences.append(
-                f"Rejected {some(collapsed)}, which put the target into too few classes."
+                f"Rejected {list_of(collapsed)}, which put the target into too few classes."
             )
         sentences += [
             f"Excluded the source {name}: its labels could not be predicted better than chance."
@@ -66,9 +66,9 @@ class FitResult:
             return []
         held_out = list(dict.fromkeys(fold.held_out for fold in self.folds))
         return [
-            f"Cross-validated {count(n_tested, 'candidate model')} in "
-            f"{count(len(self.folds), 'fold')}, holding out "
-            f"{some(held_out)}{' in turn' * (len(held_out) > 1)}."
+            f"Cross-validated {plural(n_tested, 'candidate model')} in "
+            f"{plural(len(self.folds), 'fold')}, holding out "
+            f"{list_of(held_out)}{' in turn' * (len(held_out) > 1)}."
         ]
 
     def _what_was_chosen(self) -> str:
@@ -78,7 +78,7 @@ class FitResult:
         if len(used) == 1:
             return f"The model is {used[0]['about']}."
         if not self.folds:
-            return f"The model is the mean of {some([each['about'] for each in used])}."
+            return f"The model is the mean of {list_of([each['about'] for each in used])}."
         return (
             f"The model is an ensemble of {len(used)} of them, weighted by how well they did. The "
             f"largest weight ({used[0]['weight']:.0%}) goes to {used[0]['about']}."

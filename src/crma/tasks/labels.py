@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 from crma.tasks.classes import class_key
 
 FEW_VALUES = 10  # Up to so many different numbers are taken as classes, such as grades.
@@ -50,7 +50,7 @@ def respellings(counts: Iterable[Mapping[str, int]]) -> dict[str, str]:
     return changes
 
 
-def matched(label: str, classes: Collection[str]) -> str:
+def match_class(label: str, classes: Collection[str]) -> str:
     """Return the class that a label means, or the label itself if it means none."""
     for key in (class_key, canonical):
         if same := [name for name in classes if key(name) == key(label)]:
@@ -91,8 +91,8 @@ def must_be_classes(counts: Mapping[str, int], column: str) -> None:
     if mostly_rare or (has_tail and (thinning or fractions)):
         raise CrmaError(
             f"The labels in {column} look like a measurement or a count: they are {len(sizes):,} "
-            f"different numbers ({some(ordered, 3)}), many of them rare. crma predicts classes, so "
-            "group the numbers into ranges. If each is a class, add --task classification."
+            f"different numbers ({list_of(ordered, 3)}), many of them rare. crma predicts classes, "
+            "so group the numbers into ranges. If each is a class, add --task classification."
         )
 
 

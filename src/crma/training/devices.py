@@ -14,7 +14,7 @@ from crma.progress import Reporter
 _REPORTER = Reporter()  # One for all calls, so that its note is given once.
 
 
-def pick(name: str = "auto") -> torch.device:
+def select(name: str = "auto") -> torch.device:
     """Return the named device. `auto` never picks Apple's MPS, which is untested."""
     requested = name
     if name == "auto":
@@ -63,7 +63,7 @@ def seed(device: torch.device, number: int) -> None:
 
 
 @contextmanager
-def repeatable(device: torch.device, number: int) -> Iterator[None]:
+def deterministic(device: torch.device, number: int) -> Iterator[None]:
     """Seed the CPU and `device`, and give the caller's random state back afterwards."""
     if device.type != "cuda":
         with torch.random.fork_rng(devices=[]):
@@ -83,7 +83,7 @@ def repeatable(device: torch.device, number: int) -> Iterator[None]:
 
 
 @contextmanager
-def enough_memory() -> Iterator[None]:
+def explain_out_of_memory() -> Iterator[None]:
     """Turn a failed allocation into a message. On the CPU, PyTorch raises a plain RuntimeError."""
     try:
         yield

@@ -19,7 +19,7 @@ def device_of(classifier: nn.Module) -> torch.device:
 
 
 @torch.no_grad()
-@devices.enough_memory()
+@devices.explain_out_of_memory()
 def outputs(
     owner: nn.Module, function: Callable[[Tensor], Tensor], values: NDArray[Any], batch_size: int
 ) -> NDArray[np.float32]:

@@ -36,12 +36,12 @@ def train(
     Training goes on to the last step, unless the monitor gives up on a collapsed model.
     """
     method, earlier_seconds = trainer.method.train(), 0.0
-    if content := ranks.share(path.read_bytes() if path and path.exists() else b""):
+    if content := ranks.broadcast_bytes(path.read_bytes() if path and path.exists() else b""):
         earlier_seconds = checkpoint.restore(content, path, trainer)
-        reporter.say(f"Resuming at step {trainer.done:,} of {trainer.steps:,}.")
-    elif ranks.count() > 1:
+        reporter.info(f"Resuming at step {trainer.done:,} of {trainer.steps:,}.")
+    elif ranks.world_size() > 1:
         state = safetensors.torch.save(checkpoint.portable(method.state_dict()))
-        method.load_state_dict(safetensors.torch.load(ranks.share(state)))
+        method.load_state_dict(safetensors.torch.load(ranks.broadcast_bytes(state)))
     # glibc gives freed tensors back to the system, and pays page faults for them at each step,
     # until it has once freed a block larger than they are. It learns sizes of up to 32 MiB.
     torch.empty(31 << 20, dtype=torch.uint8)
@@ -49,8 +49,8 @@ def train(
     due = start + checkpoint_gap(0)
     stream = batches.starting_at(trainer.done)
     with reporter.task("Training", trainer.steps, trainer.done) as advance:
-        while trainer.done < trainer.steps and not monitor.gives_up():
-            if ranks.count() > 1:  # each rank has draws of its own, which need no saving
+        while trainer.done < trainer.steps and not monitor.should_stop():
+            if ranks.world_size() > 1:  # each rank has draws of its own, which need no saving
                 key = np.random.SeedSequence([batches.seed, ranks.rank(), trainer.done])
                 devices.seed(trainer.device, int(key.generate_state(1)[0]))
             losses = trainer.step(next(stream))
@@ -63,9 +63,9 @@ def train(
                     checkpoint.save(path, trainer, earlier_seconds + now - start)
                 due = time.monotonic() + checkpoint_gap(time.monotonic() - now)
     if trainer.done < trainer.steps:
-        reporter.say(f"The model has collapsed, so training stops at step {trainer.done:,}.")
+        reporter.info(f"The model has collapsed, so training stops at step {trainer.done:,}.")
     # The running statistics mix the domains, and no domain was normalised by that mixture.
-    estimate_statistics(method, batches.plain(STATISTICS_SAMPLES))
+    estimate_statistics(method, batches.unaugmented(STATISTICS_SAMPLES))
     _must_be_finite(trainer)
     method.eval().curves = trainer.history.curves()
     method.collapse = monitor.finish()

@@ -61,12 +61,12 @@ class CollapseMonitor:
         last = probes[-1].step if probes else 0
         due = last + max(self.gap, int(GAP_GROWTH * last)) if probes else LEAST_GAP
         if trainer.done >= due or trainer.done == trainer.steps:
-            probes.append(Probe(*ranks.agreed(self._probe())))
+            probes.append(Probe(*ranks.broadcast(self._probe())))
 
     def finish(self) -> Collapse | None:
         """Return the collapse of the finished model, which is in evaluation mode."""
         trainer, probes = self.trainer, self.trainer.history.probes
-        probes[-1] = probes[-1]._replace(target=ranks.agreed(self._target_counts()))
+        probes[-1] = probes[-1]._replace(target=ranks.broadcast(self._target_counts()))
         collapsed = self._collapse(-1)
         stopped = trainer.done < trainer.steps
         return replace(collapsed, stopped_at=trainer.done) if collapsed and stopped else collapsed
@@ -89,7 +89,7 @@ class CollapseMonitor:
         )
         return next(filter(None, comparisons), None)
 
-    def gives_up(self) -> bool:
+    def should_stop(self) -> bool:
         """Return whether this step's probe shows a collapse that has lasted too long to pass."""
         trainer, probes = self.trainer, self.trainer.history.probes
         if not (self.stops and probes and probes[-1].step == trainer.done):

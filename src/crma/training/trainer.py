@@ -100,11 +100,11 @@ class Trainer:
             weights = list(dict.fromkeys(trainable))
             update.loss.backward(inputs=weights)
             losses[update.name] = update.loss.detach()
-            if ranks.count() > 1:
+            if ranks.world_size() > 1:
                 losses[update.name] = loss = update.loss.detach().clone()
                 ranks.average([loss, *(w.grad for w in weights if w.grad is not None)])
             self.optimiser.step(weights)
-        if ranks.count() > 1:  # counts are the same on every rank already
+        if ranks.world_size() > 1:  # counts are the same on every rank already
             running = self.method.buffers()
             ranks.average([b for b in running if b.is_floating_point() or b.dtype == torch.bool])
         return losses

@@ -30,7 +30,7 @@ def run(out: Path, *, overwrite: bool, quiet: bool, **options: Any) -> None:
     sources = [data / "sources" / name for name in digits.SOURCES]
     accuracy = {}
     for method, title in (("source-only", "Without adaptation"), ("auto", "With adaptation")):
-        reporter.say(f"\n{title}")
+        reporter.info(f"\n{title}")
         folder = out / f"{method}-seed{seed}"
         model = api.adapt(
             sources,

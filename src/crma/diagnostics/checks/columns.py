@@ -7,13 +7,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import polars as pl
 
-from crma.config.options import pairs
+from crma.config.options import split_entries
 from crma.config.settings import ReadOptions
 from crma.data.finding import Finding
 from crma.data.raw import RawDomain, column_key
 from crma.diagnostics.checks import leaks, missing_codes, structure, subjects, units
 from crma.diagnostics.checks.variables import Table, Variable
-from crma.errors import some
+from crma.errors import list_of
 from crma.io.tables import values
 from crma.io.tables.kinds import ColumnSpec
 from crma.modalities import Preprocessor, TablePreprocessor
@@ -26,7 +26,7 @@ MAX_LINKS_TESTED, MAX_PARTNERS = 3, 5
 
 
 @dataclass
-class Checked:
+class CheckResult:
     """What the checks found, and how the columns are to be used as a result."""
 
     columns: list[ColumnSpec]
@@ -44,7 +44,7 @@ class Checked:
         dropped = {variable.column for variable in (*self.left_out, *variables)}
         is_last = all(other in dropped or other.kind == "unused" for other in self.columns)
         noun, verb, pronoun = ("columns", "are", "one") if names[1:] else ("column", "is", "it")
-        subject = f"The {noun} {some(names)}"
+        subject = f"The {noun} {list_of(names)}"
         if column.kind != "vector" and is_last:
             text = f"{subject} cannot be relied on, and there is no other: {explanation}"
             self.findings.append(Finding(check, text, "unreliable", names))
@@ -76,10 +76,10 @@ def check(
     sources: Mapping[str, RawDomain],
     target: RawDomain,
     options: ReadOptions,
-) -> Checked:
+) -> CheckResult:
     """Run every check of the columns. Each source must have all the columns that are used."""
-    forced = {column_key(name) for name, _ in pairs(options.columns)}
-    result = Checked(list(columns))
+    forced = {column_key(name) for name, _ in split_entries(options.columns)}
+    result = CheckResult(list(columns))
     table = Table.of([c for c in columns if c.kind != "unused"], sources, target, forced)
     with np.errstate(all="ignore"):  # An undefined statistic is NaN, which fails every test.
         result.codes, result.findings = missing_codes.find(table)
@@ -89,7 +89,7 @@ def check(
             predictive = {v.column for v in table.where(is_integer & (table.strength > leaks.WEAK))}
             candidates = [column for column in columns if column.key not in forced]
             _leave_out_subjects(result, subjects.find(candidates, sources, target, predictive))
-        repaired = mended(sources, result.findings).values()
+        repaired = repaired_sources(sources, result.findings).values()
         if n_subjects := sum(len(set(source.groups or ())) for source in repaired):
             table = replace(table, rows_per_subject=max(len(table.pooled) / n_subjects, 1))
         _check_leaks(result, table.without(result.left_out))
@@ -110,7 +110,9 @@ def check(
     return result
 
 
-def mended(sources: Mapping[str, RawDomain], findings: Iterable[Finding]) -> dict[str, RawDomain]:
+def repaired_sources(
+    sources: Mapping[str, RawDomain], findings: Iterable[Finding]
+) -> dict[str, RawDomain]:
     """Return the sources with their subjects, and without the columns that are in other units."""
     repaired = dict(sources)
     for finding in findings:
@@ -124,13 +126,13 @@ def mended(sources: Mapping[str, RawDomain], findings: Iterable[Finding]) -> dic
     return repaired
 
 
-def _leave_out_subjects(result: Checked, columns: list[ColumnSpec]) -> None:
+def _leave_out_subjects(result: CheckResult, columns: list[ColumnSpec]) -> None:
     if not columns or all(c in columns or c.kind == "unused" for c in result.columns):
         return
     result.left_out |= {Variable(column): "identifies a subject" for column in columns}
     first, *rest = names = [column.name for column in columns]
     kind = "category" if columns[0].kind == "unused" else columns[0].kind
-    also = f" {some(rest)} {'seem' if rest[1:] else 'seems'} to name them too." if rest else ""
+    also = f" {list_of(rest)} {'seem' if rest[1:] else 'seems'} to name them too." if rest else ""
     text = (
         f"The column {first} seems to name subjects that have several rows. It is not used as a "
         f"feature, and a subject's rows are kept together when the model is tested.{also} "
@@ -139,7 +141,7 @@ def _leave_out_subjects(result: Checked, columns: list[ColumnSpec]) -> None:
     result.findings.append(Finding("subjects", text, columns=names))
 
 
-def _check_leaks(result: Checked, table: Table) -> None:
+def _check_leaks(result: CheckResult, table: Table) -> None:
     timestamps, dead = leaks.timestamps(table), leaks.dead_in_target(table)
     result.leave_out(
         "timestamp",
@@ -178,7 +180,7 @@ def _whole_target_fault(scales: units.Scales) -> Finding | None:
         names = [variable.name for variable in rescaled]
         text = (
             f"The target's values are far from the sources' in {len(names):,} columns "
-            f"({some(names, 3)}). Check that they are measured in the same way."
+            f"({list_of(names, 3)}). Check that they are measured in the same way."
         )
         is_broken = 2 * len(names) > len(table.variables) and (retained or 0) < structure.INTACT
         return Finding("units", text, "unreliable" if is_broken else "doubtful", names)
@@ -189,7 +191,7 @@ def _too_many(rescaled: Collection[Variable], table: Table) -> bool:
     return len(rescaled) > max(min(MAX_RESCALED, MAX_RESCALED_SHARE * len(table.variables)), 1)
 
 
-def _check_units(result: Checked, scales: units.Scales) -> None:
+def _check_units(result: CheckResult, scales: units.Scales) -> None:
     table = scales.table
     for variable, ratio in scales.ratios().items():
         result.leave_out(
@@ -221,7 +223,7 @@ def _ratio_in_words(ratio: float) -> str:
     return f"about {factor:,g} times {'larger' if ratio > 1 else 'smaller'} than"
 
 
-def _check_unseen(result: Checked, table: Table) -> None:
+def _check_unseen(result: CheckResult, table: Table) -> None:
     shares = units.unseen_shares(table)
     result.leave_out(
         "unseen values",
@@ -230,11 +232,11 @@ def _check_unseen(result: Checked, table: Table) -> None:
         "the target has values that no source has. If they mean the same, spell them the same.",
     )
     if names := [v.name for v, share in shares.items() if MOSTLY_UNSEEN < share < ALL_UNSEEN]:
-        text = f"The target has mostly new values in {some(names)}. Check their spelling."
+        text = f"The target has mostly new values in {list_of(names)}. Check their spelling."
         result.findings.append(Finding("unseen values", text, columns=names))
 
 
-def _check_links(result: Checked, table: Table) -> None:
+def _check_links(result: CheckResult, table: Table) -> None:
     """Check that the strongest variables still correlate with the others in the target."""
     strongest = table.ranked(above=leaks.MODERATE)[:MAX_LINKS_TESTED]
     if not strongest or table.rows_per_subject > 1:  # The test assumes independent rows.
@@ -247,7 +249,7 @@ def _check_links(result: Checked, table: Table) -> None:
 
 
 def _leave_out_if_unlinked(
-    result: Checked, table: Table, variable: Variable, suspects: list[Variable]
+    result: CheckResult, table: Table, variable: Variable, suspects: list[Variable]
 ) -> Table:
     """Leave out a strong variable that has lost its link, and return the table that remains."""
     threshold = leaks.STRONG if leaks.has_shifted(table, variable) else leaks.DECISIVE
@@ -269,7 +271,7 @@ def _leave_out_if_unlinked(
 
 
 def _doubt_first_unlinked(
-    result: Checked, table: Table, variables: list[Variable], suspects: list[Variable]
+    result: CheckResult, table: Table, variables: list[Variable], suspects: list[Variable]
 ) -> None:
     for variable in (v for v in variables if v in table.variables):
         # A leak's by-product, such as a bill, keeps it linked to the table. So test pairs too.
@@ -296,7 +298,7 @@ def _lost_partners(table: Table, variable: Variable) -> list[Variable]:
 
 
 def _broken_link(variable: Variable, partners: Sequence[Variable]) -> Finding:
-    others = some([partner.name for partner in partners], 3) if partners else "the other columns"
+    others = list_of([partner.name for partner in partners], 3) if partners else "the other columns"
     text = (
         f"The column {variable.name} goes with {others} in the sources, and does not in the "
         "target. The fault may be on either side. Leave out the faulty one with --ignore."
@@ -304,7 +306,7 @@ def _broken_link(variable: Variable, partners: Sequence[Variable]) -> Finding:
     return Finding("link", text, "doubtful", [variable.name])
 
 
-def _check_range(result: Checked, table: Table) -> None:
+def _check_range(result: CheckResult, table: Table) -> None:
     if not table.variables or table.strength.max() < leaks.WEAK:
         return
     strongest = table.variables[table.strength.argmax()]
@@ -316,14 +318,14 @@ def _check_range(result: Checked, table: Table) -> None:
         result.findings.append(Finding("range", text, "doubtful", [strongest.name]))
 
 
-def _check_suspects(result: Checked, table: Table) -> None:
+def _check_suspects(result: CheckResult, table: Table) -> None:
     if not (suspects := leaks.suspects(table)):
         return
     names = [variable.name for variable in suspects]
     has_shifted = any(leaks.has_shifted(table, variable) for variable in suspects)
     looks = "although its distribution differs" if has_shifted else "since it looks normal"
     text = (
-        f"The label can be read from {some(names)} alone in the sources. The model uses it, "
+        f"The label can be read from {list_of(names)} alone in the sources. The model uses it, "
         f"{looks} in the target. If it is recorded only once the label is known, leave it out "
         f"with --ignore '{names[0]}'."
     )

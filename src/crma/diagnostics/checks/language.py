@@ -15,15 +15,15 @@ CLEAR_LEAD = 0.15  # A text counts only if its likeliest language leads the next
 FOREIGN = 0.4  # of a domain's text. It is high, as short English texts are often misidentified.
 
 
-def foreign(columns: Sequence[ColumnSpec], domains: Iterable[RawDomain]) -> list[str]:
+def non_english_languages(columns: Sequence[ColumnSpec], domains: Iterable[RawDomain]) -> list[str]:
     """Return the main other language of each domain that is not in English."""
-    lingua = hub.library("lingua", "text")
+    lingua = hub.import_extra("lingua", "text")
     builder = lingua.LanguageDetectorBuilder.from_all_spoken_languages().with_low_accuracy_mode()
     detector, names = builder.with_minimum_relative_distance(CLEAR_LEAD).build(), set()
     for domain in domains:
-        sample, characters = domain.spread(SAMPLED_TEXTS), Counter[str]()
+        sample, characters = domain.thinned(SAMPLED_TEXTS), Counter[str]()
         for column in (column for column in columns if column.kind == "text"):
-            texts = sample.columns.get(kinds.find(sample, column, len(columns) == 1) or "")
+            texts = sample.columns.get(kinds.find_column(sample, column, len(columns) == 1) or "")
             for text in cells.texts(texts) if isinstance(texts, pl.Series) else ():
                 language = detector.detect_language_of(text[:MAX_LENGTH])
                 characters[language.name.title() if language else ""] += len(text[:MAX_LENGTH])

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from crma.data.finding import LEAST_ROWS, Finding
 from crma.diagnostics.checks.variables import Matrix, Table, Variable, n_distinct, quantiles
-from crma.errors import some
+from crma.errors import list_of
 
 COMMON = (-99_999, -9999, -999.9, -999, -99, 99, 999, 999.9, 9999, 99_999)
 # These are treated as codes only where they occur. Surveys use them for refusals and the like.
@@ -68,8 +68,8 @@ def find(table: Table) -> tuple[dict[Variable, list[float]], list[Finding]]:
     return codes, [
         Finding(
             "missing code",
-            f"{code:g} looks like a code for a missing value in {some(names)}, so it is taken as "
-            f"an empty cell. To keep it, add --column '{names[0].partition('[')[0]}=number'.",
+            f"{code:g} looks like a code for a missing value in {list_of(names)}, so it is taken "
+            f"as an empty cell. To keep it, add --column '{names[0].partition('[')[0]}=number'.",
             columns=names,
         )
         for code, names in occurrences.items()

@@ -10,7 +10,7 @@ from crma.diagnostics.checks.columns import MOSTLY_UNSEEN
 from crma.diagnostics.checks.missing_codes import is_code
 from crma.diagnostics.checks.variables import WIDEST_TABLE, Variable, n_distinct, quantiles
 from crma.encoders.defaults import ENGLISH_ENCODER
-from crma.errors import some
+from crma.errors import list_of
 from crma.modalities import Preprocessor, TablePreprocessor
 
 MAX_ROWS, MAX_CELLS = 2000, 400_000  # that are sampled, to bound the checks' time
@@ -22,9 +22,9 @@ def check(preprocessor: Preprocessor, raw: RawDomain) -> list[Finding]:
     """Report faults only. A repair would make a sample's label depend on the other rows."""
     findings = _of_columns(preprocessor, raw) if isinstance(preprocessor, TablePreprocessor) else []
     needs_english = preprocessor.text_encoder == ENGLISH_ENCODER and len(raw) >= LEAST_ROWS
-    if needs_english and (languages := language.foreign(preprocessor.columns, [raw])):
+    if needs_english and (languages := language.non_english_languages(preprocessor.columns, [raw])):
         text = (
-            f"{raw} is in {some(languages)}, and the model's encoder reads only English. "
+            f"{raw} is in {list_of(languages)}, and the model's encoder reads only English. "
             "Adapt to it as the target."
         )
         findings.append(Finding("language", text, "unreliable"))
@@ -32,7 +32,7 @@ def check(preprocessor: Preprocessor, raw: RawDomain) -> list[Finding]:
 
 
 def _of_columns(preprocessor: TablePreprocessor, raw: RawDomain) -> list[Finding]:
-    sample = raw.spread(min(MAX_ROWS, max(MAX_CELLS // sum(preprocessor.widths), LEAST_ROWS)))
+    sample = raw.thinned(min(MAX_ROWS, max(MAX_CELLS // sum(preprocessor.widths), LEAST_ROWS)))
     values = np.full((len(sample), sum(preprocessor.widths)), np.nan)
     variables, unseen, coded = dict[int, Variable](), list[str](), list[str]()
     for column, span in preprocessor.places().items():
@@ -58,7 +58,9 @@ def _of_columns(preprocessor: TablePreprocessor, raw: RawDomain) -> list[Finding
 
     def add(check: str, names: list[str], fault: str, status: Status = "doubtful") -> None:
         if names:
-            findings.append(Finding(check, f"{raw} has {fault.format(some(names))}", status, names))
+            findings.append(
+                Finding(check, f"{raw} has {fault.format(list_of(names))}", status, names)
+            )
 
     add("missing code", coded, "codes for a missing value in {}, which are taken as empty.", "ok")
     if len(sample) >= LEAST_ROWS:

@@ -40,7 +40,7 @@ def find(
     priority = {}  # by (has too few subjects, was found by its values alone, number of subjects)
     for column in columns:
         is_personal = bool(_PERSONAL.fullmatch(column.key))
-        is_id = kinds.is_named_as_key(column.name) or column.why == kinds.IDENTIFIES
+        is_id = kinds.is_named_as_key(column.name) or column.why == kinds.ROW_ID
         is_category = column.kind == "category"
         is_candidate = is_personal or is_id or is_category or column in predictive
         id_kinds = ("category", "number", "unused", *(["text"] if is_personal else []))
@@ -55,7 +55,7 @@ def find(
         are_many = rows["value"].n_unique() >= MIN_SUBJECTS
         are_new = _share_unseen(column, rows, target) >= NEW_IN_TARGET
         are_emails = rows["value"].str.contains(_EMAIL).all()
-        unlike_feature = column.why == kinds.IDENTIFIES or (are_new and (is_id or is_category))
+        unlike_feature = column.why == kinds.ROW_ID or (are_new and (is_id or is_category))
         if are_emails or (is_personal and (are_many or are_new)):
             priority[column] = (n_subjects < MIN_SUBJECTS, False, n_subjects)
         elif are_many and (unlike_feature or _acts_as_subject_id(rows, column)):

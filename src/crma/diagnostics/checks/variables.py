@@ -58,7 +58,7 @@ class Table:
         domains, order = [*sources.values(), target], {k: i for i, k in enumerate(target.columns)}
         variables, repairable, layouts = list[Variable](), list[bool](), []
         for column in sorted(columns, key=lambda column: order.get(column.key, 0)):
-            keys = [kinds.find(raw, column, len(columns) == 1) or "" for raw in domains]
+            keys = [kinds.find_column(raw, column, len(columns) == 1) or "" for raw in domains]
             width = _width(column, [d.columns.get(k) for d, k in zip(domains, keys, strict=True)])
             if entries := range(0, width, width // WIDEST_TABLE + (width > WIDEST_TABLE) or 1):
                 variables += [Variable(column, entry) for entry in entries]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from crma.config import limits
 from crma.config.settings import ReadOptions
-from crma.data.raw import RawDomain, Spelling
+from crma.data.raw import CellFormat, RawDomain
 from crma.errors import CrmaError
 from crma.io.tables import grid
 
@@ -62,7 +62,7 @@ def read(
         body = islice(rows(separator, quoted=quoted, strict=True), header_row, None)
         for table in grid.read_blocks(str(path), next(body, list[str]()) or [""], body, size):
             # Semicolons and tabs are used with either decimal mark.
-            yield replace(table, spelling=Spelling("point" if separator == "," else None))
+            yield replace(table, spelling=CellFormat("point" if separator == "," else None))
     except (LookupError, UnicodeError) as error:
         raise CrmaError(
             f"{path} is not text in the encoding {encoding.removesuffix('-sig')}. Save it as CSV "

@@ -16,7 +16,7 @@ from crma import files
 from crma.config import limits
 from crma.config.settings import ReadOptions
 from crma.data.raw import RawDomain, spans
-from crma.errors import CrmaError, some, suggestion
+from crma.errors import CrmaError, list_of, suggestion
 from crma.io.tables import arrays, delimited, grid, json_lines, values
 
 PARQUET_BATCH_ROWS = 65_536  # Arrow's own default
@@ -79,7 +79,7 @@ def _read_workbook(
     best = [name for name in best if 2 * widths[name] >= widths[best[0]]]  # Narrow ones are notes.
     if len(best) > 1 and n_named[best[0]]:
         raise CrmaError(
-            f"{file} has several sheets with these columns ({some(best)}). Give each as a table "
+            f"{file} has several sheets with these columns ({list_of(best)}). Give each as a table "
             f"of its own, such as {file / best[0]}."
         )
     sheet, header_row = sheets[best[0]], header_rows[best[0]]
@@ -128,7 +128,7 @@ def blocks(
         for table, next_table in pairwise(chain(read(path, wanted, options, size), [None])):
             assert table
             if start or next_table:
-                ids, numbers = values.numbered(len(table), start), start + 1 + np.arange(len(table))
+                ids, numbers = values.row_ids(len(table), start), start + 1 + np.arange(len(table))
                 table = replace(table, ids=ids, numbers=numbers, partial=True)
             start += len(table)
             yield replace(table, folder=file.parent)

@@ -8,7 +8,7 @@ from itertools import islice, zip_longest
 import polars as pl
 
 from crma.config import limits
-from crma.data.raw import RawDomain, Spelling, column_key
+from crma.data.raw import CellFormat, RawDomain, column_key
 from crma.errors import CrmaError
 from crma.io.tables import cells, values
 
@@ -111,7 +111,7 @@ def _is_total(
 
 def _ends_in_sum(column: pl.Series, *, is_whole: bool) -> bool:
     """Return whether the last cell is the sum of the others. In a partial column it may be more."""
-    spelling = Spelling(cells.decimal_mark(column) or "point")
+    spelling = CellFormat(cells.decimal_mark(column) or "point")
     numbers, _ = cells.read_numbers(RawDomain("", [], {"": column}, spelling=spelling), "")
     total, parts = numbers[-1], numbers[:-1]
     if total is None or (parts != 0).sum() < 2 or not parts.sum():

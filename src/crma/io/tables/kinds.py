@@ -10,11 +10,11 @@ import numpy as np
 import polars as pl
 
 from crma.config import limits
-from crma.config.options import pairs
+from crma.config.options import split_entries
 from crma.config.settings import ReadOptions
 from crma.data.raw import Column, RawDomain, column_key
-from crma.errors import CrmaError, nearest, some
-from crma.io.decode import Picture
+from crma.errors import CrmaError, list_of, nearest
+from crma.io.decode import ImageSource
 from crma.io.folders import IMAGE_SUFFIXES
 from crma.io.tables import cells, dates, layout, values
 from crma.io.tables.values import NESTED
@@ -31,7 +31,7 @@ MOST_SUFFIXES = 3  # A list of files has few types of file.
 MOST_SUGGESTIONS = 50  # Comparing every name with more columns than this is slow.
 PEEK, CODES_PEEK = 50, 200  # cells, for quick tests. Only some codes have a leading zero.
 NOT_IN_TARGET, EMPTY_IN_TARGET = "not in the target", "empty in the target"
-IDENTIFIES, PATHS, CONSTANT = "identifies a row", "paths of files", "constant"
+ROW_ID, PATHS, CONSTANT = "identifies a row", "paths of files", "constant"
 LEAST_BESIDE_FILES = 5  # A table with this many number columns does more than list its files.
 _FILE = (
     r"\.(wav|mp3|flac|ogg|m4a|aiff?|opus|mp4|avi|mov|mkv|webm|nii|nrrd|mha|mhd|svs|ndpi|edf|bdf|fif"
@@ -62,7 +62,7 @@ class ColumnSpec:
         return column_key(self.name)
 
 
-def decide(
+def infer_columns(
     sources: Mapping[str, RawDomain], target: RawDomain, options: ReadOptions, images: bool = True
 ) -> list[ColumnSpec]:
     """Return a spec for each column of the sources, sorted by key so that file order is ignored.
@@ -71,12 +71,12 @@ def decide(
     """
     tables = list(sources.values())
     names = {key: table.name(key) for table in reversed(tables) for key in table.columns}
-    limits.columns(some([table.origin for table in tables], 3), len(names))
-    overrides = [*pairs(options.columns), *((name, "unused") for name in options.ignore)]
+    limits.columns(list_of([table.origin for table in tables], 3), len(names))
+    overrides = [*split_entries(options.columns), *((name, "unused") for name in options.ignore)]
     for name, _ in overrides:
         layout.must_have(tables, name, "each --column or --ignore")
     declared = {column_key(name): kind for name, kind in overrides}
-    samples = [table.spread(SAMPLE_ROWS) for table in tables]
+    samples = [table.thinned(SAMPLE_ROWS) for table in tables]
     specs, alone = [], len(names) == 1
     for key, name in sorted(names.items()):
         columns = [table.columns[key] for table in tables if key in table.columns]
@@ -96,16 +96,16 @@ def decide(
     if all(spec.kind == "unused" for spec in specs):
         if target.names and not target.in_memory and target_only:
             values.must_have_header(target.origin, [*target.names.values()])
-        reasons = some([f"{spec.name} ({spec.why})" for spec in specs]) or "there is none"
+        reasons = list_of([f"{spec.name} ({spec.why})" for spec in specs]) or "there is none"
         raise CrmaError(
             f"No column of {tables[0].origin} is left to learn from: {reasons}. The target "
-            f"{target.origin} has {some([*target.names.values()]) or 'no named columns'}. Give "
+            f"{target.origin} has {list_of([*target.names.values()]) or 'no named columns'}. Give "
             "both the same names, or say what a column holds with --column NAME=KIND."
         )
     return specs
 
 
-def doubts(
+def check_target_columns(
     specs: Sequence[ColumnSpec], sources: Sequence[RawDomain], target: RawDomain
 ) -> list[str]:
     """Return notes on the columns that the target lacks. Raise an error if units differ."""
@@ -140,7 +140,7 @@ def is_named_as_key(name: str) -> bool:
     return is_named_as_id(name) or bool(_KEY_NAME.search(key) and not _WORD_ENDING_ID.search(key))
 
 
-def pictures(raw: RawDomain, key: str) -> list[Picture]:
+def image_sources(raw: RawDomain, key: str) -> list[ImageSource]:
     """Return the images in a column, with their paths made absolute."""
     column = raw.columns[key]
     if not isinstance(column, pl.Series):
@@ -161,7 +161,7 @@ def holds_images(column: Column) -> bool:
     return bool(is_grey or (column.ndim == 4 and {column.shape[1], column.shape[3]} & {1, 3, 4}))
 
 
-def find(raw: RawDomain, spec: ColumnSpec, alone: bool) -> str | None:
+def find_column(raw: RawDomain, spec: ColumnSpec, alone: bool) -> str | None:
     """Return the key of `spec`'s column. Images, and a model's only column, may have any name."""
     if spec.key in raw.columns:
         return spec.key
@@ -195,7 +195,7 @@ def _infer(
         may_be_key = are_integers and len(numbers) >= LEAST_NUMBERS and is_named_as_key(name)
         is_key = may_be_key and all(part.drop_nulls().is_unique().all() for part in parsed)
         if is_key or (not words and _is_a_counter(columns)):
-            return ColumnSpec(name, "unused", IDENTIFIES)
+            return ColumnSpec(name, "unused", ROW_ID)
         return ColumnSpec(name, "category" if any(map(_holds_codes, columns)) else "number")
     if not named_id and numbers.n_unique() > LEAST_NUMBERS and len(set(words)) <= MOST_MARKS:
         return ColumnSpec(name, "number")  # Reading it will ask the user about marks like `<5`.
@@ -229,7 +229,7 @@ def _infer_from_words(
         return ColumnSpec(name, "text")
     rarely_repeats = sum(c.drop_nulls().n_unique() for c in sampled) > NEARLY_ALL * len(text)
     if (named_id and is_varied) or (rarely_repeats and n_distinct > FEW_VALUES):
-        return ColumnSpec(name, "unused", IDENTIFIES)
+        return ColumnSpec(name, "unused", ROW_ID)
     return ColumnSpec(name, "category")
 
 
@@ -305,7 +305,7 @@ def _keep_only_images(
     for table in tables:
         if len(names := [spec.name for spec in chosen if spec.key in table.columns]) > 1:
             raise CrmaError(
-                f"{table.origin} has several columns of images ({some(names)}). Choose one with "
+                f"{table.origin} has several columns of images ({list_of(names)}). Choose one with "
                 f"--column '{names[0]}=image'."
             )
     return [
@@ -322,7 +322,7 @@ def _unless_missing_in_target(
     """Mark a column as unused if the target lacks it, so that the model cannot rely on it."""
     if spec.kind == "unused":
         return spec
-    key = find(target, spec, alone)
+    key = find_column(target, spec, alone)
     if key is None:
         similar = nearest(spec.name, target_only) if len(target_only) <= MOST_SUGGESTIONS else None
         why = NOT_IN_TARGET + (f", which has {similar}" if similar else "")

@@ -12,10 +12,10 @@ import numpy as np
 import polars as pl
 
 from crma.config import limits
-from crma.config.options import pairs
+from crma.config.options import split_entries
 from crma.config.settings import ReadOptions
-from crma.data.raw import WHOLE, RawDomain, Spelling, column_key
-from crma.errors import CrmaError, count, some, suggestion
+from crma.data.raw import ALL_ROWS, CellFormat, RawDomain, column_key
+from crma.errors import CrmaError, list_of, plural, suggestion
 from crma.io.tables import arrays, cells, dates, formats, memory, values
 from crma.tasks.classes import class_key
 
@@ -24,7 +24,7 @@ NO_LABEL = ("", "?")
 
 def read(data: Any, origin: str, options: ReadOptions, features: Collection[str] = ()) -> RawDomain:
     """Read a table from a path or from memory. Its header is the row that names known columns."""
-    (table,) = blocks(data, origin, options, features, size=WHOLE)
+    (table,) = blocks(data, origin, options, features, size=ALL_ROWS)
     return table
 
 
@@ -46,7 +46,7 @@ def blocks(
             return formats.blocks(data, wanted, options, size)
         return iter([memory.read(data, origin)])
 
-    spelling = Spelling(options.decimal, options.dates)
+    spelling = CellFormat(options.decimal, options.dates)
     for index, table in enumerate(tables()):
         # The cell that shows how numbers or dates are written may come much later in the file.
         later = islice(tables(), 1, None) if table.partial else ()
@@ -55,16 +55,16 @@ def blocks(
             if spelling.decimal and (spelling.dates or not has_dates):
                 break
         table = replace(table, spelling=spelling)
-        for name, value in pairs(options.missing):
+        for name, value in split_entries(options.missing):
             if isinstance(table.columns.get(key := column_key(name)), pl.Series):
                 table.columns[key] = _with_nulls_for(table.columns[key], value)
         yield table
 
 
-def _infer_spelling(table: RawDomain, known: Spelling) -> Spelling:
+def _infer_spelling(table: RawDomain, known: CellFormat) -> CellFormat:
     series = (column for column in table.columns.values() if isinstance(column, pl.Series))
     text = pl.concat([s for s in series if s.dtype == pl.String] or [pl.Series(dtype=pl.String)])
-    return Spelling(
+    return CellFormat(
         known.decimal or cells.decimal_mark(text) or table.spelling.decimal,
         known.dates or dates.infer_order(text),
     )
@@ -80,11 +80,11 @@ def must_have(tables: Collection[RawDomain], name: str, option: str) -> None:
     """Raise an error unless one of the `tables` has the column that an option names."""
     if not any(column_key(name) in table.columns for table in tables):
         names = list(dict.fromkeys(n for table in tables for n in table.names.values()))
-        origin = some([table.origin for table in tables], 3)
+        origin = list_of([table.origin for table in tables], 3)
         if not any(table.in_memory for table in tables):
             values.must_have_header(origin, names)
         hint = suggestion(name, names) or f" Name one of its columns with {option}."
-        has = f"it has {some(names, 15)}" if names else "its columns have no names"
+        has = f"it has {list_of(names, 15)}" if names else "its columns have no names"
         raise CrmaError(f"{origin} has no column {name}: {has}.{hint}")
 
 
@@ -93,7 +93,7 @@ def must_have_named(sources: Collection[RawDomain], options: ReadOptions) -> Non
         raise CrmaError("--group names a column. List the samples in a table that has one.")
     if options.group:
         must_have(sources, options.group, "--group")
-    for name, _ in pairs(options.missing):
+    for name, _ in split_entries(options.missing):
         must_have(sources, name, "--missing")
 
 
@@ -118,7 +118,7 @@ def label_column(table: RawDomain, options: ReadOptions) -> str:
     return arrays.label_name(table.columns if is_array else (), options)
 
 
-def labelled(table: RawDomain, options: ReadOptions) -> RawDomain:
+def with_labels(table: RawDomain, options: ReadOptions) -> RawDomain:
     """Return the rows that have a label, with the label column moved to `labels`."""
     if table.labels is None:
         if not table.names:
@@ -130,14 +130,14 @@ def labelled(table: RawDomain, options: ReadOptions) -> RawDomain:
         label_type = memory.label_type(column) if table.in_memory else "str"
         table = replace(table, labels=[*values.texts(column)], label_type=label_type)
     labels = [label.strip() for label in table.labels or ()]
-    table = replace(unlabelled(table, options), labels=labels)
+    table = replace(features_only(table, options), labels=labels)
     empty = {*NO_LABEL, *_missing_marks(set(labels) - {*NO_LABEL})}
     rows = np.flatnonzero([label not in empty for label in labels])
     if not len(rows):
         raise CrmaError(f"No row of {table} has a label. Check --label.")
     if len(rows) == len(table):
         return table
-    note = f"{table}: left out {count(len(table) - len(rows), 'row')} with no label."
+    note = f"{table}: left out {plural(len(table) - len(rows), 'row')} with no label."
     return replace(table.take(rows), notes=[*table.notes, note])
 
 
@@ -149,7 +149,7 @@ def _missing_marks(labels: set[str]) -> set[str]:
     return marks if numeric else set()
 
 
-def unlabelled(table: RawDomain, options: ReadOptions) -> RawDomain:
+def features_only(table: RawDomain, options: ReadOptions) -> RawDomain:
     """Return the table with only the columns that may be features."""
     roles = (label_column(table, options), options.domain, options.id, options.group)
     if options.group and column_key(options.group) in table.columns:
@@ -159,14 +159,14 @@ def unlabelled(table: RawDomain, options: ReadOptions) -> RawDomain:
     return replace(table, columns=columns, labels=None)
 
 
-def identified(table: RawDomain, options: ReadOptions) -> RawDomain:
+def with_ids(table: RawDomain, options: ReadOptions) -> RawDomain:
     """Return the table with its --id column as its ids, if the user has named one."""
     if not options.id:
         return table
     return replace(table, ids=texts(table, options.id, "--id"))
 
 
-def domains(table: RawDomain, name: str) -> dict[str, RawDomain]:
+def split_by_domain(table: RawDomain, name: str) -> dict[str, RawDomain]:
     """Split the table by the values of the column `name`, ignoring letter case."""
     spellings: dict[str, str] = {}  # The first spelling of a domain is its name.
     column, rows = texts(table, name, "--domain"), defaultdict(list)
@@ -174,7 +174,7 @@ def domains(table: RawDomain, name: str) -> dict[str, RawDomain]:
     for row, cell in enumerate(column):
         rows[name_of[cell]].append(row)
     if unassigned := [row for mark in NO_LABEL for row in rows.pop(mark, ())]:
-        amount = "the rows" if table.partial else count(len(unassigned), "row")
+        amount = "the rows" if table.partial else plural(len(unassigned), "row")
         table.notes.append(f"{table.origin}: left out {amount} with no {name}.")
     limits.at_most(
         limits.DOMAINS,
@@ -189,16 +189,17 @@ def domains(table: RawDomain, name: str) -> dict[str, RawDomain]:
     }
 
 
-def match(names: Collection[str], value: str) -> str | None:
+def match_domain(names: Collection[str], value: str) -> str | None:
     """Return the name of the domain that `value` means, if there is one."""
     return next((name for name in names if class_key(name) == class_key(value)), None)
 
 
-def choose(names: Collection[str], value: str, where: str) -> str:
-    if (name := match(names, value)) is not None:
+def require_domain(names: Collection[str], value: str, where: str) -> str:
+    if (name := match_domain(names, value)) is not None:
         return name
     if not names:
         raise CrmaError(f"The --domain column of {where} is empty. Fill it in, or name another.")
     raise CrmaError(
-        f"{where} has no domain {value}: it has {some(list(names), 12)}.{suggestion(value, names)}"
+        f"{where} has no domain {value}: it has {list_of(list(names), 12)}."
+        f"{suggestion(value, names)}"
     )

@@ -10,7 +10,7 @@ import polars as pl
 from PIL import Image
 
 from crma.data.raw import RawDomain
-from crma.errors import CrmaError, count
+from crma.errors import CrmaError, plural
 from crma.io.tables import values
 from crma.io.tables.arrays import ARRAY
 
@@ -49,7 +49,7 @@ def read(data: Any, origin: str) -> RawDomain:
     labels = _to_numpy(labels)
     if len(labels) != len(table):
         raise CrmaError(
-            f"{origin} has {count(len(table), 'row')} and {count(len(labels), 'label')}. "
+            f"{origin} has {plural(len(table), 'row')} and {plural(len(labels), 'label')}. "
             "Give one label for each row."
         )
     column = values.to_column(np.asarray(labels)[:, 0] if np.ndim(labels) > 1 else labels)

@@ -14,7 +14,7 @@ from PIL import Image
 
 from crma.config import limits
 from crma.data.raw import Column, RawDomain, column_key
-from crma.errors import CrmaError, some
+from crma.errors import CrmaError, list_of
 
 NESTED = pl.Binary  # marks a column of records or uneven lists, whose content is not kept
 
@@ -107,7 +107,7 @@ def make_table(origin: str, named: Iterable[tuple[str, Column]]) -> RawDomain:
         columns[key], names[key] = column, name
     limits.columns(origin, len(columns))
     n_rows = common_length(origin, {names[key]: len(column) for key, column in columns.items()})
-    return RawDomain(origin, numbered(n_rows), columns, names=names)
+    return RawDomain(origin, row_ids(n_rows), columns, names=names)
 
 
 def must_have_header(origin: str, names: Collection[str]) -> None:
@@ -116,7 +116,7 @@ def must_have_header(origin: str, names: Collection[str]) -> None:
     is_range = numbers == [str(i) for i in range(len(numbers))]  # as pandas names columns
     if 3 * len(numbers) >= len(names) and not is_range:
         raise CrmaError(
-            f"{origin} seems to have no header: its first row is {some([*names])}. Add a first "
+            f"{origin} seems to have no header: its first row is {list_of([*names])}. Add a first "
             "row that names the columns."
         )
 
@@ -124,7 +124,7 @@ def must_have_header(origin: str, names: Collection[str]) -> None:
 def common_length(origin: str, by_column: Mapping[str, int]) -> int:
     lengths = set(by_column.values())
     if len(lengths) > 1:
-        sizes = some([f"{name} has {rows:,}" for name, rows in by_column.items()])
+        sizes = list_of([f"{name} has {rows:,}" for name, rows in by_column.items()])
         raise CrmaError(
             f"The parts of {origin} differ in length: {sizes}. Give one row per sample."
         )
@@ -133,7 +133,7 @@ def common_length(origin: str, by_column: Mapping[str, int]) -> int:
     return lengths.pop()
 
 
-def numbered(rows: int, after: int = 0) -> list[str]:
+def row_ids(rows: int, after: int = 0) -> list[str]:
     return list(map(str, range(after + 1, after + rows + 1)))
 
 

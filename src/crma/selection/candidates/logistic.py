@@ -9,7 +9,7 @@ from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
 from crma.nn.heads import IMPOSSIBLE
-from crma.nn.shallow import Linear, on_sphere
+from crma.nn.shallow import Linear, unit_normalised
 from crma.training.adam import Adam
 
 # Rows times width times classes. L-BFGS makes dozens of passes, and holds two copies of the rows.
@@ -35,7 +35,7 @@ def fit(
         return by_batches(x, labels, weights, n_classes=n_classes, seed=seed, more_x=more_x)
     with warnings.catch_warnings(action="ignore"):  # of the last digits, or of many classes
         fitted = LogisticRegression(tol=1e-3).fit(
-            on_sphere(x).numpy(), labels.numpy(), weights.numpy()
+            unit_normalised(x).numpy(), labels.numpy(), weights.numpy()
         )
     weight = np.zeros((x.shape[1] + 1, n_classes))
     bias, known = np.full(n_classes, IMPOSSIBLE), fitted.classes_
@@ -67,7 +67,7 @@ def by_batches(
         first, later = drawn[drawn < len(x)], drawn[drawn >= len(x)]
         rows, unit = (
             torch.cat([first, later]),
-            on_sphere(torch.cat([x[first], more_x[later - len(x)]])),
+            unit_normalised(torch.cat([x[first], more_x[later - len(x)]])),
         )
         gradient = torch.addmm(bias, unit, weight).softmax(1)
         gradient[torch.arange(len(rows)), labels[rows]] -= 1

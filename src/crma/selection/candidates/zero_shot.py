@@ -30,7 +30,7 @@ class ZeroShot(Candidate):
         try:
             embedded = names.embed(table.encoders["image"], self.context.spec.task.classes)
         except CrmaError:
-            self.context.reporter.say(
+            self.context.reporter.info(
                 "The class names are not used, as the encoder could not read them."
             )
             return None
