@@ -52,6 +52,12 @@ def over_classes(self_training, self, log_p):
         return self_training(self, log_p)
 
 
+def late_self_training(updates, self, batch, progress):
+    """Start self-training half-way through the run, when the other updates have done their part."""
+    with patch.object(self, "options", replace(self.options, ast=progress >= 0.5)):
+        yield from updates(self, batch, progress)
+
+
 def pseudo_labels_with_gradient(self, log_p):
     weights = self.weigh(log_p.detach())
     beta, pseudo = losses.beta(weights, self.mean_discrepancy), losses.log_pseudo_labels
@@ -136,6 +142,10 @@ VARIANTS = {
     "printed-with-states": [OVER_CLASSES, wrap(Trainer, "step", state_for_each_update)],
     "not-sharpened": patch.object(losses, "sharpened", lambda log_pseudo, shares: log_pseudo),
     "not-balanced": wrap(losses, "sharpened", lambda sharpen, p, shares: sharpen(p, shares * 0)),
+    "late-ast": [
+        wrap(Crma, "updates", late_self_training),
+        wrap(Crma, "phase", lambda phase, self, progress: (phase(self, progress), progress < 0.5)),
+    ],
     "weight-0.15": {"ast_weight": 0.15},
     "weight-1": {"ast_weight": 1},
     "no-frozen-batch-norm": {"frozen_batch_norm": 0},
