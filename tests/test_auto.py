@@ -106,7 +106,7 @@ def test_a_rare_class_is_found():
 
 def test_a_collapsed_candidate_is_rejected(monkeypatch):
     def broken(candidate, data):
-        if len(data.domains.sources) < 3:  # It does well in the folds.
+        if len(data.adaptation.sources) < 3:  # It does well in the folds.
             return data.kernel
         return Kernel(**data.kernel.state_dict() | {"bias": torch.tensor([99.0, 0, 0])})
 

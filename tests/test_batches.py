@@ -58,7 +58,7 @@ def test_methods_meet_the_same_sources_with_or_without_a_target():
 
 def test_statistics_come_from_the_target_or_else_from_all_sources():
     def levels(target):
-        images = torch.cat(list(batches([3, 2], 4, True, target).plain(100)))
+        images = torch.cat(list(batches([3, 2], 4, True, target).unaugmented(100)))
         return images.unique().tolist()
 
     assert levels(target=True) == list(range(200, 207))

@@ -281,7 +281,7 @@ def test_new_data_is_checked_too():
 def test_the_encoder_is_chosen_from_the_language(text, languages):
     texts = [f"{text} {i}" for i in range(40)]
     domains = find_domains([(texts, ["a", "b"] * 20)], texts, Settings())
-    resolved = config.resolve(domains, Settings(device="cpu"), pin=lambda m: m)
+    resolved = config.resolve(domains, Settings(device="cpu"), resolve_revision=lambda m: m)
     expected = defaults.MULTILINGUAL_ENCODER if languages else defaults.ENGLISH_ENCODER
     assert resolved.settings.encoder == expected
     assert all(name in f.text for f, name in zip(resolved.findings, languages, strict=True))

@@ -208,10 +208,11 @@ def test_help_lists_every_option_under_a_heading(command, run_cli):
     assert all(option.opts[0] in said for option in options)
 
 
-def test_torchrun_is_recognised_as_the_ranks_recognise_it(here, run_cli, monkeypatch):
+def test_a_schedulers_variables_are_not_taken_for_torchrun(here, run_cli, monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
-    run_cli("cache")
     monkeypatch.setenv("MASTER_ADDR", "localhost")
+    run_cli("cache")
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "1")
     assert "without torchrun" in run_cli("cache", status=1).stderr
 
 

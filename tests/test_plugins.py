@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 from manual import named
-from pictures import rows
+from pictures import QUICK, rows, weights
 from shifts import accuracy, adapt, cloud
 from sklearn.metrics import f1_score
 
@@ -15,6 +15,7 @@ from crma.config import plugins
 from crma.config.registry import CANDIDATES, METRICS
 from crma.nn import shallow
 from crma.selection import Candidate
+from crma.tasks.metrics import Metric
 
 
 @pytest.fixture(autouse=True)
@@ -53,15 +54,57 @@ def test_a_run_without_a_candidate_does_not_pass_for_one_with_it():
         adapt([cloud(0), cloud(1)], cloud(2), out="run", only="linear")
 
 
-def test_a_candidate_that_cannot_be_saved_is_told_why():
-    class Plain(Candidate, name="plain"):
-        description = "a plain module"
+def adapt_with(fit):
+    type("Mine", (Candidate,), {"description": "mine", "fit": staticmethod(fit)}, name="mine")
+    return adapt([cloud(0), cloud(1)], cloud(2), only="mine", report=False)
 
-        def fit(self, data):
-            return torch.nn.Sequential(data.linear)
 
-    with pytest.raises(crma.CrmaError, match="must return a FittedModule"):
-        adapt([cloud(0), cloud(1)], cloud(2), only="plain")
+def test_a_candidate_may_train_by_gradient_and_repeats_for_its_seed():
+    def fit(data):
+        weight = torch.randn(data.x.shape[1] + 1, 3, requires_grad=True)
+        weight.square().sum().backward()
+        return shallow.Linear(weight=weight - 0.1 * weight.grad, bias=torch.zeros(3))
+
+    assert weights(adapt_with(fit)) == weights(adapt_with(fit))
+
+
+def test_mistakes_in_a_candidate_are_named():
+    class Inherits(shallow.Linear):
+        pass
+
+    class Logits(shallow.Linear, kind="logits"):
+        def forward(self, x):
+            return super().forward(x).log()
+
+    for fit, message in (
+        (lambda data: torch.nn.Sequential(data.linear), "must return a FittedModule"),
+        (lambda data: Inherits(**data.linear.state_dict()), "with its own kind"),
+        (lambda data: Logits(**data.linear.state_dict()), "add up to 1"),
+        (lambda data: shallow.Linear(wieght=data.x), "no tensor wieght"),
+    ):
+        with pytest.raises(crma.CrmaError, match=message):
+            adapt_with(fit)
+
+
+def test_mistakes_in_a_metric_are_named():
+    with pytest.raises(crma.CrmaError, match="no `title`"):
+        type("Percent", (Metric,), {}, name="percent")
+    type("Percent", (Metric,), {"title": "percent", "compute": lambda *_: 80}, name="percent")
+    with pytest.raises(crma.CrmaError, match="from 0 to 1"):
+        adapt([cloud(0), cloud(1)], cloud(2), only="linear", metric="percent")
+
+
+def test_two_files_of_one_name_are_two_plugins():
+    Path("other").mkdir()
+    plugins.load(from_the_manual("macro_f1.py"))
+    with pytest.raises(crma.CrmaError, match="called macro-f1 already"):
+        plugins.load(Path("macro_f1.py").copy_into("other"))
+
+
+def test_a_network_is_the_same_run_with_a_candidate_that_it_never_uses(labs):
+    first = crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK)
+    plugins.load(from_the_manual("centroids.py"))
+    assert crma.adapt(["lab_a", "lab_b"], "lab_c", out="run", **QUICK).plan == first.plan
 
 
 def test_a_metric_selects_and_is_estimated():
@@ -82,4 +125,4 @@ def test_a_built_in_name_cannot_be_taken():
     with pytest.raises(crma.CrmaError, match="candidate called trees already"):
 
         class Mine(Candidate, name="trees"):
-            pass
+            description = "other trees"

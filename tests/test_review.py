@@ -73,7 +73,7 @@ def test_labels_that_are_trained_on_never_score_the_model(reviewed, run_cli):
     before, after = (crma.load(run).evaluate("all.csv") for run in ("run", "taught"))
     assert (after.samples, after.trained_on, before.samples) == (50, 30, 80)
     assert after.accuracy > before.accuracy and len(rows("taught/predictions.csv")) == 80
-    assert crma.load("taught").summary["data"]["sources"][review.SOURCE]["rows"] == 30
+    assert crma.load("taught").summary["data"]["sources"][review.TARGET_LABELS]["rows"] == 30
     assert "trained on every" in run_cli("evaluate taught filled.csv", status=1).output
     others = crma.load("taught").review(500).ids
     assert len(others) == 50 and not {*others} & {*filled["id"].astype(str)}

@@ -111,7 +111,7 @@ def review(drawn: Review, classes: list[str], run: Path, out: Path) -> None:
         f"±{widest}.\nFour times as many labels would halve that margin."
     )
     text(f"Wrote {plural(len(drawn.ids), 'random sample')} to {out}, without their predictions.")
-    text(f"Fill in its label column, with {list_of(classes, MOST_NAMES)}. Then run:")
+    text(f"Fill in its label column with one of: {list_of(classes, MOST_NAMES)}. Then run:")
     text(f"\n  crma evaluate {quoted(run)} {quoted(out)}\n")
     text(precision if drawn.widest_margin else "That is every sample, so the score will be exact.")
 

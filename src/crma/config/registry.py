@@ -42,8 +42,12 @@ class Registry[T](Mapping[str, type[T]]):
     def __len__(self) -> int:
         return len(self.entries)
 
-    def add(self, name: str, cls: type[T], options: type[Options] = Options) -> None:
+    def add(
+        self, name: str, cls: type[T], options: type[Options] = Options, *, needs: str | None = None
+    ) -> None:
         """Register a user's class. Its own module may define it again, as a notebook does."""
+        if needs and not hasattr(cls, needs):
+            raise CrmaError(f"The {self.noun} {name} has no `{needs}`. Give its class one.")
         earlier = self.plugins().get(name)
         redefined = earlier is not None and earlier.__module__ == cls.__module__
         if name == AUTO or (name in self and not redefined):

@@ -50,19 +50,19 @@ class RawDomain:
     labels: list[str] | None = None
     noun: str = "row"
     names: dict[str, str] = field(default_factory=dict)  # by key; empty if columns have no names
-    numbers: NDArray[np.int64] | None = None  # each row's number in its table, from 1
+    row_numbers: NDArray[np.int64] | None = None  # each row's number in its table, from 1
     folder: Path = Path()  # where relative paths of images start
-    spelling: CellFormat = field(default_factory=CellFormat)
+    cell_format: CellFormat = field(default_factory=CellFormat)
     in_memory: bool = False
     label_type: str = "str"  # of labels that came as Python values: str, int, float or bool
     notes: list[str] = field(default_factory=list)
-    part: str = ""  # which rows of its table these are, such as `hospital cleveland`
+    subset_name: str = ""  # which rows of its table these are, such as `hospital cleveland`
     groups: list[str] | None = None  # each row's subject
     levels: Levels | None = None  # of its images of more than 8 bits
     partial: bool = False  # whether these are one block of several
 
     def __str__(self) -> str:
-        return f"{self.part} of {self.origin}" if self.part else self.origin
+        return f"{self.subset_name} of {self.origin}" if self.subset_name else self.origin
 
     def __len__(self) -> int:
         return len(self.ids)
@@ -70,9 +70,11 @@ class RawDomain:
     def name(self, key: str) -> str:
         return self.names.get(key, key)
 
-    def place(self, row: int) -> str:
+    def location(self, row: int) -> str:
         """Return a sample's file and row number, for a message."""
-        return f"{self.origin}, row {row + 1 if self.numbers is None else self.numbers[row]}"
+        return (
+            f"{self.origin}, row {row + 1 if self.row_numbers is None else self.row_numbers[row]}"
+        )
 
     def thinned(self, most: int) -> Self:
         """Return at most `most` samples, evenly spaced."""
@@ -90,5 +92,5 @@ class RawDomain:
             columns={key: select(column) for key, column in self.columns.items()},
             labels=self.labels and select(self.labels),
             groups=self.groups and select(self.groups),
-            numbers=rows + 1 if self.numbers is None else self.numbers[rows],
+            row_numbers=rows + 1 if self.row_numbers is None else self.row_numbers[rows],
         )

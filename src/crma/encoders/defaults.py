@@ -12,7 +12,7 @@ TEXT_ENCODER = ENGLISH_ENCODER = "intfloat/e5-small-v2"
 MULTILINGUAL_ENCODER = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 E5, E5_PROMPT = re.compile(r"e5-(small|base|large)(-v2)?$"), "query: "  # Their cards ask for it.
 
-PinRevision = Callable[[HubModel], HubModel]
+ResolveRevision = Callable[[HubModel], HubModel]
 
 
 def downloaded(model: HubModel) -> HubModel:
@@ -24,14 +24,14 @@ def frozen_encoder(
     name: str | None,
     precision: str,
     size: int | None = None,
-    pin: PinRevision = downloaded,
+    resolve_revision: ResolveRevision = downloaded,
 ) -> FrozenEncoder:
     """Return the named encoder of images or of text, or the default one."""
     if kind == "image":
-        model = pin(hub.parse(name or PHOTO_ENCODER, kind))
+        model = resolve_revision(hub.parse(name or PHOTO_ENCODER, kind))
         size = size or (None if name else PHOTO_SIZE)
         return FrozenEncoder(kind, model.name, model.revision, precision, size)
-    model = pin(hub.parse(name or TEXT_ENCODER, kind))
+    model = resolve_revision(hub.parse(name or TEXT_ENCODER, kind))
     return FrozenEncoder(kind, model.name, model.revision, precision, prompt=prompt_of(model))
 
 

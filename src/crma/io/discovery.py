@@ -37,15 +37,17 @@ class RawDomains:
             self, "sources", unify_label_spellings(dict(sorted(self.sources.items())))
         )
         by_source = {name: source.labels or [] for name, source in self.sources.items()}
-        shared = classes.shared_classes(by_source, exempt=review.SOURCE)
+        shared = classes.shared_classes(by_source, exempt=review.TARGET_LABELS)
         object.__setattr__(self, "classes", labels.in_order(shared))
 
     def with_labels(self, path: Path, options: ReadOptions) -> RawDomains:
         """Return these domains, with the target samples that a file labels as one more source."""
-        if review.SOURCE in self.sources:
-            raise CrmaError(f"A source is called {review.SOURCE} already. Rename it.")
+        if review.TARGET_LABELS in self.sources:
+            raise CrmaError(f"A source is called {review.TARGET_LABELS} already. Rename it.")
         source, rows = review.labelled_source(path, self.target, self.sources.values(), options)
-        return replace(self, sources=self.sources | {review.SOURCE: source}, labelled_rows=rows)
+        return replace(
+            self, sources=self.sources | {review.TARGET_LABELS: source}, labelled_rows=rows
+        )
 
 
 def unify_label_spellings(sources: dict[str, RawDomain]) -> dict[str, RawDomain]:

@@ -24,7 +24,7 @@ from crma.tasks.metrics import binomial_interval
 
 # This column identifies the target and the row, even if a spreadsheet has changed the ids.
 MARK = "crma_review"
-SOURCE = "target labels"
+TARGET_LABELS = "target labels"
 FINGERPRINT_SAMPLES = 64  # Hashing every image of a large target would be slow.
 LEAST_FOR_A_CLASS = 3  # samples of a label that no source has. Fewer are likely typing mistakes.
 
@@ -208,7 +208,7 @@ def labelled_source(
             f"No source has the labels {list_of(typos or new)} in {path}. Spell them as the "
             f"sources do ({list_of(sorted(classes))}). {fix}"
         )
-    raw = replace(raw, columns=columns, labels=labels, part=f"the labelled {raw.noun}s")
+    raw = replace(raw, columns=columns, labels=labels, subset_name=f"the labelled {raw.noun}s")
     if new:
         note = f"{path} has classes that no source has: {list_of(new)}. Check their spelling."
         return replace(raw, label_type="str", notes=[note]), rows

@@ -225,5 +225,6 @@ def _difference(stored: Plan, wanted: Plan) -> str:
         if stored.get(key) != value and (key in stored or value):
             if key in _HASH_DIFFERENCES:
                 return _HASH_DIFFERENCES[key]
-            return f"with other settings ({flag(key)} was {stored.get(key)}, and is {value} now)"
+            before, now = ("not given" if x is None else x for x in (stored.get(key), value))
+            return f"with other settings ({flag(key)} was {before}, and is {now} now)"
     return ""

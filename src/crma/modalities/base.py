@@ -17,7 +17,7 @@ from crma.config.options import flag
 from crma.config.settings import ReadOptions, Settings
 from crma.data.domain import Chunk, DomainData
 from crma.data.raw import Column, Levels, RawDomain
-from crma.encoders.defaults import PinRevision
+from crma.encoders.defaults import ResolveRevision
 from crma.encoders.hub import HubModel
 from crma.errors import CrmaError, list_of, suggestion
 from crma.io import decode
@@ -52,7 +52,7 @@ class Request:
     sources: list[RawDomain]
     device: torch.device
     has_extractor: bool  # whether the user brings a network
-    pin: PinRevision
+    resolve_revision: ResolveRevision
 
     @property
     def kinds(self) -> set[str]:
@@ -275,7 +275,7 @@ class Preprocessor:
         texts = must_be_cells(raw, column, raw.columns[key]).cast(pl.String)
         lengths = texts.str.len_chars().fill_null(0)
         longest = lengths.arg_max() or 0
-        has = f"{raw.place(longest)}: the text in {column.name} has {{}} characters"
+        has = f"{raw.location(longest)}: the text in {column.name} has {{}} characters"
         limits.at_most(
             limits.CHARACTERS, lengths[longest], has, "Shorten it, or split it into rows."
         )

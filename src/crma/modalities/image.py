@@ -92,7 +92,7 @@ class ImagePreprocessor(Preprocessor):
         if name := hub.timm_name(given):
             architecture, size = Architecture(name), size or backbones.native_size(name)
         elif settings.pretrained:
-            model = request.pin(hub.parse(given, "image"))
+            model = request.resolve_revision(hub.parse(given, "image"))
             architecture, name = Architecture(model.name, model.revision, listed=False), str(model)
             size = size or backbones.native_size(model)
         else:

@@ -52,7 +52,7 @@ class TablePreprocessor(Preprocessor):
     kind = "features"
     trains_in_bf16 = False  # Its network is too small to gain.
     encoders: dict[str, FrozenEncoder]  # for `image` and for `text`
-    levels: dict[str, list[str]] = field(default_factory=dict)  # of each category
+    levels: dict[str, list[str]] = field(default_factory=dict)  # the known values of each category
     widths: list[int] = field(default_factory=list)  # of each column
     scaling: Scaling | None = None
     # By a column's key: the numbers that stand for empty in each of its entries, and for an
@@ -69,7 +69,11 @@ class TablePreprocessor(Preprocessor):
 
     @classmethod
     def recognise(cls, request: Request) -> Choice:
-        settings, kinds, pin = request.settings, request.kinds, request.pin
+        settings, kinds, resolve_revision = (
+            request.settings,
+            request.kinds,
+            request.resolve_revision,
+        )
         if settings.precision == "bf16":
             raise CrmaError("--precision bf16 is for an encoder that is trained. Leave it out.")
         # int8 costs some encoders many points, so it is the default only where that is measured.
@@ -79,12 +83,14 @@ class TablePreprocessor(Preprocessor):
         precision, encoders = settings.precision or usual_precision, {}
         if "image" in kinds:
             image = encoders["image"] = defaults.frozen_encoder(
-                "image", settings.encoder, precision, settings.image_size, pin
+                "image", settings.encoder, precision, settings.image_size, resolve_revision
             )
             settings = replace(settings, encoder=str(image.hub_model), image_size=image.size)
         if "text" in kinds:
             name = settings.text_encoder or (None if "image" in kinds else settings.encoder)
-            encoders["text"] = defaults.frozen_encoder("text", name, precision, pin=pin)
+            encoders["text"] = defaults.frozen_encoder(
+                "text", name, precision, resolve_revision=resolve_revision
+            )
             pinned = str(encoders["text"].hub_model)
             first, second = (settings.encoder, pinned) if "image" in kinds else (pinned, None)
             settings = replace(settings, encoder=first, text_encoder=second)
@@ -138,7 +144,7 @@ class TablePreprocessor(Preprocessor):
         }
         fitted, parts = replace(self, levels=levels), []
         for source in sources:
-            blocks, _ = fitted._blocks(source, context)
+            blocks, _ = fitted._encoded_columns(source, context)
             fitted = replace(fitted, widths=[_width(block) for block in blocks])
             fix = "Keep fewer columns, or project the vectors to fewer numbers."
             has = f"{source} has {{}} numbers for each sample"
@@ -148,12 +154,15 @@ class TablePreprocessor(Preprocessor):
             )
             parts.append(_matrix(blocks, slice(None, None, -(-len(source) // most))))
         values = fitted._without_missing_codes(torch.from_numpy(np.concatenate(parts))).numpy()
-        for column, place in fitted.places().items():  # What has no spread is always scaled to 0.
+        for (
+            column,
+            place,
+        ) in fitted.column_slices().items():  # What has no spread is always scaled to 0.
             values[:, place][:, self.left_out.get(column.key, [])] = np.nan
         return replace(fitted, scaling=Scaling.fit(values))
 
     def transform(self, raw: RawDomain, context: ReadContext) -> Iterator[Chunk]:
-        blocks, unreadable = self._blocks(raw, context)
+        blocks, unreadable = self._encoded_columns(raw, context)
         size = NUMBERS_AT_ONCE // sum(self.widths) + 1
         for start in range(0, len(raw), size):
             values = self.scaled(
@@ -176,7 +185,7 @@ class TablePreprocessor(Preprocessor):
     def codes_by_place(self) -> NDArray[np.float64]:
         """Return the missing codes as a few rows of the model's width, filled up with NaN."""
         by_place: list[list[float]] = [[] for _ in range(sum(self.widths))]
-        for column, place in self.places().items():
+        for column, place in self.column_slices().items():
             codes = self.missing_codes.get(column.key, [])
             by_place[place.start : place.start + len(codes)] = codes
         return np.array([*zip_longest(*by_place, fillvalue=np.nan)])
@@ -188,7 +197,7 @@ class TablePreprocessor(Preprocessor):
             )
         return numbers
 
-    def places(self) -> dict[ColumnSpec, slice]:
+    def column_slices(self) -> dict[ColumnSpec, slice]:
         """Return where each column's numbers are in a row."""
         ends = pairwise(accumulate(self.widths, initial=0))
         return {column: slice(*each) for column, each in zip(self.columns, ends, strict=True)}
@@ -225,7 +234,9 @@ class TablePreprocessor(Preprocessor):
         )
         return [""]
 
-    def _blocks(self, raw: RawDomain, context: ReadContext) -> tuple[list[Any], dict[int, str]]:
+    def _encoded_columns(
+        self, raw: RawDomain, context: ReadContext
+    ) -> tuple[list[Any], dict[int, str]]:
         """Return each column's numbers, before scaling; and the rows whose image cannot be read."""
         blocks: dict[ColumnSpec, Any] = {}
         unreadable: dict[int, str] = {}
@@ -239,7 +250,7 @@ class TablePreprocessor(Preprocessor):
                 if not chunk.values.size:  # no image of this block could be read
                     blocks[column] = np.zeros((len(raw), self.widths[self.columns.index(column)]))
             else:
-                blocks[column] = self.block(raw, column)
+                blocks[column] = self.encode_column(raw, column)
         for column, width in zip(self.columns, self.widths, strict=False):
             if _width(blocks[column]) != width:
                 raise CrmaError(
@@ -248,7 +259,7 @@ class TablePreprocessor(Preprocessor):
                 )
         return [blocks[column] for column in self.columns], unreadable
 
-    def block(self, raw: RawDomain, column: ColumnSpec) -> Any:
+    def encode_column(self, raw: RawDomain, column: ColumnSpec) -> Any:
         """Return the numbers of a column that takes no encoder, before scaling."""
         key = self.key(raw, column)
         content = raw.columns[key]

@@ -34,7 +34,7 @@ class TableGraph(InputGraph):
         self.missing = [_missing_numbers(each, options) for each in self.inputs]
 
     def forward(self, *given: Tensor) -> Tensor:
-        places, parts, order = self.table.places(), list[Tensor](), list[int]()
+        places, parts, order = self.table.column_slices(), list[Tensor](), list[int]()
         for onnx_input, values, missing in zip(self.inputs, given, self.missing, strict=True):
             columns, kind = onnx_input.columns, onnx_input.columns[0].kind
             for column in columns:
@@ -53,7 +53,9 @@ class TableGraph(InputGraph):
 
 
 def _input(kind: str, table: TablePreprocessor, options: ReadOptions) -> OnnxInput:
-    places = {column: place for column, place in table.places().items() if column.kind == kind}
+    places = {
+        column: place for column, place in table.column_slices().items() if column.kind == kind
+    }
     columns, widths = list(places), [place.stop - place.start for place in places.values()]
     if kind in table.encoders:
         graph = table.encoders[kind].graph()
@@ -93,7 +95,7 @@ def _missing_numbers(onnx_input: OnnxInput, options: ReadOptions) -> list[tuple[
         by_column.append(numbers := list[float]())
         for value in _missing_values(column, options):
             with suppress(CrmaError):  # a word, which never reaches the graph
-                cell = RawDomain("", [""], {"": pl.Series([value])}, spelling=spelling)
+                cell = RawDomain("", [""], {"": pl.Series([value])}, cell_format=spelling)
                 numbers += parse(cell, "").tolist()
     return list(zip_longest(*by_column, fillvalue=np.nan))
 

@@ -39,7 +39,7 @@ class TextPreprocessor(Preprocessor):
             return None
         request.must_allow_training_an_encoder()
         name = settings.text_encoder or settings.encoder or defaults.TEXT_ENCODER
-        model = request.pin(hub.parse(name, "text"))
+        model = request.resolve_revision(hub.parse(name, "text"))
         return Choice(
             replace(settings, encoder=str(model), text_encoder=None),
             cls(request.columns, model.name, model.revision, LENGTH, defaults.prompt_of(model)),

@@ -52,7 +52,7 @@ class NewData:
         if matched is None or len(parts) == 1:
             return table
         self.reporter.note(
-            f"Only the target's rows ({parts[matched].part}) are scored; see --target."
+            f"Only the target's rows ({parts[matched].subset_name}) are scored; see --target."
         )
         return parts[matched]
 
@@ -69,7 +69,7 @@ class NewData:
             for column in columns if raw.partial else ():
                 content = raw.columns.get(column.key) if column.kind == "number" else None
                 if isinstance(content, pl.Series) and (unit := cells.unit(content)):
-                    units[column].setdefault(unit, raw.place(0))
+                    units[column].setdefault(unit, raw.location(0))
                     kinds.must_have_one_unit(column, units[column])
             if raw.names and options.id and ids:
                 if "id" in self.given or column_key(options.id) in raw.columns:

@@ -17,7 +17,7 @@ class Architecture:
     rescaled: bool = False  # whether a text encoder's output is brought to the size that heads need
 
     @property
-    def is_adapter(self) -> bool:
+    def takes_vectors(self) -> bool:
         return self.name == ADAPTER
 
     def must_match(self, custom: nn.Module | None) -> None:

@@ -39,8 +39,12 @@ class FittedModule(nn.Module):
 
     def __init__(self, **tensors: Any) -> None:
         super().__init__()
+        if unknown := sorted(tensors.keys() - {*self.tensors}):
+            raise CrmaError(
+                f"{type(self).__name__} has no tensor {unknown[0]}. Add it to `tensors`."
+            )
         for name in self.tensors:
-            tensor = torch.as_tensor(tensors.get(name, ()))
+            tensor = torch.as_tensor(tensors.get(name, ())).detach()
             tensor = tensor.float() if tensor.is_floating_point() else tensor
             self.register_buffer(name, tensor.contiguous())  # as it will be when it is loaded
         self.register_load_state_dict_pre_hook(_take_shapes)

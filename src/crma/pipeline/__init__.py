@@ -57,11 +57,11 @@ def run(
                 replace(context, checkpoint=folder.checkpoint if folder else None), data
             )
             if result and not ranks.rank():
-                evidence = assess.assess(
+                finished = assess.assess(
                     result, data, context=context, resolved=resolved, plan=plan
                 )
                 model = write.write(
-                    evidence,
+                    finished,
                     folder,
                     reporter,
                     notes=notes,

@@ -19,7 +19,7 @@ from crma.model.fit_context import FitContext
 from crma.model.model import Model
 from crma.pipeline import overview
 from crma.pipeline.config import ResolvedConfig
-from crma.reporting.evidence import Evidence
+from crma.reporting.finished_run import FinishedRun
 from crma.selection.ablation import with_estimate
 from crma.selection.result import FitResult
 from crma.version import __version__
@@ -32,7 +32,7 @@ def assess(
     context: FitContext,
     resolved: ResolvedConfig,
     plan: Plan,
-) -> Evidence:
+) -> FinishedRun:
     findings = [with_estimate(finding, context, data) for finding in resolved.findings]
     assessment = result.assess(context, data, findings)
     model = Model(
@@ -50,7 +50,7 @@ def assess(
     summary = _summary(
         result, assessment, predictions, data=data, context=context, resolved=resolved
     )
-    return Evidence(model, summary, data, predictions, result.unadapted)
+    return FinishedRun(model, summary, data, predictions, result.unadapted)
 
 
 def _summary(
@@ -96,6 +96,7 @@ def _summary(
 def _domain_summary(domain: DomainData) -> DomainSummary:
     raw = domain.raw
     unreadable = {raw.ids[row]: why for row, why in domain.unreadable.items()}
-    summary = DomainSummary(path=raw.origin, unreadable=unreadable, notes=raw.notes)
-    summary["images" if raw.noun == "image" else "rows"] = len(domain)
-    return summary
+    size = {"images" if raw.noun == "image" else "rows": len(domain)}
+    return cast(
+        DomainSummary, {"path": raw.origin, **size, "unreadable": unreadable, "notes": raw.notes}
+    )

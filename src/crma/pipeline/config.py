@@ -14,7 +14,7 @@ import torch
 from crma import modalities, ranks
 from crma.config.method_options import CrmaOptions, ViewOptions
 from crma.config.options import Options, flag
-from crma.config.registry import METHODS
+from crma.config.registry import AUTO, METHODS
 from crma.config.settings import Settings
 from crma.data.finding import Finding
 from crma.data.raw import RawDomain
@@ -51,6 +51,10 @@ class ResolvedConfig:
     findings: list[Finding]  # of the checks of the data
 
     @property
+    def fits_an_ensemble(self) -> bool:
+        return self.settings.method == AUTO and self.architecture.takes_vectors
+
+    @property
     def adapts(self) -> bool:
         return self.settings.method not in METHODS or METHODS[self.settings.method].sees_target
 
@@ -59,44 +63,50 @@ def resolve(
     domains: RawDomains,
     settings: Settings,
     extractor: torch.nn.Module | None = None,
-    pin: defaults.PinRevision = defaults.downloaded,
+    resolve_revision: defaults.ResolveRevision = defaults.downloaded,
 ) -> ResolvedConfig:
     device, has_extractor = devices.select(settings.device), extractor is not None
     columns = kinds.infer_columns(
         domains.sources, domains.target, settings, images=not has_extractor
     )
     notes = kinds.check_target_columns(columns, list(domains.sources.values()), domains.target)
-    sources = {n: with_columns(s, _used(columns), notes) for n, s in domains.sources.items()}
+    sources = {
+        n: with_missing_columns(s, _used(columns), notes) for n, s in domains.sources.items()
+    }
     checked = column_checks.CheckResult(columns)
     if not (has_extractor and len(_used(columns)) == 1):  # An extractor gets a lone array as it is.
         # Labelled rows of the target share its faults, and would hide them.
-        true_sources = {name: each for name, each in sources.items() if name != review.SOURCE}
+        true_sources = {
+            name: each for name, each in sources.items() if name != review.TARGET_LABELS
+        }
         checked = column_checks.check(columns, true_sources, domains.target, settings)
     used, sources = (
         _used(checked.columns),
         column_checks.repaired_sources(sources, checked.findings),
     )
-    (*levelled, target), of_images = images.with_levels(used, [*sources.values(), domains.target])
-    settings, of_text = _for_language(settings, used, [*levelled, target])
+    (*ready, target), of_images = images.with_levels(used, [*sources.values(), domains.target])
+    settings, of_text = _for_language(settings, used, [*ready, target])
 
-    request = Request(settings, used, levelled, device, has_extractor, pin)
+    request = Request(settings, used, ready, device, has_extractor, resolve_revision)
     settings, preprocessor, architecture = modalities.choose(request)
     preprocessor = replace(checked.applied_to(preprocessor), image_levels=target.levels)
     return ResolvedConfig(
         domains=domains,
-        sources=dict(zip(sources, levelled, strict=True)),
-        settings=with_schedule(settings, preprocessor, [*map(len, levelled)]),
+        sources=dict(zip(sources, ready, strict=True)),
+        settings=with_schedule(settings, preprocessor, [*map(len, ready)]),
         device=device,
         extractor=extractor,
         columns=checked.columns,
         preprocessor=preprocessor,
         architecture=architecture,
         notes=notes,
-        findings=[*checked.findings, *of_images, *of_text, *_of_tags(levelled)],
+        findings=[*checked.findings, *of_images, *of_text, *_of_tags(ready)],
     )
 
 
-def with_columns(source: RawDomain, used: Sequence[ColumnSpec], notes: list[str]) -> RawDomain:
+def with_missing_columns(
+    source: RawDomain, used: Sequence[ColumnSpec], notes: list[str]
+) -> RawDomain:
     """Return the source with an empty column for each that it lacks."""
     lacking = [
         column

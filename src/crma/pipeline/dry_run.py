@@ -52,13 +52,13 @@ def preview(
 ) -> Preview:
     not_downloaded = []
 
-    def pin(model: hub.HubModel) -> hub.HubModel:
+    def resolve_revision(model: hub.HubModel) -> hub.HubModel:
         if at_hand := hub.find_local(model):
             return at_hand[0]
         not_downloaded.append(model.name)
         return model
 
-    resolved = config.resolve(domains, settings, extractor, pin)
+    resolved = config.resolve(domains, settings, extractor, resolve_revision)
     reporter.note(*overview.notes(resolved))
     context = ReadContext(Reporter(quiet=True), resolved.device)
     all_domains, preprocessor = [*resolved.sources.values(), domains.target], resolved.preprocessor

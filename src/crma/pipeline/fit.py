@@ -12,7 +12,7 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult | None:
     """An ensemble is fitted by the first rank alone, and the others get None."""
     if context.settings.method != AUTO:
         return FitResult(context.train(data))
-    if not context.spec.architecture.is_adapter:
+    if not context.spec.architecture.takes_vectors:
         return networks.fit(context, data)
     return None if ranks.rank() else vectors.fit(context, data)
 
@@ -21,4 +21,4 @@ def cost(context: FitContext, sizes: list[int]) -> tuple[FitContext, float, floa
     """Return the rough cost of `fit`: a network's training, how often, and other operations."""
     if context.settings.method != AUTO:
         return context, 1, 0
-    return (vectors if context.spec.architecture.is_adapter else networks).cost(context, sizes)
+    return (vectors if context.spec.architecture.takes_vectors else networks).cost(context, sizes)

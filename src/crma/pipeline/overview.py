@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 import numpy as np
 from numpy.typing import NDArray
 
-from crma.config.registry import AUTO
 from crma.data.adaptation import LEAST_TARGET, AdaptationData
 from crma.data.raw import RawDomain
 from crma.diagnostics.checks.copies import copies
@@ -49,7 +48,7 @@ def describe(resolved: ResolvedConfig, most: int = 12) -> str:
     lines["Method"] = (
         f"{settings.method} on {spec.describe(resolved.architecture, resolved.preprocessor)}"
     )
-    if not (settings.method == AUTO and resolved.architecture.is_adapter):
+    if not resolved.fits_an_ensemble:
         lines["Method"] += f", {plural(settings.steps or 0, 'step')} on {resolved.device}"
     width = max(map(len, lines)) + 2
     return "\n".join(f"{title:<{width}}{line}" for title, line in lines.items())

@@ -9,8 +9,7 @@ import safetensors.torch
 import torch
 
 from crma import ranks
-from crma.config.registry import AUTO, CANDIDATES, METHODS, METRICS
-from crma.config.settings import Settings
+from crma.config.registry import CANDIDATES, METHODS, METRICS
 from crma.data.adaptation import AdaptationData
 from crma.io.run_folder import Plan
 from crma.pipeline.config import ResolvedConfig
@@ -27,7 +26,7 @@ def of_settings(resolved: ResolvedConfig) -> Plan:
     plan = {k: v for k, v in resolved.settings.flat().items() if k not in ("device", "graphs")}
     sizes = [*map(len, resolved.sources.values()), len(resolved.domains.target)]
     ranks.must_be_alike([sizes, plan], RANKS_DIFFER)
-    if plugins := _plugins(resolved.settings):
+    if plugins := _plugins(resolved):
         plan["code"] = "".join(map(_code_hash, plugins))
     if isinstance(resolved.extractor, torch.nn.Module):
         plan["extractor"] = _module_hash(resolved.extractor)
@@ -40,9 +39,10 @@ def with_data(plan: Plan, data: AdaptationData) -> Plan:
     return plan | {"data": digest}
 
 
-def _plugins(settings: Settings) -> list[type]:
+def _plugins(resolved: ResolvedConfig) -> list[type]:
+    settings = resolved.settings
     named = (METHODS.plugins().get(settings.method), METRICS.plugins().get(settings.metric or ""))
-    candidates = CANDIDATES.plugins().values() if settings.method == AUTO else ()
+    candidates = CANDIDATES.plugins().values() if resolved.fits_an_ensemble else ()
     return [*filter(None, named), *candidates]
 
 

@@ -56,7 +56,7 @@ def prepare(
     labelled_rows, trained_on = resolved.domains.labelled_rows, {}
     data = adaptation_data([*resolved.sources], domains, has_target_labels=bool(labelled_rows))
     if labelled_rows:
-        identities = preprocessor.identities(resolved.sources[review.SOURCE], reading)
+        identities = preprocessor.identities(resolved.sources[review.TARGET_LABELS], reading)
         trained_on = dict(zip([str(row) for row in labelled_rows], identities, strict=True))
     context = fit_context(resolved, preprocessor, data)
     return replace(
@@ -69,7 +69,7 @@ def adaptation_data(
 ) -> AdaptationData:
     """`domains` are the sources of these `names`, and then the target."""
     sources = dict(zip(names, domains[:-1], strict=True))
-    from_target = review.SOURCE if has_target_labels else None
+    from_target = review.TARGET_LABELS if has_target_labels else None
     return AdaptationData.from_domains(sources, domains[-1], from_target)
 
 

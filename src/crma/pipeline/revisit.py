@@ -19,11 +19,11 @@ from crma.io.discovery import RawDomains, find_domains
 from crma.model.fit_context import FitContext
 from crma.model.model import Model
 from crma.pipeline import overview
-from crma.pipeline.config import with_columns
+from crma.pipeline.config import with_missing_columns
 from crma.pipeline.prepare import adaptation_data
 from crma.progress import Reporter
 from crma.reporting import cam, findings, words
-from crma.reporting.evidence import Evidence
+from crma.reporting.finished_run import FinishedRun
 from crma.selection import vectors
 from crma.training import devices
 from crma.training.inference import device_of
@@ -36,7 +36,9 @@ def prepare_again(model: Model, sources: Any, target: Any, reporter: Reporter) -
     summary, preprocessor = model.summary, model.spec.preprocessor
     domains = _find_again(model, sources, target)
     by_name = zip(summary["data"]["sources"], domains.sources.values(), strict=True)
-    repaired = {name: with_columns(source, preprocessor.columns, []) for name, source in by_name}
+    repaired = {
+        name: with_missing_columns(source, preprocessor.columns, []) for name, source in by_name
+    }
     repaired = columns.repaired_sources(repaired, (Finding(**check) for check in summary["checks"]))
     raw = [*repaired.values(), domains.target]
     if preprocessor.image_levels:
@@ -62,14 +64,14 @@ def gather(
     """Return all findings afresh, keeping from `earlier` what only the run itself could make."""
     predictions = model.classify(data.target.raw, reporter, data.target.chunks())
     unadapted = _unadapted(model, data, reporter, extractor)
-    evidence = Evidence(model, model.summary, data, predictions, unadapted)
+    run = FinishedRun(model, model.summary, data, predictions, unadapted)
     shows_samples = not earlier.get("private", True)
     notes = earlier.get("samples", {}).get("notes")
     notes = notes or overview.data_notes(data, model.spec, adapts=words.is_adapted(model.summary))
-    report = earlier | findings.gather(evidence, notes, shows_samples)
+    report = earlier | findings.gather(run, notes, shows_samples)
     report["more"] = ""
     report["notes"] = max(report["notes"], earlier.get("notes", 0))
-    if shows_samples and (cams := cam.heat_maps(evidence)):
+    if shows_samples and (cams := cam.heat_maps(run)):
         report["samples"]["cams"] = cams
     return report
 
@@ -77,7 +79,7 @@ def gather(
 def _find_again(model: Model, sources: Any, target: Any) -> RawDomains:
     recorded, options = model.summary["data"], model.spec.read_options
     if sources is None:
-        paths = {n: d["path"] for n, d in recorded["sources"].items() if n != review.SOURCE}
+        paths = {n: d["path"] for n, d in recorded["sources"].items() if n != review.TARGET_LABELS}
         sources = list(dict.fromkeys(paths.values())) if options.domain else paths
     if target is None:
         target = model.spec.target_value or recorded["target"]["path"]
@@ -103,7 +105,7 @@ def _unadapted(
     context = FitContext(
         replace(spec, members={}), settings, device_of(model.classifier), extractor, reporter
     )
-    if summary["auto"] and spec.architecture.is_adapter:
+    if summary["auto"] and spec.architecture.takes_vectors:
         return vectors.refit_unadapted(context, data, summary["auto"])
     if not words.is_adapted(summary):
         return None

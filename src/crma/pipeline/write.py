@@ -12,11 +12,11 @@ from crma.model.fit_context import FitContext
 from crma.model.model import Model
 from crma.progress import Reporter
 from crma.reporting import findings, page
-from crma.reporting.evidence import Evidence
+from crma.reporting.finished_run import FinishedRun
 
 
 def write(
-    evidence: Evidence,
+    run: FinishedRun,
     folder: RunFolder | None,
     reporter: Reporter,
     *,
@@ -26,13 +26,13 @@ def write(
     samples: bool | None,
 ) -> Model:
     """`notes` are those that the run printed. Without a folder, only the model has the files."""
-    model, summary = evidence.model, evidence.summary
-    model.records[PREDICTIONS] = evidence.predictions.csv()
+    model, summary = run.model, run.summary
+    model.records[PREDICTIONS] = run.predictions.csv()
     if report:
         checks = [check["text"] for check in summary["checks"]]
         other_notes = [note for note in notes if not any(c.startswith(note) for c in checks)]
         model.records |= page.render_files(
-            summary, findings.gather(evidence, other_notes, bool(samples))
+            summary, findings.gather(run, other_notes, bool(samples))
         )
     summary["seconds"] = round(summary["seconds"] + time.monotonic() - started, 1)
     model.records[SUMMARY] = files.json_bytes(summary)

@@ -16,7 +16,7 @@ from crma.encoders.frozen import with_normalisation
 from crma.io.decode import Framing
 from crma.modalities import TablePreprocessor
 from crma.reporting import gallery
-from crma.reporting.evidence import Evidence
+from crma.reporting.finished_run import FinishedRun
 from crma.training.inference import device_of
 
 IMAGES = 8  # Each takes a backward pass through two models.
@@ -25,9 +25,9 @@ MOST_PREFIX = 8  # A transformer has at most so many class and register tokens b
 OPACITY = 0.68  # The image must still show through the heat map.
 
 
-def heat_maps(evidence: Evidence) -> list[dict[str, Any]] | None:
+def heat_maps(run: FinishedRun) -> list[dict[str, Any]] | None:
     """Return each model's label and heat map for a few images, changed labels first."""
-    preprocessor, classes = evidence.preprocessor, evidence.data.task.classes
+    preprocessor, classes = run.preprocessor, run.data.task.classes
     if isinstance(preprocessor, TablePreprocessor) and "image" in preprocessor.encoders:
         backbone = preprocessor.encoders["image"].backbone()
         encoder, framing = (
@@ -35,26 +35,26 @@ def heat_maps(evidence: Evidence) -> list[dict[str, Any]] | None:
             Framing(**backbone.preparation),
         )
     elif preprocessor.gives_pixels:
-        encoder, framing = None, Framing(evidence.values.shape[1])
+        encoder, framing = None, Framing(run.values.shape[1])
     else:
         return None
-    rows = gallery.chosen(evidence, IMAGES)
+    rows = gallery.chosen(run, IMAGES)
     changed = rows.get("changed", rows["sure"])[: IMAGES // 2]
-    labels = {"after": evidence.labels}
-    if evidence.unadapted_labels is not None:
-        labels = {"before": evidence.labels.copy()} | labels
-        labels["before"][evidence.rows] = evidence.unadapted_labels
-    models = {"before": evidence.unadapted, "after": evidence.model.classifier}
-    compared = evidence.rows[np.argsort(-evidence.predictions.confidence[evidence.rows])]
-    sure = gallery.varied(compared, evidence.labels)
+    labels = {"after": run.labels}
+    if run.unadapted_labels is not None:
+        labels = {"before": run.labels.copy()} | labels
+        labels["before"][run.rows] = run.unadapted_labels
+    models = {"before": run.unadapted, "after": run.model.classifier}
+    compared = run.rows[np.argsort(-run.predictions.confidence[run.rows])]
+    sure = gallery.varied(compared, run.labels)
     cards = []
     for row in list(dict.fromkeys([*changed.tolist(), *sure[:IMAGES].tolist()]))[:IMAGES]:
-        image = gallery.pixels(evidence, row, framing)
-        card: dict[str, Any] = {"id": evidence.data.target.raw.ids[row]}
+        image = gallery.pixels(run, row, framing)
+        card: dict[str, Any] = {"id": run.data.target.raw.ids[row]}
         for stage, predicted in labels.items():
             classifier = models[stage]
             assert classifier is not None
-            label, answer = predicted[row], _pixel_classifier(encoder, classifier, evidence, row)
+            label, answer = predicted[row], _pixel_classifier(encoder, classifier, run, row)
             heat_map = heat(encoder or classifier, answer, torch.tensor(image)[None], label)
             shown = None if heat_map is None else gallery.jpeg(_overlaid(image, heat_map))
             card[stage] = {"label": classes[label], "image": shown}
@@ -63,16 +63,18 @@ def heat_maps(evidence: Evidence) -> list[dict[str, Any]] | None:
 
 
 def _pixel_classifier(
-    encoder: nn.Module | None, classifier: nn.Module, evidence: Evidence, row: int
+    encoder: nn.Module | None, classifier: nn.Module, run: FinishedRun, row: int
 ) -> Callable[[Tensor], Tensor]:
     """Return a function from pixels [1, S, S, 3] to probabilities. Other columns are `row`'s."""
-    preprocessor, device = evidence.preprocessor, device_of(classifier)
+    preprocessor, device = run.preprocessor, device_of(classifier)
 
     def answer(pixels: Tensor) -> Tensor:
         if encoder is None or not isinstance(preprocessor, TablePreprocessor):
             return classifier(as_inputs(pixels.to(device)).requires_grad_())
-        place = next(place for spec, place in preprocessor.places().items() if spec.kind == "image")
-        stored = torch.tensor(evidence.data.target.values[row])[None]
+        place = next(
+            place for spec, place in preprocessor.column_slices().items() if spec.kind == "image"
+        )
+        stored = torch.tensor(run.data.target.values[row])[None]
         embedding = functional.normalize(encoder(pixels.float().requires_grad_())).double()
         raw = functional.pad(embedding, (place.start, stored.shape[1] - place.stop))
         stored[:, place] = preprocessor.scaled(raw)[:, place]

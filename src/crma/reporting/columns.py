@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from crma.data.raw import RawDomain
 from crma.io.tables import cells
 from crma.modalities import TablePreprocessor
-from crma.reporting.evidence import Evidence
+from crma.reporting.finished_run import FinishedRun
 from crma.training import inference
 
 SHOWN = 10  # columns in each list, which fit a screen
@@ -27,18 +27,18 @@ class Column(NamedTuple):
     place: slice  # in a row of the model's inputs
 
 
-def shift_and_importance(evidence: Evidence) -> dict[str, Any] | None:
-    preprocessor = evidence.preprocessor
+def shift_and_importance(run: FinishedRun) -> dict[str, Any] | None:
+    preprocessor = run.preprocessor
     columns = _columns(preprocessor) if isinstance(preprocessor, TablePreprocessor) else []
     if len(columns) < 2:
         return None
-    data, rng = evidence.data, np.random.default_rng(0)
-    most = int(np.clip(SHIFT_CELLS // evidence.values.shape[1], *SHIFT_ROWS))
+    data, rng = run.data, np.random.default_rng(0)
+    most = int(np.clip(SHIFT_CELLS // run.values.shape[1], *SHIFT_ROWS))
     total = sum(map(len, data.sources))
     drawn = [source.random_values(most * len(source) // total + 1, rng) for source in data.sources]
     sources = np.concatenate(drawn)
-    shifts = _shifts(rng.permutation(sources), evidence.values[:most], columns)
-    importance = _importance(evidence, columns)
+    shifts = _shifts(rng.permutation(sources), run.values[:most], columns)
+    importance = _importance(run, columns)
 
     def listed(order: Sequence[int]) -> list[dict[str, Any]]:
         return [
@@ -49,7 +49,7 @@ def shift_and_importance(evidence: Evidence) -> dict[str, Any] | None:
     return {
         "count": len(columns),
         "tried": len(importance),
-        "chance": KS_CRITICAL * (1 / len(sources) + 1 / len(evidence.values[:most])) ** 0.5,
+        "chance": KS_CRITICAL * (1 / len(sources) + 1 / len(run.values[:most])) ** 0.5,
         "shifted": listed(np.argsort(-shifts, kind="stable").tolist()),
         "leaned_on": listed(sorted(importance, key=lambda j: -importance[j])),
     }
@@ -60,7 +60,7 @@ def _columns(preprocessor: TablePreprocessor) -> list[Column]:
     (first, *others), width = preprocessor.columns, preprocessor.widths[0]
     if first.kind == "vector" and not others:
         return [Column(f"{first.name}[{j}]", slice(j, j + 1)) for j in range(width)]
-    return [Column(spec.name, place) for spec, place in preprocessor.places().items()]
+    return [Column(spec.name, place) for spec, place in preprocessor.column_slices().items()]
 
 
 def _shifts(sources: NDArray[Any], target: NDArray[Any], columns: list[Column]) -> NDArray[Any]:
@@ -80,11 +80,11 @@ def _shifts(sources: NDArray[Any], target: NDArray[Any], columns: list[Column]) 
     return np.abs(gaps[:-1] * rises).max(0)
 
 
-def _importance(evidence: Evidence, columns: list[Column]) -> dict[int, float]:
+def _importance(run: FinishedRun, columns: list[Column]) -> dict[int, float]:
     """Return how much probability moves to other classes when each column is shuffled."""
-    classifier, x = evidence.model.classifier, evidence.values[:SHUFFLED_ROWS]
+    classifier, x = run.model.classifier, run.values[:SHUFFLED_ROWS]
     p, other = inference.probabilities(classifier, x), np.roll(x, 1, axis=0)
-    tried = range(len(columns)) if len(columns) <= TRIED else _shortlist(evidence, x, p, columns)
+    tried = range(len(columns)) if len(columns) <= TRIED else _shortlist(run, x, p, columns)
     importance = {}
     for j in tried:
         changed, place = x.copy(), columns[j].place
@@ -95,10 +95,10 @@ def _importance(evidence: Evidence, columns: list[Column]) -> dict[int, float]:
 
 
 def _shortlist(
-    evidence: Evidence, x: NDArray[Any], p: NDArray[Any], columns: list[Column]
+    run: FinishedRun, x: NDArray[Any], p: NDArray[Any], columns: list[Column]
 ) -> list[int]:
     """Return the columns with the largest gradients or, for trees, correlations with the labels."""
-    classifier = evidence.model.classifier
+    classifier = run.model.classifier
     signs = [np.abs((p - p.mean(0)).T @ x).sum(0)]
     with torch.inference_mode(False), torch.enable_grad():
         given = torch.tensor(x, device=inference.device_of(classifier), requires_grad=True)
@@ -109,13 +109,13 @@ def _shortlist(
     return list(dict.fromkeys(np.column_stack(ranks)[:TRIED].ravel().tolist()))[:TRIED]
 
 
-def details(evidence: Evidence, names: Sequence[str]) -> dict[str, str]:
+def details(run: FinishedRun, names: Sequence[str]) -> dict[str, str]:
     """Describe how the named columns shifted, in their original units."""
-    sources, target = [source.raw for source in evidence.data.sources], evidence.data.target.raw
+    sources, target = [source.raw for source in run.data.sources], run.data.target.raw
     describers = {"number": _number_shift, "category": _category_shift}
     return {
         spec.name: describers[spec.kind](sources, target, spec.key)
-        for spec in evidence.preprocessor.columns
+        for spec in run.preprocessor.columns
         if spec.name in names and spec.kind in describers and spec.key in target.columns
     }
 

@@ -5,26 +5,26 @@ from typing import Any
 
 from crma.methods.ensemble import network_of
 from crma.reporting import columns, gallery, maps, sources, words
-from crma.reporting.evidence import Evidence
+from crma.reporting.finished_run import FinishedRun
 
 
-def gather(evidence: Evidence, notes: Iterable[str], samples: bool) -> dict[str, Any]:
+def gather(run: FinishedRun, notes: Iterable[str], samples: bool) -> dict[str, Any]:
     """Return the findings. All that names or shows a sample is under the key `samples`."""
-    data, summary = evidence.data, evidence.summary
+    data, summary = run.data, run.summary
     excluded = summary["auto"]["ignored_sources"] if summary["auto"] else []
-    counts, before = data.class_counts().sum(0), evidence.unadapted_labels
-    table = columns.shift_and_importance(evidence)
+    counts, before = data.class_counts().sum(0), run.unadapted_labels
+    table = columns.shift_and_importance(run)
     findings: dict[str, Any] = {
-        "target": evidence.model.spec.target_value,
-        "model": evidence.model.spec.describe(),
-        "looked_at": len(evidence.rows),
-        "changed": None if before is None else (before != evidence.labels[evidence.rows]).mean(),
+        "target": run.model.spec.target_value,
+        "model": run.model.spec.describe(),
+        "looked_at": len(run.rows),
+        "changed": None if before is None else (before != run.labels[run.rows]).mean(),
         "class_shares": dict(zip(data.task.classes, (counts / counts.sum()).tolist(), strict=True)),
-        "sources": sources.contributions(evidence, excluded),
-        "maps": maps.before_and_after(evidence),
+        "sources": sources.contributions(run, excluded),
+        "maps": maps.before_and_after(run),
         "columns": table,
     }
-    if (network := network_of(evidence.model.classifier)) and network.curves:
+    if (network := network_of(run.model.classifier)) and network.curves:
         findings["curves"] = network.curves | {
             name: [
                 (step, [*(data.by_source(figures, excluded) or {}).values()])
@@ -32,7 +32,7 @@ def gather(evidence: Evidence, notes: Iterable[str], samples: bool) -> dict[str,
             ]
             for name in ("authority", "shares")
         }
-    shows_images = samples and any(spec.kind == "image" for spec in evidence.preprocessor.columns)
+    shows_images = samples and any(spec.kind == "image" for spec in run.preprocessor.columns)
     costly = {
         "a comparison with a model without adaptation": before is None
         and words.is_adapted(summary),
@@ -46,7 +46,7 @@ def gather(evidence: Evidence, notes: Iterable[str], samples: bool) -> dict[str,
         important = [column["name"] for column in table["leaned_on"]] if table else []
         findings["samples"] = {
             "notes": notes,
-            "galleries": gallery.galleries(evidence, important),
-            "shifts": columns.details(evidence, shifted),
+            "galleries": gallery.galleries(run, important),
+            "shifts": columns.details(run, shifted),
         }
     return findings

@@ -13,22 +13,22 @@ from PIL import Image
 from crma.data.domain import Indices, rank_in_class
 from crma.io.decode import Framing, decode_all
 from crma.io.tables import values
-from crma.reporting.evidence import Evidence
+from crma.reporting.finished_run import FinishedRun
 
 IMAGES, ROWS = 12, 6  # Each gallery fills two lines of the page.
 SIDE, JPEG_QUALITY = 128, 80  # A thumbnail takes a few kB, so that the page can be emailed.
 CELLS, CHARACTERS = 6, 280  # No more of a row, and of a cell, fits on a card.
 
 
-def chosen(evidence: Evidence, most: int) -> dict[str, Indices]:
+def chosen(run: FinishedRun, most: int) -> dict[str, Indices]:
     """Return the target's rows for each gallery."""
-    confidence, rows = evidence.predictions.confidence, evidence.shuffled
+    confidence, rows = run.predictions.confidence, run.shuffled
     rising = rows[np.argsort(confidence[rows], kind="stable")]
-    ranked = {"sure": varied(rising[::-1], evidence.labels), "unsure": rising}
-    if evidence.unadapted_labels is not None:
-        changed = evidence.rows[evidence.unadapted_labels != evidence.labels[evidence.rows]]
-        ranked["changed"] = varied(changed[np.argsort(-confidence[changed])], evidence.labels)
-    if (flags := evidence.predictions.unfamiliar) is not None:
+    ranked = {"sure": varied(rising[::-1], run.labels), "unsure": rising}
+    if run.unadapted_labels is not None:
+        changed = run.rows[run.unadapted_labels != run.labels[run.rows]]
+        ranked["changed"] = varied(changed[np.argsort(-confidence[changed])], run.labels)
+    if (flags := run.predictions.unfamiliar) is not None:
         ranked["unfamiliar"] = rows[flags[rows]]
     return {name: ranking[:most] for name, ranking in ranked.items()}
 
@@ -38,36 +38,36 @@ def varied(rows: Indices, labels: Indices) -> Indices:
     return rows[np.argsort(rank_in_class(labels[rows]), kind="stable")]
 
 
-def galleries(evidence: Evidence, first: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
+def galleries(run: FinishedRun, first: Sequence[str]) -> dict[str, list[dict[str, Any]]]:
     """Return each gallery's cards. A card shows a row's texts, and then the columns in `first`."""
-    preprocessor, target = evidence.preprocessor, evidence.data.target.raw
-    classes, labels_before = evidence.data.task.classes, evidence.unadapted_labels
+    preprocessor, target = run.preprocessor, run.data.target.raw
+    classes, labels_before = run.data.task.classes, run.unadapted_labels
     has_images = any(spec.kind == "image" for spec in preprocessor.columns)
     rank = {name: index for index, name in enumerate(first)}
     specs = sorted(preprocessor.columns, key=lambda s: (s.kind != "text", rank.get(s.name, np.inf)))
     keys = {s.name: preprocessor.key(target, s) for s in specs[:CELLS] if s.kind != "image"}
     columns = {name: target.columns[key] for name, key in keys.items()}
     series = {name: column for name, column in columns.items() if isinstance(column, pl.Series)}
-    before = {} if labels_before is None else dict(zip(evidence.rows, labels_before, strict=True))
+    before = {} if labels_before is None else dict(zip(run.rows, labels_before, strict=True))
 
     def card(row: int) -> dict[str, Any]:
-        label = evidence.labels[row]
+        label = run.labels[row]
         cells = {name: values.texts(column[[row]])[0] for name, column in series.items()}
         return {
             "id": target.ids[row],
             "label": classes[label],
-            "confidence": float(evidence.predictions.probabilities[row, label]),
+            "confidence": float(run.predictions.probabilities[row, label]),
             "was": classes[before[row]] if before.get(row, label) != label else None,
             "cells": {n: c[:CHARACTERS] + "…" * (len(c) > CHARACTERS) for n, c in cells.items()},
-            "image": jpeg(pixels(evidence, row, Framing(SIDE))) if has_images else None,
+            "image": jpeg(pixels(run, row, Framing(SIDE))) if has_images else None,
         }
 
-    by_gallery = chosen(evidence, IMAGES if has_images else ROWS)
+    by_gallery = chosen(run, IMAGES if has_images else ROWS)
     return {name: [*map(card, rows.tolist())] for name, rows in by_gallery.items()}
 
 
-def pixels(evidence: Evidence, row: int, framing: Framing) -> NDArray[np.uint8]:
-    preprocessor, target = evidence.preprocessor, evidence.data.target
+def pixels(run: FinishedRun, row: int, framing: Framing) -> NDArray[np.uint8]:
+    preprocessor, target = run.preprocessor, run.data.target
     if preprocessor.gives_pixels:
         return target.values[row]  # as the network has it
     spec = next(spec for spec in preprocessor.columns if spec.kind == "image")

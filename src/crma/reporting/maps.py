@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from crma.methods.base import Method
 from crma.methods.ensemble import WeightedEnsemble
-from crma.reporting.evidence import Evidence
+from crma.reporting.finished_run import FinishedRun
 
 CLASSES = 10  # Only the commonest are drawn, as more could not be told apart.
 TARGET_POINTS, SOURCE_POINTS = 160, 280  # More marks would hide each other.
@@ -21,13 +21,13 @@ ITERATIONS, ANGLE = 400, 0.7  # These are coarser than scikit-learn's defaults, 
 PERPLEXITY, JITTER = 25, 1e-3  # about a class's share of the points, and too little noise to see
 
 
-def before_and_after(evidence: Evidence) -> dict[str, Any] | None:
-    data, classifier = evidence.data, evidence.model.classifier
+def before_and_after(run: FinishedRun) -> dict[str, Any] | None:
+    data, classifier = run.data, run.model.classifier
     is_crowded = data.n_classes > CLASSES
-    classes = sorted(evidence.commonest(CLASSES) if is_crowded else range(data.n_classes))
-    rng, rows = np.random.default_rng(0), evidence.shuffled
-    rows = rows[np.isin(evidence.labels[rows], classes)][:TARGET_POINTS]
-    values, labels = [data.target.values[rows]], [evidence.labels[rows]]
+    classes = sorted(run.commonest(CLASSES) if is_crowded else range(data.n_classes))
+    rng, rows = np.random.default_rng(0), run.shuffled
+    rows = rows[np.isin(run.labels[rows], classes)][:TARGET_POINTS]
+    values, labels = [data.target.values[rows]], [run.labels[rows]]
     for source in data.sources:
         rows = rng.permutation(source.rows[np.isin(source.y, classes)])
         rows = rows[: -(-SOURCE_POINTS // len(data.sources))]
@@ -39,11 +39,11 @@ def before_and_after(evidence: Evidence) -> dict[str, Any] | None:
 
     def layout(model: object) -> list[list[float]]:
         if isinstance(model, Method):
-            return tsne_positions(evidence.outputs(model, model.representation, points))
-        return tsne_positions(evidence.preprocessor.sketch(points).numpy())
+            return tsne_positions(run.outputs(model, model.representation, points))
+        return tsne_positions(run.preprocessor.sketch(points).numpy())
 
     network = classifier.lone_network() if isinstance(classifier, WeightedEnsemble) else classifier
-    unadapted = evidence.unadapted if network else None
+    unadapted = run.unadapted if network else None
     before = layout(unadapted)
     return {
         "classes": [data.task.classes[k] for k in classes],

@@ -10,42 +10,42 @@ from torch import Tensor
 from crma import losses
 from crma.methods.crma import Crma
 from crma.methods.ensemble import network_of
-from crma.reporting.evidence import Evidence
+from crma.reporting.finished_run import FinishedRun
 
 CLASSES = 24  # Only the commonest get a row, so that the table fits a screen.
 SOURCE_ROWS, NEIGHBOURS = 3000, 5  # This search takes under a second, and stays within a class.
 
 
-def contributions(evidence: Evidence, excluded: list[str]) -> dict[str, Any]:
-    labels = evidence.labels[evidence.rows]
-    shown = [k for k in sorted(evidence.commonest(CLASSES)) if k in labels]
+def contributions(run: FinishedRun, excluded: list[str]) -> dict[str, Any]:
+    labels = run.labels[run.rows]
+    shown = [k for k in sorted(run.commonest(CLASSES)) if k in labels]
 
     def mean(shares: NDArray[Any]) -> list[float]:
-        return [*(evidence.data.by_source(shares.mean(0).tolist(), excluded) or {}).values()]
+        return [*(run.data.by_source(shares.mean(0).tolist(), excluded) or {}).values()]
 
-    measures = {"likeness": _similarity(evidence), **_head_weights(evidence)}  # Each is [N, M].
-    return {"classes": [evidence.data.task.classes[k] for k in shown]} | {
+    measures = {"likeness": _similarity(run), **_head_weights(run)}  # Each is [N, M].
+    return {"classes": [run.data.task.classes[k] for k in shown]} | {
         name: {"overall": mean(shares), "by_class": [mean(shares[labels == k]) for k in shown]}
         for name, shares in measures.items()
     }
 
 
-def _similarity(evidence: Evidence) -> NDArray[Any]:
+def _similarity(run: FinishedRun) -> NDArray[Any]:
     """Return each source's share of a target sample's nearest neighbours, corrected for size."""
-    sources, sketch = evidence.data.sources, evidence.preprocessor.sketch
+    sources, sketch = run.data.sources, run.preprocessor.sketch
     rng = np.random.default_rng(0)
     drawn = [sketch(source.random_values(SOURCE_ROWS // len(sources), rng)) for source in sources]
     sizes = torch.tensor([*map(len, drawn)])
     owners = torch.arange(len(drawn)).repeat_interleave(sizes)
-    distances = torch.cdist(sketch(evidence.values), torch.cat(drawn))
+    distances = torch.cdist(sketch(run.values), torch.cat(drawn))
     near = owners[distances.topk(min(NEIGHBOURS, len(owners)), largest=False).indices]
     hits = torch.zeros(len(near), len(drawn)).scatter_add(1, near, 1 / sizes[near])
     return (hits / hits.sum(1, keepdim=True)).numpy()
 
 
-def _head_weights(evidence: Evidence) -> dict[str, NDArray[Any]]:
+def _head_weights(run: FinishedRun) -> dict[str, NDArray[Any]]:
     """Return each source's part of the predicted class's probability, and its weight in Eq. 9."""
-    classifier, network = evidence.model.classifier, network_of(evidence.model.classifier)
+    classifier, network = run.model.classifier, network_of(run.model.classifier)
     if network is None or network.pools_heads():
         return {}
     shares, is_weighted = network.shares(), isinstance(network, Crma) and network.authority()
@@ -60,6 +60,6 @@ def _head_weights(evidence: Evidence) -> dict[str, NDArray[Any]]:
             weights = losses.authorities(gaps, mean_gaps, network.options.lambda_)
         return torch.stack([parts / parts.sum(0), weights / weights.sum(0)]).permute(2, 0, 1)
 
-    measures = evidence.outputs(network, parts_and_weights, evidence.values)
+    measures = run.outputs(network, parts_and_weights, run.values)
     applies = {"share": classifier.shares(), "authority": is_weighted}
     return {name: measures[:, index] for index, name in enumerate(applies) if applies[name]}

@@ -21,7 +21,7 @@ def with_estimate(finding: Finding, context: FitContext, data: AdaptationData) -
     if finding.check != "leak" or not isinstance(table, TablePreprocessor):
         return finding
     mask = np.ones(sum(table.widths), np.float32)
-    for column, place in table.places().items():
+    for column, place in table.column_slices().items():
         mask[place] = column.name not in finding.columns
     *sources, target = (replace(d, values=d.values * mask) for d in (*data.sources, data.target))
     data = replace(data, sources=sources, target=target)

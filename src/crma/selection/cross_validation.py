@@ -63,7 +63,7 @@ class CrossValidation:
                 pooled, held_out = PooledData(fold.data, context), fold.held_out.x
                 self.class_priors.append(pooled.class_prior())
                 for name, by_fold in outputs.items():
-                    model = self.candidates[name].fit(pooled)
+                    model = pooled.fit(self.candidates[name])
                     by_fold.append(torch.from_numpy(probabilities(model, held_out)))
                     advance(1)
                 if whole.is_large and fold is self.folds[0]:
@@ -95,12 +95,15 @@ class CrossValidation:
             candidates = {name: self.candidates[name] for name in among}
             safe = [n for n, c in candidates.items() if not (c.uses_target or c.needs_validation)]
             return dict.fromkeys(safe or among, 1 / len(safe or among))
-        scores = np.array([self._potential(self.outputs[name]) for name in among])
+        scores = np.array([self._objective_at_best_prior(self.outputs[name]) for name in among])
         ensembles = [
             {name: float(weight) for name, weight in zip(among, row, strict=True) if weight}
             for row in weighting.weightings(scores, [prior_log_odds[n] for n in among], self.folds)
         ]
-        means = [weighted_mean(self._potential(self._ensemble(e)), self.folds) for e in ensembles]
+        means = [
+            weighted_mean(self._objective_at_best_prior(self._ensemble(e)), self.folds)
+            for e in ensembles
+        ]
         enough = max(means) - weighting.noise(self.folds)
         return next(e for e, mean in zip(ensembles, means, strict=True) if mean >= enough)
 
@@ -139,7 +142,7 @@ class CrossValidation:
         weighted = ([weight * p for p in self.outputs[name]] for name, weight in weights.items())
         return [np.sum(parts, axis=0) for parts in zip(*weighted, strict=True)]
 
-    def _potential(self, outputs: ByFold) -> list[float]:
+    def _objective_at_best_prior(self, outputs: ByFold) -> list[float]:
         """Return the objective that outputs promise, before their class prior is corrected."""
         return self._objective([*map(self.metric.with_best_prior, outputs)])
 

@@ -110,7 +110,10 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
     if only or context.settings.fine_tunes:
         selection = Selection(only or FineTuning(adapts=True).name, {}, [])
     elif not (selection := _resumed_selection(context, data)).scores:
-        remarks.append("It was not cross-validated, which takes a small network and a full run.")
+        remarks.append(
+            f"It was not cross-validated. That is skipped for a run of under {LEAST_STEPS} steps, "
+            "for a large network, and for very few samples."
+        )
     recipe = recipes[selection.name]
     if recipe.adapts and not only and _one_class_dominates(context, recipe, data):
         recipe = replace(recipe, adapts=False)
@@ -154,23 +157,25 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
 
 def cost(context: FitContext, sizes: list[int]) -> tuple[FitContext, float, float]:
     """Return the rough cost of `fit`: a network's training, how often, and nothing else."""
-    levels = _augmentations(context)
-    recipe = FineTuning(True) if context.settings.fine_tunes else Consistency(True, levels[0])
-    trial_steps = N_FOLDS * _fold_steps(context) * (1 + len(levels)) + _pilot_steps(context)
+    augmentations = _augmentations(context)
+    recipe = (
+        FineTuning(True) if context.settings.fine_tunes else Consistency(True, augmentations[0])
+    )
+    trial_steps = N_FOLDS * _fold_steps(context) * (1 + len(augmentations)) + _pilot_steps(context)
     times = 1 + UNADAPTED_COST * trial_steps / (context.settings.steps or 1)
     return recipe.configure(context), times, 0
 
 
 def _augmentations(context: FitContext) -> list[str]:
     augments = context.preprocessor.gives_pixels and context.settings.augment
-    return [level for level in AUGMENTATIONS if (level != "none") == augments]
+    return [augmentation for augmentation in AUGMENTATIONS if (augmentation != "none") == augments]
 
 
 def _recipes(context: FitContext) -> list[Recipe]:
     both = (False, True)
     fine_tuning = [FineTuning(adapts) for adapts in both if context.settings.fine_tunes]
     return [
-        *(Consistency(a, level) for level in _augmentations(context) for a in both),
+        *(Consistency(a, augmentation) for augmentation in _augmentations(context) for a in both),
         *fine_tuning,
     ]
 
@@ -213,12 +218,10 @@ def _one_class_dominates(context: FitContext, recipe: Recipe, data: AdaptationDa
 
 def _resumed_selection(context: FitContext, data: AdaptationData) -> Selection:
     """The selection is kept beside the checkpoint, so that a resumed run does not repeat it."""
-    file = context.checkpoint and context.checkpoint.with_stem("checkpoint-selection").with_suffix(
-        ".json"
-    )
+    file = context.checkpoint and context.checkpoint.with_suffix(".json")
     if content := ranks.broadcast_bytes(file.read_bytes() if file and file.exists() else b""):
         name, scores, folds = json.loads(content)
-        return Selection(name, scores, [FoldScore(**fold) for fold in folds])
+        return Selection(name, scores, [FoldScore(*fold.values()) for fold in folds])
     name, scores, folds = selection = _select(context, data)
     if file:
         files.write(file, files.json_bytes([name, scores, [*map(asdict, folds)]]))
@@ -227,7 +230,7 @@ def _resumed_selection(context: FitContext, data: AdaptationData) -> Selection:
 
 def _select(context: FitContext, data: AdaptationData) -> Selection:
     """Select the strongest augmentation that does no clear harm, and adapt unless that does."""
-    steps, levels, preprocessor = (
+    steps, augmentations, preprocessor = (
         _fold_steps(context),
         _augmentations(context),
         context.preprocessor,
@@ -241,14 +244,16 @@ def _select(context: FitContext, data: AdaptationData) -> Selection:
         test_rows=TEST_ROWS,
     )
     if not folds:
-        return Selection(Consistency(True, "shape" if "shape" in levels else "none").name, {}, [])
+        return Selection(
+            Consistency(True, "shape" if "shape" in augmentations else "none").name, {}, []
+        )
     trial, metric, results = (
         context.for_trial(steps=steps),
         context.metric,
         dict[str, list[FoldScore]](),
     )
 
-    n_fits = len(folds) * (len(levels) + 2)
+    n_fits = len(folds) * (len(augmentations) + 2)
     with context.reporter.task("Cross-validating", n_fits, counts=False) as advance:
 
         @cache
@@ -264,10 +269,17 @@ def _select(context: FitContext, data: AdaptationData) -> Selection:
                 advance(1 + recipe.adapts)
             return ranks.broadcast(weighted_mean([each.score for each in by_fold], folds))
 
-        enough = score(Consistency(False, levels[-1])) - CLEAR_LOSS
-        level = next(level for level in levels if score(Consistency(False, level)) >= enough)
-        adapts = score(Consistency(True, level)) >= score(Consistency(False, level)) - CLEAR_LOSS
-    name = Consistency(adapts, level).name
+        enough = score(Consistency(False, augmentations[-1])) - CLEAR_LOSS
+        augmentation = next(
+            augmentation
+            for augmentation in augmentations
+            if score(Consistency(False, augmentation)) >= enough
+        )
+        adapts = (
+            score(Consistency(True, augmentation))
+            >= score(Consistency(False, augmentation)) - CLEAR_LOSS
+        )
+    name = Consistency(adapts, augmentation).name
     return Selection(
         name, {n: [f.score for f in by_fold] for n, by_fold in results.items()}, results[name]
     )

@@ -72,7 +72,7 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
     if only:  # Nothing can take its place, so the verdict must tell of any collapse.
         ensemble.collapse = _collapse(pooled, ensemble.members[only])
 
-    outputs, source_counts = pooled.on_target(ensemble), pooled.domains.class_counts().sum(0)
+    outputs, source_counts = pooled.on_target(ensemble), pooled.adaptation.class_counts().sum(0)
     allowed = label_shift.corrections(source_counts, context.metric, adapts=adapts and not only)
     ranked = validation.ranked_corrections(weights, allowed)
     correction = _first_safe_correction(ranked, outputs, pooled)
@@ -113,7 +113,7 @@ def refit_unadapted(
         name: CANDIDATES[name](context) for name in summary["candidates"] if name in CANDIDATES
     }
     best = _best_unadapted(summary["candidates"], candidates)
-    return best.fit(pooled) if best and best.applies(pooled) else pooled.kernel
+    return pooled.fit(best) if best and best.applies(pooled) else pooled.kernel
 
 
 def cost(context: FitContext, sizes: list[int]) -> tuple[FitContext, float, float]:
@@ -131,7 +131,7 @@ def _folds(pooled: PooledData, rng: np.random.Generator, *, is_offset: bool) -> 
     copies_label_shift = pooled.context.metric.is_mean_over_samples and not is_offset
     train_rows = fold_rows(len(pooled.x))
     return make_folds(
-        pooled.domains,
+        pooled.adaptation,
         rng,
         sketch=pooled.context.preprocessor.sketch,
         n_folds=(LEAST_FOLDS, LEAST_FOLDS if pooled.is_large else MOST_FOLDS),
@@ -167,7 +167,7 @@ def _collapse(
     pooled: PooledData, model: nn.Module, emptied: float = collapse.EMPTIED
 ) -> collapse.Collapse | None:
     after, before = (_label_counts(pooled.on_target(each)) for each in (model, pooled.kernel))
-    return collapse.between(after, before, pooled.domains.class_counts().sum(0), emptied=emptied)
+    return collapse.between(after, before, pooled.adaptation.class_counts().sum(0), emptied=emptied)
 
 
 def _label_counts(outputs: Tensor) -> NDArray[np.int64]:
@@ -180,7 +180,7 @@ def _first_safe_correction(
     def empties_classes(correction: Correction) -> bool:
         ratio = label_shift.class_prior_ratio(outputs, pooled.class_prior(), correction)
         after, before = _label_counts(outputs * ratio), _label_counts(outputs)
-        sources, most = pooled.domains.class_counts().sum(0), MOST_EMPTIED_BY_CORRECTION
+        sources, most = pooled.adaptation.class_counts().sum(0), MOST_EMPTIED_BY_CORRECTION
         return bool(collapse.between(after, before, sources, emptied=EMPTIED, most=most))
 
     return next(each for each in ranked if not (each.towards_target and empties_classes(each)))
@@ -194,7 +194,7 @@ def _signals_out_of_range(
     The others' confidence rises as a target moves out of range.
     """
     furthest = max((fold.distance for fold in folds), default=math.inf)
-    if distances.to_sources(pooled.domains, pooled.context.preprocessor.sketch) <= furthest:
+    if distances.to_sources(pooled.adaptation, pooled.context.preprocessor.sketch) <= furthest:
         return []
     signals = []
     for name, inverse_temperature in validation.inverse_temperatures.items():

@@ -19,12 +19,12 @@ ABSENT, LEAST_EXPECTED_FROM_SOURCES = 0.03, 10
 
 # What the labels were compared with: the sources' true labels, on source samples; an earlier
 # model's labels of the target; or, as a suspicion only, the sources' class shares.
-Evidence = Literal["source labels", "earlier labels", "source shares"]
+FinishedRun = Literal["source labels", "earlier labels", "source shares"]
 
 
 @dataclass(frozen=True)
 class Collapse:
-    evidence: Evidence
+    evidence: FinishedRun
     classes: list[int]  # that were emptied
     held: float  # the share of the samples that they should have
     kept: list[float]  # for each class, the part of its expected share that it has, at most 1
@@ -46,7 +46,7 @@ def between(
     before: Counts,
     sources: Counts,
     *,
-    evidence: Evidence = "earlier labels",
+    evidence: FinishedRun = "earlier labels",
     emptied: float = EMPTIED,
     most: float = MOST_EMPTIED,
 ) -> Collapse | None:
@@ -78,7 +78,7 @@ def suspected(labels: Counts, sources: Counts) -> Collapse | None:
     return None
 
 
-def _collapse(evidence: Evidence, lost: Counts, after: Counts, before: Counts) -> Collapse:
+def _collapse(evidence: FinishedRun, lost: Counts, after: Counts, before: Counts) -> Collapse:
     kept = np.minimum(after / before.clip(1e-12), 1)
     classes = np.flatnonzero(lost).tolist()
     return Collapse(evidence, classes, float(before[lost].sum()), kept.tolist(), before.tolist())

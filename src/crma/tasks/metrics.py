@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.config.registry import METRICS
+from crma.errors import CrmaError
 
 Labels = NDArray[np.int64]  # indices of classes
 Floats = NDArray[np.floating[Any]]
@@ -29,7 +30,7 @@ class Metric:
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name:
-            METRICS.add(name, cls)
+            METRICS.add(name, cls, needs="title")
             cls.name = name
 
     def compute(self, y_true: Labels, y_pred: Labels, sample_weight: Floats | None = None) -> float:
@@ -38,7 +39,7 @@ class Metric:
 
     def score(self, y_true: Labels, probabilities: Floats) -> float:
         """Return the score of giving each sample its likeliest class."""
-        return self.compute(y_true, probabilities.argmax(1))
+        return self._in_range(self.compute(y_true, probabilities.argmax(1)))
 
     def expected_score(self, probabilities: Floats, y_pred: Labels) -> float:
         """Return the score of `y_pred`, if the classes were drawn from `probabilities` [N, K]."""
@@ -47,7 +48,7 @@ class Metric:
         confusion = np.zeros((len(predicted), n_classes))
         np.add.at(confusion, rows, probabilities)
         given, true = np.nonzero(confusion)
-        return self.compute(true, predicted[given], confusion[given, true])
+        return self._in_range(self.compute(true, predicted[given], confusion[given, true]))
 
     def baseline(self, class_shares: Floats) -> float:
         """Return the score of always predicting the commonest class."""
@@ -68,6 +69,11 @@ class Metric:
     def ceiling(self, predicted: NDArray[np.bool_], rare: NDArray[np.bool_]) -> float:
         """Return the best plausible score, given which classes are ever `predicted`."""
         return 1
+
+    def _in_range(self, score: float) -> float:
+        if not 0 <= round(score, 9) <= 1:
+            raise CrmaError(f"The metric {self.name} gave {score}. It must give from 0 to 1.")
+        return float(score)
 
 
 class Accuracy(Metric):
@@ -90,11 +96,15 @@ class BalancedAccuracy(Metric):
     headline = "balanced_accuracy"
 
     def compute(self, y_true: Labels, y_pred: Labels, sample_weight: Floats | None = None) -> float:
-        # scikit-learn's own balanced accuracy holds a table of all classes by all classes.
-        weight = 1 if sample_weight is None else sample_weight
-        return Accuracy().compute(
-            y_true, y_pred, weight / np.bincount(y_true, sample_weight)[y_true]
+        from sklearn.metrics import (
+            recall_score,  # Unlike its balanced accuracy, this is not K by K.
         )
+
+        present = np.unique(y_true)
+        recalls = recall_score(
+            y_true, y_pred, labels=present, average=None, sample_weight=sample_weight
+        )
+        return float(recalls.mean())
 
     def expected_score(self, probabilities: Floats, y_pred: Labels) -> float:
         """A class counts only if it is expected to have at least one sample."""

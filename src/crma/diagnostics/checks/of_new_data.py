@@ -35,13 +35,13 @@ def _of_columns(preprocessor: TablePreprocessor, raw: RawDomain) -> list[Finding
     sample = raw.thinned(min(MAX_ROWS, max(MAX_CELLS // sum(preprocessor.widths), LEAST_ROWS)))
     values = np.full((len(sample), sum(preprocessor.widths)), np.nan)
     variables, unseen, coded = dict[int, Variable](), list[str](), list[str]()
-    for column, span in preprocessor.places().items():
+    for column, span in preprocessor.column_slices().items():
         width = span.stop - span.start
         if column.kind == "category":
-            if (preprocessor.block(sample, column).codes < 0).mean() > MOSTLY_UNSEEN:
+            if (preprocessor.encode_column(sample, column).codes < 0).mean() > MOSTLY_UNSEEN:
                 unseen.append(column.name)
         elif column.kind == "number" or (column.kind == "vector" and width <= WIDEST_TABLE):
-            block = preprocessor.block(sample, column)
+            block = preprocessor.encode_column(sample, column)
             if block.shape[1] == width:  # otherwise, reading refuses it
                 values[:, span] = block
                 variables |= {span.start + i: Variable(column, i) for i in range(width)}

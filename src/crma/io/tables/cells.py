@@ -71,7 +71,7 @@ def unit(column: pl.Series) -> str | None:
 
 def read_numbers(table: RawDomain, key: str) -> tuple[pl.Series, pl.Series | None]:
     """Return a column's numbers, and a mask of its invalid cells, or None if it has none."""
-    column, decimal = table.columns[key], table.spelling.decimal
+    column, decimal = table.columns[key], table.cell_format.decimal
     if column.dtype in (pl.Boolean, pl.Categorical):  # Treat them as a CSV file's cells.
         column = column.cast(pl.String)
     floats = column.cast(pl.Float64, strict=False)
@@ -87,7 +87,7 @@ def read_numbers(table: RawDomain, key: str) -> tuple[pl.Series, pl.Series | Non
     if decimal is None and point.null_count() == comma.null_count() and (point != comma).any():
         row = int((point != comma).arg_true()[0])
         raise CrmaError(
-            f"{table.place(row)}: {column[row]} in the column {table.name(key)} may be "
+            f"{table.location(row)}: {column[row]} in the column {table.name(key)} may be "
             f"{point[row]:g} or {comma[row]:g}. Add --decimal point or --decimal comma."
         )
     invalid = by_mark[best].is_null() & text.is_not_null()
@@ -109,7 +109,7 @@ def bad_cell_error(table: RawDomain, key: str, invalid: pl.Series, kind: str) ->
     row, name = int(invalid.arg_true()[0]), table.name(key)
     cell = str(table.columns[key][row])[:60]
     return CrmaError(
-        f"{table.place(row)}: the column {name} holds {kind}s, but has {cell!r}. Correct the "
+        f"{table.location(row)}: the column {name} holds {kind}s, but has {cell!r}. Correct the "
         f"cell, or have it read as empty with --missing '{name}={cell}'. If the column does not "
         f"hold {kind}s, train with --column '{name}=category'."
     )

@@ -55,7 +55,7 @@ def days(table: RawDomain, key: str) -> NDArray[np.float64]:
     """Return the days since 1970, with NaN for empty cells. Time zones are ignored."""
     text = cells.normalise(table.columns[key], cells.EMPTY_NUMBER)
     by_order = {order: _parse(text, order) for order in _BY_ORDER}
-    file_order = table.spelling.dates
+    file_order = table.cell_format.dates
     best = min(by_order, key=lambda order: (by_order[order].null_count(), order != file_order))
     if (invalid := by_order[best].is_null() & text.is_not_null()).any():
         raise cells.bad_cell_error(table, key, invalid, "date")
@@ -63,7 +63,7 @@ def days(table: RawDomain, key: str) -> NDArray[np.float64]:
     if file_order is None and first.null_count() == second.null_count() and (first != second).any():
         row = int((first != second).arg_true()[0])
         raise CrmaError(
-            f"{table.place(row)}: {text[row]} in the column {table.name(key)} may have the "
+            f"{table.location(row)}: {text[row]} in the column {table.name(key)} may have the "
             "day or the month first. Add --dates day-first or --dates month-first."
         )
     return by_order[best].to_numpy()

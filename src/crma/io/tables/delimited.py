@@ -62,7 +62,7 @@ def read(
         body = islice(rows(separator, quoted=quoted, strict=True), header_row, None)
         for table in grid.read_blocks(str(path), next(body, list[str]()) or [""], body, size):
             # Semicolons and tabs are used with either decimal mark.
-            yield replace(table, spelling=CellFormat("point" if separator == "," else None))
+            yield replace(table, cell_format=CellFormat("point" if separator == "," else None))
     except (LookupError, UnicodeError) as error:
         raise CrmaError(
             f"{path} is not text in the encoding {encoding.removesuffix('-sig')}. Save it as CSV "

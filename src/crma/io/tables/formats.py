@@ -129,7 +129,7 @@ def blocks(
             assert table
             if start or next_table:
                 ids, numbers = values.row_ids(len(table), start), start + 1 + np.arange(len(table))
-                table = replace(table, ids=ids, numbers=numbers, partial=True)
+                table = replace(table, ids=ids, row_numbers=numbers, partial=True)
             start += len(table)
             yield replace(table, folder=file.parent)
     except errors as error:

@@ -112,7 +112,7 @@ def _is_total(
 def _ends_in_sum(column: pl.Series, *, is_whole: bool) -> bool:
     """Return whether the last cell is the sum of the others. In a partial column it may be more."""
     spelling = CellFormat(cells.decimal_mark(column) or "point")
-    numbers, _ = cells.read_numbers(RawDomain("", [], {"": column}, spelling=spelling), "")
+    numbers, _ = cells.read_numbers(RawDomain("", [], {"": column}, cell_format=spelling), "")
     total, parts = numbers[-1], numbers[:-1]
     if total is None or (parts != 0).sum() < 2 or not parts.sum():
         return False

@@ -54,7 +54,7 @@ def blocks(
             spelling = _infer_spelling(block, spelling)
             if spelling.decimal and (spelling.dates or not has_dates):
                 break
-        table = replace(table, spelling=spelling)
+        table = replace(table, cell_format=spelling)
         for name, value in split_entries(options.missing):
             if isinstance(table.columns.get(key := column_key(name)), pl.Series):
                 table.columns[key] = _with_nulls_for(table.columns[key], value)
@@ -65,7 +65,7 @@ def _infer_spelling(table: RawDomain, known: CellFormat) -> CellFormat:
     series = (column for column in table.columns.values() if isinstance(column, pl.Series))
     text = pl.concat([s for s in series if s.dtype == pl.String] or [pl.Series(dtype=pl.String)])
     return CellFormat(
-        known.decimal or cells.decimal_mark(text) or table.spelling.decimal,
+        known.decimal or cells.decimal_mark(text) or table.cell_format.decimal,
         known.dates or dates.infer_order(text),
     )
 
@@ -184,7 +184,7 @@ def split_by_domain(table: RawDomain, name: str) -> dict[str, RawDomain]:
     )
     title = table.name(column_key(name))
     return {
-        value: replace(table.take(np.array(rows[value])), part=f"{title} {value}")
+        value: replace(table.take(np.array(rows[value])), subset_name=f"{title} {value}")
         for value in sorted(rows)
     }
 

@@ -8,6 +8,7 @@ from crma.config.registry import CANDIDATES
 from crma.errors import CrmaError
 from crma.model.fit_context import FitContext
 from crma.model.spec import MemberSpec
+from crma.nn import shallow
 
 if TYPE_CHECKING:
     from crma.selection.candidates.pooled import PooledData
@@ -33,7 +34,7 @@ class Candidate:
             return
         if not name or "." in name or hasattr(nn.ModuleDict(), name):
             raise CrmaError(f"A candidate cannot be called {name!r}. Give yours another name.")
-        CANDIDATES.add(name, cls)
+        CANDIDATES.add(name, cls, needs="description")
 
     def __init__(self, context: FitContext) -> None:
         self.context = context  # of the whole run
@@ -52,9 +53,10 @@ class Candidate:
 
     def member_spec(self, model: nn.Module, data: PooledData) -> MemberSpec:
         """Return how to rebuild the fitted `model` from its tensors."""
-        if not isinstance(kind := getattr(model, "kind", None), str):
+        kind = getattr(model, "kind", "")
+        if shallow.KINDS.get(kind) is not type(model):  # A parent's kind would load as the parent.
             raise CrmaError(
-                f"{type(self).__name__}.fit must return a FittedModule that has a kind, as in "
+                f"{type(self).__name__}.fit must return a FittedModule with its own kind, as in "
                 'class Mine(FittedModule, kind="mine"). Other models cannot be saved.'
             )
         return MemberSpec(kind)

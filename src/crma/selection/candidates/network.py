@@ -14,10 +14,10 @@ class CrmaNetwork(Candidate):
     uses_target = True
 
     def fit(self, data: PooledData) -> nn.Module:
-        return with_crma(data.context).train(data.domains).cpu()
+        return with_crma(data.context).train(data.adaptation).cpu()
 
     def member_spec(self, model: nn.Module, data: PooledData) -> MemberSpec:
-        return with_crma(data.context).member_spec(data.domains)
+        return with_crma(data.context).member_spec(data.adaptation)
 
 
 def with_crma(context: FitContext) -> FitContext:

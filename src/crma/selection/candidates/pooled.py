@@ -7,13 +7,16 @@ import torch
 from torch import Tensor, nn
 
 from crma.data.adaptation import AdaptationData
+from crma.errors import CrmaError
 from crma.model.fit_context import FitContext
 from crma.nn.shallow import Kernel, Linear
 from crma.selection.candidates import logistic
 from crma.selection.candidates.base import Candidate
 from crma.selection.candidates.ridge import RidgeStatistics
+from crma.training import devices
 from crma.training.inference import probabilities
 
+TOLERANCE = 1e-3  # of rounding, in a model's probabilities
 TARGET_ROWS = 5000  # The most that are adapted to. A graph of neighbours grows with the square.
 CLASS_SIZE_PRIOR = 2.0  # samples, so that a class of one or two does not weigh too much
 # A fold trains on a part of the rows. It grows with the data, since the best model may too.
@@ -34,11 +37,11 @@ class PooledData:
     it. The target's own labelled rows weigh as much as the largest source. `target` has no labels.
     """
 
-    def __init__(self, domains: AdaptationData, context: FitContext) -> None:
-        self.domains, self.context, self.seed = domains, context, context.settings.seed
-        self.n_classes, sources = domains.n_classes, domains.sources
+    def __init__(self, adaptation: AdaptationData, context: FitContext) -> None:
+        self.adaptation, self.context, self.seed = adaptation, context, context.settings.seed
+        self.n_classes, sources = adaptation.n_classes, adaptation.sources
         self.sizes = [len(source) for source in sources]
-        self.x = torch.empty(sum(self.sizes), domains.target.values.shape[1])
+        self.x = torch.empty(sum(self.sizes), adaptation.target.values.shape[1])
         for source, place in zip(sources, self.x.split(self.sizes), strict=True):
             np.take(source.values, source.rows, axis=0, out=place.numpy(), mode="clip")
         self.y = torch.from_numpy(np.concatenate([source.y for source in sources]))
@@ -54,12 +57,24 @@ class PooledData:
     def fit(self, candidate: Candidate) -> nn.Module:
         """Return the candidate's model for this data, which is fitted only once."""
         if candidate not in self.models:
-            self.models[candidate] = candidate.fit(self)
+            with devices.deterministic(torch.device("cpu"), self.seed), torch.enable_grad():
+                model = candidate.fit(self)
+            candidate.member_spec(model, self)  # A model that cannot be saved is refused at once.
+            outputs = probabilities(model, self.target[:2].numpy())
+            is_distribution = (
+                outputs.min() >= -TOLERANCE and abs(outputs.sum(-1) - 1).max() < TOLERANCE
+            )
+            if outputs.shape[1:] != (self.n_classes,) or not is_distribution:
+                raise CrmaError(
+                    f"The model of {type(candidate).__name__} must give probabilities [N, "
+                    f"{self.n_classes}] whose rows add up to 1. End its `forward` with a softmax."
+                )
+            self.models[candidate] = model
         return self.models[candidate]
 
     def target_rows(self, most: int) -> Tensor:
         rng = np.random.default_rng(self.seed)
-        return torch.from_numpy(self.domains.target.random_values(most, rng))
+        return torch.from_numpy(self.adaptation.target.random_values(most, rng))
 
     def weights_of(self, y: Tensor, domain_weight: float | None = None) -> Tensor:
         """Return the sample weights of one domain with the labels `y`."""

@@ -22,7 +22,7 @@ MOST_ROWS, MOST_ROWS_IF_SLOW = 2000, 300  # These give shares to about 1 and 3 p
 
 
 @dataclass(frozen=True, eq=False)
-class Evidence:
+class FinishedRun:
     model: Model
     summary: Summary
     data: AdaptationData
