@@ -52,12 +52,6 @@ def over_classes(self_training, self, log_p):
         return self_training(self, log_p)
 
 
-def late_self_training(updates, self, batch, progress):
-    """Start self-training half-way through the run, when the other updates have done their part."""
-    with patch.object(self, "options", replace(self.options, ast=progress >= 0.5)):
-        yield from updates(self, batch, progress)
-
-
 def pseudo_labels_with_gradient(self, log_p):
     weights = self.weigh(log_p.detach())
     beta, pseudo = losses.beta(weights, self.mean_discrepancy), losses.log_pseudo_labels
@@ -124,7 +118,7 @@ def every_class_known(build, self, widths, known, *rest):
     build(self, widths, torch.ones_like(known), *rest)
 
 
-OVER_CLASSES = wrap(Crma, "self_training", over_classes)
+OVER_CLASSES = [wrap(Crma, "self_training", over_classes), {"ast_start": 0}]
 REVERSED = patch.object(losses, "self_training_loss", reversed_divergence)
 PLAIN_TRAINING = {"schedule": "constant", "augment": False, "warmup": 0, "frozen_batch_norm": 0}
 
@@ -142,10 +136,8 @@ VARIANTS = {
     "printed-with-states": [OVER_CLASSES, wrap(Trainer, "step", state_for_each_update)],
     "not-sharpened": patch.object(losses, "sharpened", lambda log_pseudo, shares: log_pseudo),
     "not-balanced": wrap(losses, "sharpened", lambda sharpen, p, shares: sharpen(p, shares * 0)),
-    "late-ast": [
-        wrap(Crma, "updates", late_self_training),
-        wrap(Crma, "phase", lambda phase, self, progress: (phase(self, progress), progress < 0.5)),
-    ],
+    "early-ast": {"ast_start": 0},
+    "late-ast": {"ast_start": 0.5},
     "weight-0.15": {"ast_weight": 0.15},
     "weight-1": {"ast_weight": 1},
     "no-frozen-batch-norm": {"frozen_batch_norm": 0},

@@ -104,7 +104,7 @@ class Transcription:
         Q = P**2 / (shares + 1e-4)
         return Q / Q.sum(dim=1, keepdim=True), beta
 
-    def iteration(self, sources, x_t, warming_up=False):
+    def iteration(self, sources, x_t, warming_up=False, before_ast=False):
         """Lines 3 to 9, on what line 2 sampled. Returns the loss of each update."""
         # 3: update F and C using Eq. 1 with source data.
         losses = [self.update(self.L_src(sources), self.optimiser_F, self.optimiser_C)]
@@ -123,7 +123,7 @@ class Transcription:
             L_inter = self.L_inter(p) if self.inter and self.M > 1 else 0
             losses.append(self.update(L_intra + self.alpha * L_inter, self.optimiser_F))
 
-        if self.ast:
+        if self.ast and not before_ast:
             # 8: compute the pseudo labels with Eq. 8.
             with torch.no_grad():
                 P, beta = self.pseudo_labels(self.p(x_t))

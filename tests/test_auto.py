@@ -332,6 +332,7 @@ def test_a_fine_tuned_network_learns_its_propagated_labels(labs, monkeypatch):
     options = QUICK | {"encoder": "./clip", "image_size": 32, "finetune": True}
     model = crma.adapt(["lab_a", "lab_b"], "lab_c", **options)
     assert candidates(model) == {"crma": 1}
+    assert model.spec.members["crma"].options["ast_start"] == 0.5
     assert set(model.predict("lab_c")) == {"dot"}
 
 

@@ -22,9 +22,13 @@ from crma.training.trainer import Trainer
 STEPS, BATCH, CLASSES, RATE = 5, 6, 4, 1e-3
 
 
-def compare(extractor, sources=3, size=16, warmup=0.0, steps=STEPS, frozen=0.0, **options):
+def compare(
+    extractor, sources=3, size=16, warmup=0.0, ast_start=0.0, steps=STEPS, frozen=0.0, **options
+):
     network = Network(extractor, torch.ones(sources, CLASSES, dtype=torch.bool))
-    method = METHODS["crma"](network, CrmaOptions(warmup=warmup, **options)).double()
+    method = METHODS["crma"](
+        network, CrmaOptions(warmup=warmup, ast_start=ast_start, **options)
+    ).double()
     trainer = Trainer(method, steps, RATE)
     slow = Transcription(plain_extractor(network), plain_heads(network), **options)
     method.freeze_batch_norm(frozen)
@@ -43,7 +47,9 @@ def compare(extractor, sources=3, size=16, warmup=0.0, steps=STEPS, frozen=0.0, 
         rate = RATE * (1 + math.cos(math.pi * step / steps)) / 2
         slow.set_rates(rate / 10 if extractor.pretrained else rate, rate)
         *x, x_t = (images - network.mean) / network.std
-        expected = slow.iteration(list(zip(x, labels, strict=True)), x_t, step < warmup * steps)
+        expected = slow.iteration(
+            list(zip(x, labels, strict=True)), x_t, step < warmup * steps, step < ast_start * steps
+        )
         assert [loss.item() for loss in tuned.values()] == pytest.approx(expected, rel=1e-7)
 
     def weights(F, C):
@@ -78,6 +84,7 @@ def test_each_ablation(intra, inter, self_train):
         {"ast_scale": 1.0},
         {"ast_weight": 0.1},
         {"warmup": 0.4},
+        {"warmup": 0.2, "ast_start": 0.5},
         {"sources": 1, "intra": False},
     ],
     ids=str,

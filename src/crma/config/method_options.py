@@ -23,6 +23,12 @@ class CrmaOptions(Options, flags=True):
     ast_weight: float | None = option(
         None, "Weight of Eq. 10, on sharpened pseudo labels. [default: automatic]", above=0
     )
+    ast_start: float | None = option(
+        None,
+        "Share of the steps before self-training starts. [default: automatic]",
+        least=0,
+        below=1,
+    )
     ast_scale: float | None = option(
         None, "Use Eq. 10 as printed instead, times this factor; 1 is the paper's.", above=0
     )

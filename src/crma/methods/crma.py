@@ -1,18 +1,36 @@
 """CRMA: Algorithm 1 of Luo, Zhang, Lu and Yi (2021). docs/method.md lists the departures."""
 
 from collections.abc import Hashable, Iterator
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from crma import losses, ranks
 from crma.config.method_options import CrmaOptions
+from crma.config.settings import Settings
 from crma.data.batches import Batch
 from crma.methods.base import Method, Update
 from crma.nn.network import Network
 
 # A pretrained network has features to lose, and diverges at about five times this.
 AST_WEIGHT = 0.4
+COMPACT_AST_WEIGHT = 2  # It learns from nothing, and gains from much more self-training.
+# A pretrained network is soon sure of wrong labels. Self-training would fix them in place before
+# the other updates have corrected them.
+FINETUNED_AST_START = 0.5
+
+
+def completed(options: CrmaOptions, settings: Settings, warmup: float) -> CrmaOptions:
+    """Return the options with nothing left open. `warmup` is the usual one for the data."""
+    start = FINETUNED_AST_START if settings.fine_tunes and not options.ast_scale else 0
+    weight = COMPACT_AST_WEIGHT if settings.encoder == "compact" else AST_WEIGHT
+    return replace(
+        options,
+        warmup=warmup if options.warmup is None else options.warmup,
+        ast_start=start if options.ast_start is None else options.ast_start,
+        ast_weight=options.ast_weight or weight,
+    )
 
 
 class Crma(Method):
@@ -29,17 +47,14 @@ class Crma(Method):
         self.register_buffer("mean_share", torch.zeros(network.heads.sources))
 
     def phase(self, progress: float) -> Hashable:
-        return progress < (self.options.warmup or 0)
+        return progress < (self.options.warmup or 0), progress < (self.options.ast_start or 0)
 
     def updates(self, batch: Batch, progress: float) -> Iterator[Update]:
         options, features = self.options, self.network.features
         extractor, heads = self.network.extractor, self.network.heads
 
-        yield Update(
-            "source",
-            self.source_loss(features(batch.sources, heads.sources), batch.labels),
-            (extractor, heads),
-        )
+        loss = self.source_loss(features(batch.sources, heads.sources), batch.labels)
+        yield Update("source", loss, (extractor, heads))
         if progress < (options.warmup or 0):
             return
 
@@ -59,7 +74,7 @@ class Crma(Method):
             loss = loss + inter * options.alpha * losses.inter_loss(p)
             yield Update("align", loss, (extractor,))  # Eq. 7
 
-        if options.ast:
+        if options.ast and progress >= (options.ast_start or 0):
             loss = self.self_training(heads(features(batch.target)))
             yield Update("self-train", loss, (extractor, heads))
 

@@ -26,13 +26,11 @@ from crma.io import review
 from crma.io.discovery import RawDomains
 from crma.io.tables import kinds
 from crma.io.tables.kinds import ColumnSpec
-from crma.methods.crma import AST_WEIGHT
+from crma.methods import crma
 from crma.modalities import Preprocessor, Request
 from crma.nn.architecture import Architecture
 from crma.tasks import labels
 from crma.training import devices
-
-COMPACT_AST_WEIGHT = 2  # It learns from nothing, and gains from much more self-training.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,9 +167,7 @@ def _method_options(settings: Settings, preprocessor: Preprocessor, steps: int) 
         return options.completed(steps, settings.augment)
     if not isinstance(options, CrmaOptions):
         return options
-    warmup = preprocessor.warmup(settings, steps) if options.warmup is None else options.warmup
-    usual_weight = COMPACT_AST_WEIGHT if settings.encoder == "compact" else AST_WEIGHT
-    return replace(options, warmup=warmup, ast_weight=options.ast_weight or usual_weight)
+    return crma.completed(options, settings, preprocessor.warmup(settings, steps))
 
 
 def _used(columns: Sequence[ColumnSpec]) -> tuple[ColumnSpec, ...]:

@@ -3,6 +3,7 @@
 from torch import nn
 
 from crma.config.method_options import CrmaOptions
+from crma.methods import crma
 from crma.model.fit_context import FitContext
 from crma.model.spec import MemberSpec
 from crma.selection.candidates.base import Candidate
@@ -23,4 +24,4 @@ class CrmaNetwork(Candidate):
 def with_crma(context: FitContext) -> FitContext:
     """Return the context with the method `crma`, at its defaults."""
     warmup = context.preprocessor.warmup(context.settings, context.settings.steps or 1)
-    return context.with_method("crma", CrmaOptions(warmup=warmup))
+    return context.with_method("crma", crma.completed(CrmaOptions(), context.settings, warmup))
