@@ -14,6 +14,8 @@ from crma.training.adam import Adam
 
 # Rows times width times classes. L-BFGS makes dozens of passes, and holds two copies of the rows.
 MOST_FOR_EXACT = 1e9
+# The gradient shrinks with the classes and the width. A fixed tolerance would end the fit at its start.
+TOLERANCE, RELATIVE_TOLERANCE = 1e-3, 0.1
 BATCH, PASSES, LEAST_STEPS, LEARNING_RATE = 1024, 3, 250, 0.5
 
 
@@ -33,8 +35,9 @@ def fit(
     weights = weights * max(n_classes / 10, 1)
     if more_x is not None or x.numel() * n_classes > MOST_FOR_EXACT:
         return by_batches(x, labels, weights, n_classes=n_classes, seed=seed, more_x=more_x)
+    tolerance = min(TOLERANCE, RELATIVE_TOLERANCE / (n_classes * x.shape[1] ** 0.5))
     with warnings.catch_warnings(action="ignore"):  # of the last digits, or of many classes
-        fitted = LogisticRegression(tol=1e-3).fit(
+        fitted = LogisticRegression(tol=tolerance).fit(
             unit_normalised(x).numpy(), labels.numpy(), weights.numpy()
         )
     weight = np.zeros((x.shape[1] + 1, n_classes))
