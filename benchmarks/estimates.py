@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 
-from crma.diagnostics.estimate import FITTED, FoldScore, estimate
+from crma.diagnostics.estimate import FITTED, FoldScore, Prospects, estimate
 
 COVERAGE = 0.95  # that a fit must reach where it is made, so as to hold most of the time elsewhere
 PAIRS = list(product([step / 10 for step in range(16)], repeat=2))
@@ -29,7 +29,13 @@ def read(folder, method):
             verdict, samples = summary["verdict"], sum(summary["predicted"].values())
             checks = [FoldScore(fold.pop("hidden"), **fold) for fold in verdict["rehearsals"]]
             found.append(
-                (cell["accuracy"], verdict["signal"], verdict["distance"], samples, checks)
+                (
+                    cell["accuracy"],
+                    Prospects(verdict["signal"]),
+                    verdict["distance"],
+                    samples,
+                    checks,
+                )
             )
     return found
 

@@ -72,7 +72,7 @@ class Settings(ReadOptions, flags=True):
     metric: str | None = option(
         None,
         "The score to optimise and estimate: accuracy, or balanced, which gives every class the "
-        "same weight. [default: accuracy]",
+        "same weight. [default: accuracy, but balanced for a rare one of two classes]",
         among=METRICS.keys,
     )
     target_labels: str | None = option(

@@ -12,7 +12,16 @@ from crma.data.adaptation import AdaptationData
 from crma.data.finding import Finding, worst
 from crma.diagnostics import distances
 from crma.diagnostics.calibration import Calibrator
-from crma.diagnostics.estimate import Estimate, FoldScore, after_collapse, estimate, towards_chance
+from crma.diagnostics.estimate import (
+    FITTED,
+    FOR_ENSEMBLES,
+    Estimate,
+    FoldScore,
+    Prospects,
+    after_collapse,
+    estimate,
+    towards_chance,
+)
 from crma.diagnostics.novelty import NoveltyDetector
 from crma.diagnostics.stability import stability
 from crma.methods.base import Classifier
@@ -48,15 +57,19 @@ def assess(
     preprocessor: Preprocessor,
     metric: Metric,
     folds: Sequence[FoldScore] = (),
-    signal: float | None = None,
+    prospects: Prospects | None = None,
     findings: Sequence[Finding] = (),
 ) -> Assessment:
-    """Without a `signal` on the target, the classifier's stability is measured."""
+    """Without an ensemble's `prospects`, the classifier's stability is measured."""
     fitting_in = MOST_NUMBERS // math.prod(data.target.values.shape[1:])
     n_samples = min(MOST_SAMPLES, max(fitting_in, PERTURBED_SAMPLES))
     values = data.target.random_values(n_samples, np.random.default_rng(0))
     probabilities = inference.probabilities(classifier, values, preprocessor.inference_batch_size)
-    if signal is None:
+    constants = FOR_ENSEMBLES if prospects else FITTED
+    if prospects:
+        signal, agreement = prospects
+    else:
+        agreement = 1
         first = values[:PERTURBED_SAMPLES], probabilities[:PERTURBED_SAMPLES]
         signal = stability(classifier, *first, preprocessor=preprocessor, metric=metric)
         if len(values) < MEMORISED and folds:
@@ -68,7 +81,14 @@ def assess(
     distance = distances.to_sources(data, preprocessor.sketch)
     usual = math.inf if folds else distances.between_sources(data, preprocessor.sketch)
     status, collapse = worst(finding.status for finding in findings), classifier.collapse
-    estimated = estimate(signal, distance, len(data.target), folds, between_sources=usual)
+    estimated = estimate(
+        Prospects(signal, agreement),
+        distance,
+        len(data.target),
+        folds,
+        constants=constants,
+        between_sources=usual,
+    )
     estimated = towards_chance(estimated, data.n_classes, status)
     # With no doubts, the model was seen to bear so large a shift, and missing classes are real.
     if not collapse and status != "unreliable" and estimated.doubts:

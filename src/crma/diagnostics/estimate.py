@@ -7,6 +7,7 @@ factor that signal was off, and how much the factor varies from one domain to th
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,22 +16,32 @@ from crma.tasks.collapse import Collapse
 from crma.tasks.metrics import Metric
 
 ERROR_FLOOR = 0.02  # is added to an error rate, to keep its logarithm finite
-OUT_OF_RANGE = 1.3  # times the greatest validated distance to the sources
-OUT_OF_RANGE_WIDTH = 0.8  # what such a target adds to the interval's half-width, in log odds
 STANDARD_ERRORS = 1.64  # of a count, on each side of a 90% interval
 
 
 @dataclass(frozen=True)
 class Constants:
-    """In log odds of an error. `benchmarks/estimates.py` fits them, and scores that fairly."""
+    """In log odds of an error. The defaults are for a network, by `benchmarks/estimates.py`."""
 
-    least_width: float = 0.7  # of half the interval, like the next two
+    least_width: float = 0.7  # of half the interval, like the next three
     width_per_scatter: float = 0.5  # for each unit of scatter between the folds
     unvalidated_width: float = 0.9  # where no whole source was held out
+    out_of_range_width: float = 0.8
+    out_of_range: float = 1.3  # times the greatest validated distance to the sources
     optimism: float = 0.5  # of a signal with no folds, which cannot see consistent errors
+    slopes: tuple[float, ...] = (0, 1, 1, -1, 0)  # of `predictors`
 
 
 FITTED = Constants()
+# `benchmarks/selector/fit.py` prints these.
+FOR_ENSEMBLES = Constants(least_width=0.5, out_of_range=2, slopes=(0, 0.47, 0.56, 0, 0.71))
+
+
+class Prospects(NamedTuple):
+    """What a model's own outputs on the target say of its score."""
+
+    signal: float
+    agreement: float = 1  # between the members of an ensemble
 
 
 @dataclass(frozen=True)
@@ -43,6 +54,7 @@ class FoldScore:
     score: float
     signal: float
     distance: float
+    agreement: float = 1
 
 
 @dataclass(frozen=True)
@@ -51,11 +63,24 @@ class Estimate:
     low: float
     high: float
     doubts: list[str]  # why the interval is wider than usual
-    distance_ratio: float = 1  # to the greatest validated distance, if over `OUT_OF_RANGE`
+    excess: float = 1  # how many times further off the target is than still counts as in range
+
+
+def predictors(prospects: Prospects, folds: Sequence[FoldScore]) -> list[float]:
+    """Return 1, the folds' score, the target's and the folds' signal, and the fall in agreement."""
+    by_fold = [[*map(_log_odds, (f.score, f.signal, f.agreement))] for f in folds]
+    score, signal, agreement = np.average(by_fold, axis=0, weights=[f.weight for f in folds])
+    return [
+        1,
+        score,
+        _log_odds(prospects.signal),
+        signal,
+        _log_odds(prospects.agreement) - agreement,
+    ]
 
 
 def estimate(
-    signal: float,
+    prospects: Prospects,
     distance: float,
     n_samples: int,
     folds: Sequence[FoldScore],
@@ -63,33 +88,37 @@ def estimate(
     constants: Constants = FITTED,
     between_sources: float = math.inf,
 ) -> Estimate:
-    """`signal` and `distance` are the target's, measured as the folds' were.
+    """`prospects` and `distance` are the target's, measured as the folds' were.
 
     Without folds, the distance is compared with the greatest one `between_sources`.
     """
-    widths, bias, doubts = [constants.least_width], constants.optimism, []
+    widths, doubts = [constants.least_width], []
     validated = max((fold.distance for fold in folds), default=between_sources) + 1e-6
-    ratio = distance / validated if distance > OUT_OF_RANGE * validated else 1
+    excess = max(distance / validated / constants.out_of_range, 1)
+    centre = _log_odds(prospects.signal) + constants.optimism
     if folds:
         weights = [fold.weight for fold in folds]
-        if ratio > 1:  # A model grows surer as it is pushed out of its range.
-            signal = min(signal, float(np.average([f.signal for f in folds], weights=weights)))
+        if excess > 1:  # A model grows surer as it is pushed out of its range.
+            usual = np.average([(f.signal, f.agreement) for f in folds], axis=0, weights=weights)
+            prospects = Prospects(*np.minimum(prospects, usual))
+        centre = float(np.dot(predictors(prospects, folds), constants.slopes))
         biases = np.array([_log_odds(f.score) - _log_odds(f.signal) for f in folds])
-        bias = np.average(biases, weights=weights)
-        scatter = np.average((biases - bias) ** 2, weights=weights) ** 0.5
+        scatter = (
+            np.average((biases - np.average(biases, weights=weights)) ** 2, weights=weights) ** 0.5
+        )
         widths.append(constants.width_per_scatter * scatter)
     if not any(fold.whole_source for fold in folds):
         widths.append(constants.unvalidated_width)
         doubts.append("the model was never tested on a source that it had not trained on")
-    if ratio > 1:
-        widths.append(OUT_OF_RANGE_WIDTH)
+    if excess > 1:
+        widths.append(constants.out_of_range_width)
         doubts.append("the target is further from the sources than they are from each other")
-    centre, half_width = _log_odds(signal) + bias, math.hypot(*widths)
+    half_width = math.hypot(*widths)
     low, value, high = (_score(centre + side * half_width) for side in (1, 0, -1))
     # Even a known rate of error leaves the count of errors in a small target to chance.
     chance = STANDARD_ERRORS * np.sqrt(max(value * (1 - value), 1 / n_samples) / n_samples)
     low, high = value - np.hypot(value - low, chance), value + np.hypot(high - value, chance)
-    return Estimate(value, max(float(low), 0), min(float(high), 1), doubts, ratio)
+    return Estimate(value, max(float(low), 0), min(float(high), 1), doubts, excess)
 
 
 def towards_chance(usual: Estimate, n_classes: int, status: Status) -> Estimate:
@@ -102,9 +131,9 @@ def towards_chance(usual: Estimate, n_classes: int, status: Status) -> Estimate:
     chance = 1 / n_classes
     if status == "unreliable":
         return replace(usual, value=min(usual.value, chance), low=0)
-    if usual.distance_ratio == 1 and status == "ok":
+    if usual.excess == 1 and status == "ok":
         return usual
-    value = chance + (usual.value - chance) * math.sqrt(min(OUT_OF_RANGE / usual.distance_ratio, 1))
+    value = chance + (usual.value - chance) / math.sqrt(usual.excess)
     return replace(usual, value=min(usual.value, value), low=min(usual.low, chance))
 
 

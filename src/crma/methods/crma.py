@@ -36,12 +36,15 @@ def completed(options: CrmaOptions, settings: Settings, warmup: float) -> CrmaOp
 class Crma(Method):
     heads_each = 2
     options: CrmaOptions
+    class_prior_ratio: Tensor  # [K]
     seen: Tensor  # target samples that self-training has met
     mean_discrepancy: Tensor  # [M]: L_intra^m, averaged over them
     mean_share: Tensor  # [M]: w_m / sum(w), averaged over them
 
     def __init__(self, network: Network, options: CrmaOptions) -> None:
         super().__init__(network, options)
+        # How common each class is thought to be in the target, against an even share.
+        self.register_buffer("class_prior_ratio", torch.ones(network.classes), persistent=False)
         self.register_buffer("seen", torch.zeros((), dtype=torch.int64))
         self.register_buffer("mean_discrepancy", torch.zeros(network.heads.sources))
         self.register_buffer("mean_share", torch.zeros(network.heads.sources))
@@ -90,7 +93,7 @@ class Crma(Method):
             return self.options.ast_scale * losses.self_training_loss(log_p, log_pseudo, beta)
         beta = beta / ranks.mean(beta.mean())
         class_shares = ranks.mean((beta[:, None] * log_pseudo.exp()).mean(0))
-        log_pseudo = losses.sharpened(log_pseudo, class_shares)
+        log_pseudo = losses.sharpened(log_pseudo, class_shares / self.class_prior_ratio)
         weight = self.options.ast_weight or AST_WEIGHT
         return weight * losses.self_training_loss(log_p, log_pseudo, beta)
 

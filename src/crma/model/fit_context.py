@@ -1,5 +1,6 @@
 """What fitting a model needs besides its data, and training one network with it."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -100,13 +101,17 @@ class FitContext:
         )
         return trainer, batches
 
-    def train(self, data: AdaptationData) -> Method:
+    def train(
+        self, data: AdaptationData, initialise: Callable[[Method], None] | None = None
+    ) -> Method:
         with (
             devices.explain_out_of_memory(),
             devices.deterministic(self.device, self.settings.seed),
             torch.enable_grad(),
         ):
             trainer, batches = self.set_up(data)
+            if initialise:
+                initialise(trainer.method)
             monitor = CollapseMonitor(trainer, data, batches.size, not self.settings.full_length)
             loop.train(trainer, batches, monitor, self.reporter, self.checkpoint)
         return trainer.method

@@ -64,6 +64,27 @@ class Linear(FittedModule, kind="linear"):
         return (unit_normalised(x) @ self.weight + self.bias).softmax(1)
 
 
+class Projected(FittedModule, kind="projected"):
+    """A linear classifier above an affine map, whose rows are then brought towards one length."""
+
+    tensors = ("centre", "scale", "projection", "normalising", "weight", "bias")
+    centre: Tensor
+    scale: Tensor
+    projection: Tensor  # [D, d]; or empty, to keep all the columns
+    normalising: Tensor  # 1 for rows of about length 1, or 0 to leave their lengths
+    weight: Tensor
+    bias: Tensor
+
+    def features(self, x: Tensor) -> Tensor:
+        x = (x - self.centre) / self.scale
+        x = x @ self.projection if self.projection.numel() else x
+        squared_length = self.normalising * x.square().sum(1, keepdim=True)
+        return functional.pad(x, (0, 1), value=2**0.5) / (squared_length + 2).sqrt()
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.features(x) @ self.weight + self.bias).softmax(1)
+
+
 class Kernel(FittedModule, kind="kernel"):
     """A linear plus a Gaussian kernel, by random Fourier features, so no sample is stored."""
 

@@ -4,6 +4,7 @@ Only the kinds, sizes and counts of the data decide.
 """
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -28,9 +29,14 @@ from crma.io.tables import kinds
 from crma.io.tables.kinds import ColumnSpec
 from crma.methods import crma
 from crma.modalities import Preprocessor, Request
+from crma.modalities.base import Schedule
 from crma.nn.architecture import Architecture
 from crma.tasks import labels
+from crma.tasks.classes import class_key
 from crma.training import devices
+
+WARM_STARTED = Schedule(200, 40, 1000, 1.5e-3, 64)  # `auto` starts its network from a linear model.
+RARE_SHARE = 0.1  # Below this, never predicting one of two classes is already 90% accurate.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,6 +90,7 @@ def resolve(
     )
     (*ready, target), of_images = images.with_levels(used, [*sources.values(), domains.target])
     settings, of_text = _for_language(settings, used, [*ready, target])
+    settings, of_classes = _for_rare_class(settings, ready)
 
     request = Request(settings, used, ready, device, has_extractor, resolve_revision)
     settings, preprocessor, architecture = modalities.choose(request)
@@ -91,14 +98,14 @@ def resolve(
     return ResolvedConfig(
         domains=domains,
         sources=dict(zip(sources, ready, strict=True)),
-        settings=with_schedule(settings, preprocessor, [*map(len, ready)]),
+        settings=with_schedule(settings, preprocessor, architecture, [*map(len, ready)]),
         device=device,
         extractor=extractor,
         columns=checked.columns,
         preprocessor=preprocessor,
         architecture=architecture,
         notes=notes,
-        findings=[*checked.findings, *of_images, *of_text, *_of_tags(ready)],
+        findings=[*checked.findings, *of_images, *of_text, *of_classes, *_of_tags(ready)],
     )
 
 
@@ -125,9 +132,13 @@ def with_missing_columns(
     return replace(source, columns=source.columns | {column.key: empty for column in lacking})
 
 
-def with_schedule(settings: Settings, preprocessor: Preprocessor, sizes: list[int]) -> Settings:
+def with_schedule(
+    settings: Settings, preprocessor: Preprocessor, architecture: Architecture, sizes: list[int]
+) -> Settings:
     """Fill in how a network is trained. `sizes` are the sources'."""
     schedule = preprocessor.schedule(settings, len(sizes))
+    if settings.method == AUTO and architecture.takes_vectors:
+        schedule = WARM_STARTED
     batch_size = _shared_by_ranks(settings, schedule.batch_size)
     steps = settings.steps or schedule.steps(sum(sizes))
     if settings.epochs and not settings.steps:
@@ -192,6 +203,26 @@ def _for_language(
     text += f", so the multilingual encoder {better} is used. {flag(option)} names another."
     changed: dict[str, Any] = {option: better}
     return replace(settings, **changed), [Finding("language", text)]
+
+
+def _for_rare_class(
+    settings: Settings, sources: Sequence[RawDomain]
+) -> tuple[Settings, list[Finding]]:
+    """Choose balanced accuracy for two classes of which one is rare, unless a metric is named."""
+    counts = sum((Counter(source.labels) for source in sources), Counter[str]())
+    by_class = Counter[str]()
+    for label, times in counts.items():
+        by_class[class_key(label)] += times
+    rarest = min(counts, key=lambda label: (by_class[class_key(label)], -counts[label]))
+    share = by_class[class_key(rarest)] / by_class.total()
+    if settings.metric or len(by_class) != 2 or share >= RARE_SHARE:
+        return settings, []
+    text = (
+        f"Only {share:.1%} of the sources are {rarest}, so a model could be accurate and never "
+        "predict it. The run uses balanced accuracy instead, which counts both classes alike. "
+        "For the fewest errors in all, add --metric accuracy."
+    )
+    return replace(settings, metric="balanced"), [Finding("rare class", text)]
 
 
 def _of_tags(sources: Sequence[RawDomain]) -> list[Finding]:

@@ -1,154 +1,125 @@
 """Every candidate's probabilities in every fold, and what follows from them."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+import warnings
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor, nn
+from scipy.optimize import minimize_scalar
+from torch import Tensor
 
-from crma.diagnostics.estimate import FoldScore
 from crma.methods.ensemble import SMOOTHING
 from crma.model.fit_context import FitContext
 from crma.nn.temperature import temperature_scaled
-from crma.selection import label_shift, weighting
 from crma.selection.candidates.base import Candidate
 from crma.selection.candidates.pooled import PooledData, fold_rows
 from crma.selection.folds import Fold, weighted_mean
-from crma.selection.label_shift import Correction
-from crma.tasks.metrics import BalancedAccuracy
+from crma.tasks.metrics import Metric
 from crma.training.inference import probabilities
 
-ByFold = list[NDArray[Any]]  # the probabilities of each fold's held-out rows, [N, K]
+Outputs = dict[str, Tensor]  # each candidate's probabilities for the same rows, [N, K]
 
-HOPELESS = 0.1  # A candidate so far behind in a large first fold sits out the others.
-BALANCE = 0.1  # Balanced accuracy's part in the objective, so that ignoring a class does not pay.
+HOPELESS = 0.05  # A candidate so far behind in a large first fold sits out the others.
 # In a fold, a network gets so many times fewer steps, at so many times the learning rate.
-HASTE, LEAST_ROWS_A_STEP = 3, 20
+FEWER_STEPS, HIGHER_RATE, LEAST_ROWS_A_STEP = 3, 2, 20
+LOG_TEMPERATURE_BOUNDS, TOLERANCE = (-1.5, 2), 0.1
 
 
 def fold_context(context: FitContext, n_samples: int) -> FitContext:
     steps, rate = context.settings.steps or 0, context.settings.learning_rate or 0
-    steps = min(steps // HASTE + 1, fold_rows(n_samples) // LEAST_ROWS_A_STEP)
-    return context.for_trial(steps=steps, learning_rate=min(HASTE * rate, 1))
+    steps = min(steps // FEWER_STEPS + 1, fold_rows(n_samples) // LEAST_ROWS_A_STEP)
+    return context.for_trial(steps=steps, learning_rate=min(HIGHER_RATE * rate, 1))
+
+
+def fold_outputs(
+    candidates: Mapping[str, Candidate], folds: list[Fold], whole: PooledData
+) -> list[Outputs]:
+    """Fit the candidates in each fold. On large data, some sit out all folds but the first."""
+    context, outputs = fold_context(whole.context, len(whole.x)), list[Outputs]()
+    pooled = (PooledData(fold.data, context, is_fold=True) for fold in folds)
+    with whole.context.reporter.task("Cross-validating", len(folds), counts=False) as advance:
+        ready = pooled if whole.is_large else _fitted_in_parallel([*pooled], whole, candidates)
+        for fold, data in zip(folds, ready, strict=True):
+            x = fold.held_out.x
+            outputs.append(
+                {n: torch.from_numpy(probabilities(data.fit(c), x)) for n, c in candidates.items()}
+            )
+            if whole.is_large and fold is folds[0]:
+                scores = {
+                    n: context.metric.score(fold.held_out.y, p.numpy())
+                    for n, p in outputs[0].items()
+                }
+                least = max(scores.values()) - HOPELESS
+                candidates = {
+                    n: c for n, c in candidates.items() if scores[n] >= least or c.is_reference
+                }
+            advance(1)
+    return outputs
+
+
+def _fitted_in_parallel(
+    folds: list[PooledData], whole: PooledData, candidates: Mapping[str, Candidate]
+) -> list[PooledData]:
+    """Return the folds, with the candidates that allow it already fitted, a thread to a fold."""
+
+    def fit(data: PooledData) -> None:
+        for candidate in candidates.values():
+            if candidate.is_thread_safe and not (candidate.is_slow and data is whole):
+                data.fit(candidate)
+
+    n_threads = torch.get_num_threads()
+    pool = ThreadPoolExecutor(n_threads, initializer=partial(torch.set_num_threads, 1))
+    try:
+        with warnings.catch_warnings():  # The threads' own filters may be restored in any order.
+            list(pool.map(fit, [whole, *folds]))
+    finally:
+        pool.shutdown(cancel_futures=True)
+        torch.set_num_threads(n_threads)
+    return folds
 
 
 class CrossValidation:
-    def __init__(
-        self, candidates: Mapping[str, Candidate], folds: list[Fold], whole: PooledData
-    ) -> None:
-        self.candidates, self.folds, self.context = candidates, folds, whole.context
-        self.metric = whole.context.metric
-        self.class_priors: list[Tensor] = []  # of each fold
-        self.dropped: dict[str, float] = {}  # with their scores in the first fold
-        uncalibrated = self._run(whole)
+    """The candidates that took part in every fold, with their probabilities calibrated."""
+
+    def __init__(self, folds: list[Fold], outputs: list[Outputs], metric: Metric) -> None:
+        self.folds, self.metric, self._uncalibrated = folds, metric, outputs
         self.inverse_temperatures = {
-            name: weighting.inverse_temperature(outputs, folds, self.metric) if folds else 1.0
-            for name, outputs in uncalibrated.items()
+            n: self._inverse_temperature(n) for n in (outputs[-1] if folds else ())
         }
-        self.outputs: dict[str, ByFold] = {
-            name: [
-                temperature_scaled(p, self.inverse_temperatures[name], SMOOTHING).numpy()
-                for p in outputs
-            ]
-            for name, outputs in uncalibrated.items()
-        }
+        self.outputs = [
+            self.calibrated({n: by_name[n] for n in outputs[-1]}) for by_name in outputs
+        ]
 
-    def _run(self, whole: PooledData) -> dict[str, list[Tensor]]:
-        outputs: dict[str, list[Tensor]] = {name: [] for name in self.candidates}
-        context, n_fits = fold_context(self.context, len(whole.x)), len(self.folds) * len(outputs)
-        with self.context.reporter.task("Cross-validating", n_fits, counts=False) as advance:
-            for fold in self.folds:
-                pooled, held_out = PooledData(fold.data, context), fold.held_out.x
-                self.class_priors.append(pooled.class_prior())
-                for name, by_fold in outputs.items():
-                    model = pooled.fit(self.candidates[name])
-                    by_fold.append(torch.from_numpy(probabilities(model, held_out)))
-                    advance(1)
-                if whole.is_large and fold is self.folds[0]:
-                    self.dropped = self._hopeless({n: p[0] for n, p in outputs.items()}, fold)
-                    outputs = {n: p for n, p in outputs.items() if n not in self.dropped}
-                    advance(len(self.dropped) * (len(self.folds) - 1))
-        return outputs
-
-    def _hopeless(self, outputs: dict[str, Tensor], fold: Fold) -> dict[str, float]:
-        scores = {
-            name: self.metric.score(fold.held_out.y, p.numpy()) for name, p in outputs.items()
-        }
-        least = max(scores.values()) - HOPELESS
+    def calibrated(self, outputs: Outputs) -> Outputs:
         return {
-            n: s for n, s in scores.items() if s < least and not self.candidates[n].is_reference
+            name: temperature_scaled(p, self.inverse_temperatures.get(name, 1), SMOOTHING)
+            for name, p in outputs.items()
         }
 
     def scores(self, name: str) -> list[float]:
-        if name in self.dropped:
-            return [self.dropped[name]]
-        by_fold = zip(self.folds, self.outputs[name], strict=True)
-        return [self.metric.score(fold.held_out.y, outputs) for fold, outputs in by_fold]
-
-    def weights(
-        self, among: Sequence[str], prior_log_odds: Mapping[str, float]
-    ) -> dict[str, float]:
-        """Return the broadest ensemble that is not clearly beaten by a narrower one."""
-        if not self.folds:
-            candidates = {name: self.candidates[name] for name in among}
-            safe = [n for n, c in candidates.items() if not (c.uses_target or c.needs_validation)]
-            return dict.fromkeys(safe or among, 1 / len(safe or among))
-        scores = np.array([self._objective_at_best_prior(self.outputs[name]) for name in among])
-        ensembles = [
-            {name: float(weight) for name, weight in zip(among, row, strict=True) if weight}
-            for row in weighting.weightings(scores, [prior_log_odds[n] for n in among], self.folds)
-        ]
-        means = [
-            weighted_mean(self._objective_at_best_prior(self._ensemble(e)), self.folds)
-            for e in ensembles
-        ]
-        enough = max(means) - weighting.noise(self.folds)
-        return next(e for e, mean in zip(ensembles, means, strict=True) if mean >= enough)
-
-    def ranked_corrections(
-        self, weights: Mapping[str, float], head_starts: Mapping[Correction, float]
-    ) -> dict[Correction, ByFold]:
-        """Return the corrections for label shift, best first, with the ensemble's outputs."""
-        if not self.folds:
-            return {Correction(): []}
-        corrected: dict[Correction, ByFold] = {correction: [] for correction in head_starts}
-        by_fold = zip(self.folds, self.class_priors, self._ensemble(weights), strict=True)
-        for fold, prior, plain in by_fold:
-            outputs = torch.from_numpy(plain)
-            for correction, results in corrected.items():
-                seen = outputs[: len(fold.data.target)]
-                ratio = label_shift.class_prior_ratio(seen, prior, correction)
-                results.append(nn.functional.normalize(outputs * ratio, p=1).numpy())
-        means = {c: weighted_mean(self._objective(p), self.folds) for c, p in corrected.items()}
-        return {
-            c: corrected[c] for c in sorted(corrected, key=lambda c: -means[c] - head_starts[c])
-        }
-
-    def fold_scores(self, weights: Mapping[str, float], corrected: ByFold) -> list[FoldScore]:
-        """The signal is the confidence before the correction, which would inflate it."""
-        by_fold = zip(self.folds, self._ensemble(weights), corrected, strict=True)
+        """Return the candidate's score in each fold that it took part in."""
         return [
-            fold.scored(
-                self.metric.score(fold.held_out.y, outputs),
-                self.metric.expected_score(plain, outputs.argmax(1)),
-                self.context.preprocessor.sketch,
-            )
-            for fold, plain, outputs in by_fold
+            self.score_at_usual_prior(fold, self.calibrated({name: outputs[name]})[name])
+            for fold, outputs in zip(self.folds, self._uncalibrated, strict=True)
+            if name in outputs
         ]
 
-    def _ensemble(self, weights: Mapping[str, float]) -> ByFold:
-        weighted = ([weight * p for p in self.outputs[name]] for name, weight in weights.items())
-        return [np.sum(parts, axis=0) for parts in zip(*weighted, strict=True)]
+    def score_at_usual_prior(self, fold: Fold, outputs: Tensor) -> float:
+        corrected = outputs / outputs.mean(0) ** self.metric.uniformity
+        return self.metric.score(fold.held_out.y, corrected.numpy())
 
-    def _objective_at_best_prior(self, outputs: ByFold) -> list[float]:
-        """Return the objective that outputs promise, before their class prior is corrected."""
-        return self._objective([*map(self.metric.with_best_prior, outputs)])
+    def _inverse_temperature(self, name: str) -> float:
+        """Return the inverse temperature that minimises the Brier score on the held-out folds."""
 
-    def _objective(self, outputs: ByFold) -> list[float]:
-        return [
-            (1 - BALANCE) * self.metric.score(fold.held_out.y, p)
-            + BALANCE * BalancedAccuracy().score(fold.held_out.y, p)
-            for fold, p in zip(self.folds, outputs, strict=True)
-        ]
+        def brier(logarithm: float) -> float:
+            by_fold = []
+            for fold, outputs in zip(self.folds, self._uncalibrated, strict=True):
+                scaled = temperature_scaled(outputs[name], np.exp(logarithm), SMOOTHING)
+                true = scaled[torch.arange(len(scaled)), fold.held_out.y]
+                by_fold.append(float((scaled.square().sum(1) - 2 * true).mean()))
+            return weighted_mean(by_fold, self.folds)
+
+        best = minimize_scalar(brier, bounds=LOG_TEMPERATURE_BOUNDS, options={"xatol": TOLERANCE})
+        return float(np.exp(best.x))

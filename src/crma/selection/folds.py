@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from crma import ranks
 from crma.data.adaptation import AdaptationData
@@ -17,7 +16,6 @@ LEAST_HELD_OUT, LEAST_IN_A_SPLIT = 10, 3  # rows to score, of a source and of a 
 AMPLE = 100  # rows. A source with fewer is held out only for want of others.
 RANDOM_SPLITS, RANDOM_SPLIT = 3, "a third of the sources"
 HALF_WEIGHT_ROWS, TARGET_WEIGHT = 50, 4  # Few rows tell little, and the target's own tell most.
-MOST_DRAWN = 1.2  # More rows would use up the favoured classes, and so undo the label shift.
 
 
 @dataclass(frozen=True)
@@ -31,10 +29,12 @@ class Fold:
         by_size = len(self.held_out) / (len(self.held_out) + HALF_WEIGHT_ROWS)
         return by_size * (TARGET_WEIGHT if self.held_out.from_target else 1)
 
-    def scored(self, score: float, signal: float, sketch: Sketch) -> FoldScore:
+    def scored(
+        self, score: float, signal: float, sketch: Sketch, agreement: float = 1
+    ) -> FoldScore:
         distance = distances.to_sources(replace(self.data, target=self.held_out), sketch)
         return FoldScore(
-            self.held_out.name, self.whole_source, self.weight, score, signal, distance
+            self.held_out.name, self.whole_source, self.weight, score, signal, distance, agreement
         )
 
 
@@ -50,13 +50,11 @@ def make_folds(
     n_folds: tuple[int, int],
     train_rows: int,
     test_rows: int,
-    class_prior_ratio: NDArray[np.float64] | None = None,
 ) -> list[Fold]:
     """`n_folds` is the least and the most. A fold has at most so many rows to train and test on.
 
     The sources that are nearest to the target are held out first. Where they are too few, random
-    splits make up the number. `class_prior_ratio` [K] is how much commoner each class seems to be
-    in the target than in the sources, and held-out rows are drawn to differ in the same way.
+    splits make up the number.
     """
     folds: list[Fold] = []
 
@@ -69,8 +67,7 @@ def make_folds(
         held_out = held_out.subset(held_out.rows[is_learnt[held_out.y]])
         least = LEAST_HELD_OUT if whole_source else LEAST_IN_A_SPLIT
         if is_learnt.sum() > 1 and len(held_out) >= least:
-            ratio = None if held_out.from_target else class_prior_ratio
-            held_out = _resampled(held_out, ratio, (least, test_rows), rng)
+            held_out = held_out.subset(rng.permutation(held_out.rows)[:test_rows])
             unlabelled = DomainData(held_out.values, held_out.rows[: len(data.target)])
             folds.append(
                 Fold(AdaptationData(others, unlabelled, data.task), held_out, whole_source)
@@ -119,16 +116,3 @@ def _joined(parts: list[DomainData]) -> DomainData:
     labels = np.concatenate([part.y for part in parts])
     groups = np.concatenate([part.subjects for part in parts])
     return DomainData(values, np.arange(len(values)), labels, groups, RANDOM_SPLIT)
-
-
-def _resampled(
-    domain: DomainData,
-    class_prior_ratio: NDArray[np.float64] | None,
-    sizes: tuple[int, int],
-    rng: np.random.Generator,
-) -> DomainData:
-    odds = np.ones(len(domain)) if class_prior_ratio is None else class_prior_ratio[domain.y]
-    least, most = sizes
-    size = min(max(int(MOST_DRAWN * odds.sum() / odds.max()), least), most, len(domain))
-    drawn = rng.choice(domain.rows, size, replace=False, p=odds / odds.sum())
-    return domain.subset(rng.permutation(drawn))

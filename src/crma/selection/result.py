@@ -10,7 +10,7 @@ from crma.config.settings import Settings
 from crma.data.adaptation import AdaptationData
 from crma.data.finding import Finding
 from crma.diagnostics.assessment import Assessment, assess
-from crma.diagnostics.estimate import FoldScore
+from crma.diagnostics.estimate import FoldScore, Prospects
 from crma.errors import CrmaError, list_of, plural
 from crma.io.summary import CandidateSummary, SelectionSummary
 from crma.methods.base import Classifier
@@ -26,7 +26,7 @@ class FitResult:
     folds: list[FoldScore] = field(default_factory=list)
     excluded_sources: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    signal: float | None = None  # on the target, if the folds' signal was not stability
+    prospects: Prospects | None = None  # of an ensemble. A network's stability is measured instead.
     unadapted: nn.Module | None = None  # the best such model, if any was fitted on the way
 
     def assess(
@@ -38,7 +38,7 @@ class FitResult:
             preprocessor=context.preprocessor,
             metric=context.metric,
             folds=self.folds,
-            signal=self.signal,
+            prospects=self.prospects,
             findings=findings,
         )
 

@@ -1,60 +1,40 @@
-"""From the candidates' results in the folds to their temperatures and weights in the ensemble."""
+"""Each candidate's weight in the ensemble, by a small model that was fitted across many sets."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from scipy.optimize import minimize_scalar
 from scipy.special import softmax
-from torch import Tensor
 
-from crma.methods.ensemble import SMOOTHING
-from crma.nn.temperature import temperature_scaled
-from crma.selection.folds import Fold, weighted_mean
-from crma.tasks.metrics import Metric
-
-LEAST_WEIGHT = 0.04  # Below this, a candidate is not worth fitting.
-LEAST_NOISE, TYPICAL_VARIANCE = 0.02, 0.2  # of a score, and of one subject's being right
-# By the mean score alone, a lucky lead for the trees cost 18 points on a batch of gas sensors.
-SCATTER_PENALTY = 0.7
-SHARPNESSES = (1, 2, 4, 8)  # of the weights, from a broad ensemble to nearly one candidate
-LOG_TEMPERATURE_BOUNDS, TOLERANCE = (-1.5, 2), 0.05
+LEAST_WEIGHT = 0.03  # Below this, a member costs more time than it is worth.
 
 
-def noise(folds: Sequence[Fold]) -> float:
-    """Return the lead in cross-validation that may well be luck."""
-    n_subjects = sum(len(np.unique(fold.held_out.subjects)) for fold in folds)
-    has_no_shift = not any(fold.whole_source for fold in folds)  # and so tells half as much
-    return max(LEAST_NOISE, (TYPICAL_VARIANCE / n_subjects) ** 0.5) * (1 + has_no_shift)
+class Signals(NamedTuple):
+    """What is known of one candidate. Only the differences between candidates matter."""
+
+    held_out_score: float  # on whole sources
+    split_score: float  # the same where there are only random splits, which have no shift
+    scatter: float = 0  # of the target around the candidate's labels
+    # These two are 0 but for a candidate that removes an offset.
+    separation: float = 0
+    misfit_of_centring: float = 0
 
 
-def inverse_temperature(outputs: Sequence[Tensor], folds: list[Fold], metric: Metric) -> float:
-    """Return the inverse temperature that minimises the Brier score on the held-out folds."""
+@dataclass(frozen=True)
+class Selector:
+    """A weight is the softmax of a prior plus the signals times their slopes."""
 
-    def brier(logarithm: float) -> float:
-        by_fold = []
-        for output, fold in zip(outputs, folds, strict=True):
-            scaled, y = temperature_scaled(output, np.exp(logarithm), SMOOTHING), fold.held_out.y
-            errors = scaled.square().sum(1) - 2 * scaled[torch.arange(len(y)), y]
-            by_fold.append(np.average(errors, weights=metric.sample_weight(y)))
-        return weighted_mean(by_fold, folds)
+    slopes: Sequence[float]
+    priors: Mapping[str, float]  # Any other candidate has 0, which is about the average.
 
-    best = minimize_scalar(brier, bounds=LOG_TEMPERATURE_BOUNDS, options={"xatol": TOLERANCE})
-    return float(np.exp(best.x))
+    def weights(self, signals: Mapping[str, Signals]) -> dict[str, float]:
+        priors = [self.priors.get(name, 0) for name in signals]
+        weights: NDArray[np.float64] = softmax(np.array([*signals.values()]) @ self.slopes + priors)
+        weights[weights < min(LEAST_WEIGHT, weights.max())] = 0
+        return {n: float(w / weights.sum()) for n, w in zip(signals, weights, strict=True) if w}
 
 
-def weightings(
-    scores: NDArray[np.float64], prior_log_odds: Sequence[float], folds: list[Fold]
-) -> NDArray[np.float64]:
-    """Return a row of weights for each sharpness, from `scores` [candidates, folds].
-
-    A lead counts for less the more it varies, since the target is one more domain and not the
-    mean of those that were held out.
-    """
-    gaps = scores - scores[np.argmax([weighted_mean(row, folds) for row in scores])]
-    behind = np.array([weighted_mean(row, folds) for row in gaps])
-    behind /= np.hypot(noise(folds), SCATTER_PENALTY * gaps.std(1, ddof=len(folds) > 1))
-    weights = softmax(np.outer(SHARPNESSES, behind + prior_log_odds), axis=1)
-    weights[weights < np.minimum(LEAST_WEIGHT, weights.max(1, keepdims=True))] = 0
-    return weights / weights.sum(1, keepdims=True)
+# `benchmarks/selector/fit.py` prints these.
+FITTED = Selector(slopes=(12.4, 8.5, -3.8, 0.29, -1.5), priors={})

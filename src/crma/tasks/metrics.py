@@ -25,6 +25,8 @@ class Metric:
     # Only then does it pay to favour the target's common classes, and only then is a sample's
     # confidence comparable with the score.
     is_mean_over_samples: ClassVar[bool] = False
+    # How far the best class prior for the score usually lies from the true one towards uniform.
+    uniformity: ClassVar[float] = 0.5
     # The field of `Scores` that heads the report, once the run has been scored.
     headline: ClassVar[str] = "accuracy"
 
@@ -54,17 +56,9 @@ class Metric:
         """Return the score of always predicting the commonest class."""
         return self.expected_score(class_shares[None], class_shares.argmax(keepdims=True))
 
-    def sample_weight(self, y_true: Labels) -> Floats | None:
-        """Return how much each sample counts towards the score, or None if all count alike."""
-        return None
-
     def class_weight(self, class_shares: Floats) -> Floats:
         """Return how much each class's recall counts towards the score."""
         return class_shares
-
-    def with_best_prior(self, probabilities: Floats) -> Floats:
-        """Return the probabilities, roughly corrected for the class prior that suits the score."""
-        return probabilities
 
     def ceiling(self, predicted: NDArray[np.bool_], rare: NDArray[np.bool_]) -> float:
         """Return the best plausible score, given which classes are ever `predicted`."""
@@ -79,6 +73,7 @@ class Metric:
 class Accuracy(Metric):
     name = title = "accuracy"
     is_mean_over_samples = True
+    uniformity = 0
 
     def compute(self, y_true: Labels, y_pred: Labels, sample_weight: Floats | None = None) -> float:
         from sklearn.metrics import accuracy_score  # slow to import, and prediction does without
@@ -94,6 +89,7 @@ class BalancedAccuracy(Metric):
 
     name, title = "balanced", "balanced accuracy"
     headline = "balanced_accuracy"
+    uniformity = 1
 
     def compute(self, y_true: Labels, y_pred: Labels, sample_weight: Floats | None = None) -> float:
         from sklearn.metrics import (
@@ -116,14 +112,8 @@ class BalancedAccuracy(Metric):
     def baseline(self, class_shares: Floats) -> float:
         return 1 / len(class_shares)
 
-    def sample_weight(self, y_true: Labels) -> Floats:
-        return (1 / np.bincount(y_true)[y_true]).astype(np.float32)
-
     def class_weight(self, class_shares: Floats) -> Floats:
         return (class_shares > 0).astype(np.float64)
-
-    def with_best_prior(self, probabilities: Floats) -> Floats:
-        return probabilities / probabilities.mean(0)
 
     def ceiling(self, predicted: NDArray[np.bool_], rare: NDArray[np.bool_]) -> float:
         """A common class that is never predicted may be absent, but a rare one is likely missed."""

@@ -25,8 +25,12 @@ class Candidate:
     # It is kept in every fold, since other candidates and the test for collapse start from it.
     is_reference: ClassVar[bool] = False
     needs_validation: ClassVar[bool] = False  # It can be useless, so it is never used untested.
-    is_slow: ClassVar[bool] = False  # It is fitted on all the data only if it has weight.
-    # It moves the target back to the sources, so its confidence does not rise with the distance.
+    # It draws no global random numbers, so folds can fit it at the same time.
+    is_thread_safe: ClassVar[bool] = False
+    is_slow: ClassVar[bool] = (
+        False  # It is fitted on all the data only if its folds promise it weight.
+    )
+    # It moves the target back to the sources, which suits an offset but not label shift.
     removes_offset: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None) -> None:
@@ -46,10 +50,6 @@ class Candidate:
     def fit(self, data: PooledData) -> nn.Module:
         """Return a `FittedModule` from vectors [N, D] to probabilities [N, K]."""
         raise NotImplementedError
-
-    def prior_log_odds(self, data: PooledData) -> float:
-        """Return what the target itself says for the candidate, which no fold can show."""
-        return 0
 
     def member_spec(self, model: nn.Module, data: PooledData) -> MemberSpec:
         """Return how to rebuild the fitted `model` from its tensors."""

@@ -1,43 +1,31 @@
-"""The candidate for sites that each add an offset and a gain."""
+"""The candidates for sites that each add an offset and a gain.
 
-from torch import Tensor
+They do harm where the class shares differ, since those move a domain's mean too.
+"""
 
-from crma.nn.shallow import Kernel
+from crma.nn.shallow import Kernel, Projected
 from crma.selection.candidates.base import Candidate
-from crma.selection.candidates.pooled import PooledData
-from crma.selection.candidates.ridge import misfit
-
-VARIANCE_PRIOR = 0.3  # draws a column's variance towards 1, so that a near constant stays small
-# Of the centred model's misfit to the plain one's. Between the two, the target says nothing.
-# Beyond them, each unit is worth so many log odds, as chosen on the tables of docs/benchmarks.md.
-CLEAR_GAIN, GAIN_SLOPE = 0.85, 12
-CLEAR_LOSS, LOSS_SLOPE = 1.1, 5
+from crma.selection.candidates.pooled import PooledData, spread
+from crma.selection.candidates.self_training import many_target_rows, self_trained
 
 
-class Centred(Candidate):
-    """It does harm where the class shares differ, since those move a domain's mean too."""
-
-    description = "a kernel regression with each domain centred and scaled"
-    uses_target = True
-    removes_offset = True
+class CentredKernel(Candidate):
+    description = "a self-trained kernel regression with each domain centred and scaled"
+    uses_target = removes_offset = is_thread_safe = True
 
     def fit(self, data: PooledData) -> Kernel:
-        ridge = data.empty_ridge
-        by_source = (each.split(data.sizes) for each in (data.x, data.y, data.sample_weight))
-        for x, y, weights in zip(*by_source, strict=True):
-            ridge = ridge.plus(x, y, weights, centre=x.mean(0), scale=_spread(x))
-        model = ridge.solve()
-        model.centre, model.scale = data.target.mean(0), _spread(data.target)
+        centre, scale = data.target.mean(0), spread(data.target)
+        model = self_trained(data, data.centred_ridge, (many_target_rows(data) - centre) / scale)
+        model.centre, model.scale = centre, scale
         return model
 
-    def prior_log_odds(self, data: PooledData) -> float:
-        """Centring moves an offset target towards the classes, and a skewed one away from them."""
-        centred = data.fit(self)
-        assert isinstance(centred, Kernel)
-        ratio = misfit(centred, data.target) / (misfit(data.kernel, data.target) + 1e-9)
-        gain, loss = max(CLEAR_GAIN - ratio, 0), min(max(ratio - CLEAR_LOSS, 0), 1)
-        return GAIN_SLOPE * gain - LOSS_SLOPE * loss
 
+class CentredLinear(Candidate):
+    description = "a logistic regression with each domain centred and scaled"
+    uses_target = removes_offset = is_thread_safe = True
 
-def _spread(x: Tensor) -> Tensor:
-    return ((x.var(0, correction=0) + VARIANCE_PRIOR) / (1 + VARIANCE_PRIOR)).sqrt()
+    def fit(self, data: PooledData) -> Projected:
+        data = data.sample
+        linear = data.fit_logistic(data.project(data.standardised_x), data.sample_weight)
+        centre, scale = data.target.mean(0), spread(data.target)
+        return data.above_projection(linear, centre=centre, scale=scale)

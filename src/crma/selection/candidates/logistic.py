@@ -14,7 +14,7 @@ from crma.training.adam import Adam
 
 # Rows times width times classes. L-BFGS makes dozens of passes, and holds two copies of the rows.
 MOST_FOR_EXACT = 1e9
-# The gradient shrinks with the classes and the width. A fixed tolerance would end the fit at its start.
+# The gradient shrinks with the classes and the width, so a fixed tolerance could end a fit at once.
 TOLERANCE, RELATIVE_TOLERANCE = 1e-3, 0.1
 BATCH, PASSES, LEAST_STEPS, LEARNING_RATE = 1024, 3, 250, 0.5
 

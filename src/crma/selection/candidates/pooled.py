@@ -1,6 +1,9 @@
 """The sources of one fold or run as one weighted matrix, with the fits that candidates share."""
 
+from contextlib import nullcontext
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +12,7 @@ from torch import Tensor, nn
 from crma.data.adaptation import AdaptationData
 from crma.errors import CrmaError
 from crma.model.fit_context import FitContext
-from crma.nn.shallow import Kernel, Linear
+from crma.nn.shallow import Kernel, Linear, Projected
 from crma.selection.candidates import logistic
 from crma.selection.candidates.base import Candidate
 from crma.selection.candidates.ridge import RidgeStatistics
@@ -18,11 +21,23 @@ from crma.training.inference import probabilities
 
 TOLERANCE = 1e-3  # of rounding, in a model's probabilities
 TARGET_ROWS = 5000  # The most that are adapted to. A graph of neighbours grows with the square.
+COPIED_ROWS = 50_000  # Candidates that need a changed copy of the rows learn from no more.
+N_COMPONENTS, PCA_ROWS, POWER_ITERATIONS = (
+    256,
+    1500,
+    2,
+)  # A covariance of this size is quick to invert.
+VARIANCE_PRIOR = 0.3  # draws a column's variance towards 1, so that a near constant stays small
 CLASS_SIZE_PRIOR = 2.0  # samples, so that a class of one or two does not weigh too much
 # A fold trains on a part of the rows. It grows with the data, since the best model may too.
-FOLD_SHARE, LEAST_FOLD_ROWS, MOST_FOLD_ROWS, TRAINED_PER_SCORED = 8, 2400, 24_000, 4
+FOLD_SHARE, LEAST_FOLD_ROWS, MOST_FOLD_ROWS, TRAINED_PER_SCORED = 8, 2000, 24_000, 4
 # With more rows in a fold, and more weights in a linear model, a fold takes long and tells much.
 LARGE_FOLD_ROWS, LARGE_MODEL = 10_000, 20_000
+
+
+def spread(x: Tensor) -> Tensor:
+    """Return each column's standard deviation within one domain."""
+    return ((x.var(0, correction=0) + VARIANCE_PRIOR) / (1 + VARIANCE_PRIOR)).sqrt()
 
 
 def fold_rows(n_samples: int) -> int:
@@ -37,7 +52,10 @@ class PooledData:
     it. The target's own labelled rows weigh as much as the largest source. `target` has no labels.
     """
 
-    def __init__(self, adaptation: AdaptationData, context: FitContext) -> None:
+    def __init__(
+        self, adaptation: AdaptationData, context: FitContext, *, is_fold: bool = False
+    ) -> None:
+        self.is_fold = is_fold
         self.adaptation, self.context, self.seed = adaptation, context, context.settings.seed
         self.n_classes, sources = adaptation.n_classes, adaptation.sources
         self.sizes = [len(source) for source in sources]
@@ -57,7 +75,8 @@ class PooledData:
     def fit(self, candidate: Candidate) -> nn.Module:
         """Return the candidate's model for this data, which is fitted only once."""
         if candidate not in self.models:
-            with devices.deterministic(torch.device("cpu"), self.seed), torch.enable_grad():
+            seeded = devices.deterministic(torch.device("cpu"), self.seed)
+            with nullcontext() if candidate.is_thread_safe else seeded, torch.enable_grad():
                 model = candidate.fit(self)
             candidate.member_spec(model, self)  # A model that cannot be saved is refused at once.
             outputs = probabilities(model, self.target[:2].numpy())
@@ -81,10 +100,26 @@ class PooledData:
         weights = (y.bincount()[y] + CLASS_SIZE_PRIOR).rsqrt()
         return weights * (self._unit_weight * (domain_weight or len(y) ** 0.5) / weights.sum())
 
+    @cached_property
+    def row_weight(self) -> Tensor:
+        """Each row's weight by its source alone, which keeps the class shares. They add up to 1."""
+        totals = torch.stack([part.sum() for part in self.sample_weight.split(self.sizes)])
+        sizes = torch.tensor(self.sizes)
+        return (totals / totals.sum() / sizes).repeat_interleave(sizes)
+
+    @cached_property
     def class_prior(self) -> Tensor:
-        """Return the class shares that the sample weights amount to."""
-        totals = self.y.bincount(self.sample_weight, self.n_classes) + 1
-        return totals / totals.sum()
+        """The sources' class shares, which every candidate's probabilities assume."""
+        return self._shares(self.row_weight * self.sample_weight.sum())
+
+    def with_class_prior[Model: (Linear, Kernel, Projected)](self, model: Model) -> Model:
+        """Return a model that was fitted with `sample_weight`, corrected to `class_prior`."""
+        correction = (self.class_prior / self._shares(self.sample_weight)).log()
+        return type(model)(**model.state_dict() | {"bias": model.bias + correction})
+
+    def _shares(self, weights: Tensor) -> Tensor:
+        totals = self.y.bincount(weights, self.n_classes) + 1
+        return (totals / totals.sum()).float()
 
     def on_target(self, model: nn.Module) -> Tensor:
         return torch.from_numpy(probabilities(model, self.target.numpy()))
@@ -95,14 +130,53 @@ class PooledData:
         return fold_rows(n_samples) >= LARGE_FOLD_ROWS and width * self.n_classes > LARGE_MODEL
 
     @cached_property
-    def linear(self) -> Linear:
-        return logistic.fit(
-            self.x, self.y, self.sample_weight, n_classes=self.n_classes, seed=self.seed
+    def sample(self) -> PooledData:
+        """The same data with few enough rows to copy."""
+        if len(self.x) <= COPIED_ROWS:
+            return self
+        rng, from_each = np.random.default_rng(self.seed), COPIED_ROWS // len(self.sizes)
+        sources = [source.subsample(from_each, rng) for source in self.adaptation.sources]
+        return PooledData(
+            replace(self.adaptation, sources=sources), self.context, is_fold=self.is_fold
         )
 
     @cached_property
+    def standardised_x(self) -> Tensor:
+        """`x`, with each source centred and scaled on its own."""
+        return torch.cat([(x - x.mean(0)) / spread(x) for x in self.x.split(self.sizes)])
+
+    @cached_property
+    def projection(self) -> Tensor:
+        """The principal axes of the sources and the target, or empty if the rows are narrow."""
+        if self.x.shape[1] <= N_COMPONENTS:
+            return torch.empty(0)
+        x = torch.cat([each[:: len(each) // PCA_ROWS + 1] for each in (self.x, self.target)])
+        x, generator = x - x.mean(0), torch.Generator().manual_seed(self.seed)
+        axes = torch.randn(x.shape[1], N_COMPONENTS, generator=generator)
+        for _ in range(POWER_ITERATIONS):
+            axes = torch.linalg.qr(x.T @ (x @ axes)).Q
+        return axes
+
+    def project(self, x: Tensor) -> Tensor:
+        return x @ self.projection if self.projection.numel() else x
+
+    def above_projection(self, linear: Linear, centre: Any = 0.0, scale: Any = 1.0) -> Projected:
+        """Return a model of whole rows, from one that was fitted on their projection."""
+        fitted = self.with_class_prior(linear).state_dict()
+        return Projected(
+            centre=centre, scale=scale, projection=self.projection, normalising=1.0, **fitted
+        )
+
+    @cached_property
+    def linear(self) -> Linear:
+        return self.with_class_prior(self.fit_logistic(self.x, self.sample_weight))
+
+    def fit_logistic(self, x: Tensor, weights: Tensor) -> Linear:
+        return logistic.fit(x, self.y, weights, n_classes=self.n_classes, seed=self.seed)
+
+    @cached_property
     def kernel(self) -> Kernel:
-        return self.ridge.solve()
+        return self.with_class_prior(self.ridge.solve())
 
     @cached_property
     def empty_ridge(self) -> RidgeStatistics:
@@ -111,3 +185,12 @@ class PooledData:
     @cached_property
     def ridge(self) -> RidgeStatistics:
         return self.empty_ridge.plus(self.x, self.y, self.sample_weight)
+
+    @cached_property
+    def centred_ridge(self) -> RidgeStatistics:
+        """The same with each source centred and scaled on its own."""
+        ridge = self.empty_ridge
+        by_source = (each.split(self.sizes) for each in (self.x, self.y, self.sample_weight))
+        for x, y, weights in zip(*by_source, strict=True):
+            ridge = ridge.plus(x, y, weights, centre=x.mean(0), scale=spread(x))
+        return ridge

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from crma.nn.shallow import Kernel
 
-N_FEATURES = 768  # random Fourier features, which stand for the Gaussian kernel
+N_FEATURES = 512  # random Fourier features, which stand for the Gaussian kernel
 PENALTY = 1.0  # scikit-learn's default
 SHARPNESS = 8  # from the regression's scores, which are near 0 or 1, to logits
 ROWS_AT_ONCE, BANDS = 2048, 4

@@ -1,5 +1,6 @@
 """scikit-learn's extremely randomised trees, as tensors that need no pickle."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
@@ -9,15 +10,27 @@ from numpy.typing import NDArray
 from sklearn.tree import ExtraTreeClassifier
 
 from crma.nn.shallow import Forest
+from crma.selection.candidates.pooled import PooledData
 
+MOST_ROWS = 30_000  # The number of leaves is bounded anyway.
+TREES_IN_A_FOLD = 16  # These score nearly as the whole forest does.
 TREES, DEEPEST, MOST_LEAVES = 100, 40, 4000  # The bounds keep a saved forest to a few megabytes.
 
 
-def grow(x: NDArray[Any], labels: NDArray[np.int64], n_classes: int, seed: int) -> Forest:
+def fit(data: PooledData) -> Forest:
+    rows = np.random.default_rng(data.seed).permutation(len(data.x))[:MOST_ROWS]
+    n_trees = TREES_IN_A_FOLD if data.is_fold else TREES
+    with warnings.catch_warnings(action="ignore"):  # of many classes
+        return grow(data.x.numpy()[rows], data.y.numpy()[rows], data.n_classes, data.seed, n_trees)
+
+
+def grow(
+    x: NDArray[Any], labels: NDArray[np.int64], n_classes: int, seed: int, n_trees: int = TREES
+) -> Forest:
     """A tree holds every class's share at every node, so each is cut down once it is grown."""
     least = max(2, len(x) // MOST_LEAVES)
     # The seeds that `ExtraTreesClassifier` would give them.
-    seeds = np.random.RandomState(seed).randint(np.iinfo(np.int32).max, size=TREES)
+    seeds = np.random.RandomState(seed).randint(np.iinfo(np.int32).max, size=n_trees)
     x = np.asfortranarray(x, np.float32)
 
     def grow_one(tree_seed: int) -> Tree:

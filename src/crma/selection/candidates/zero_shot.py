@@ -24,8 +24,8 @@ class ZeroShot(Candidate):
     @cached_property
     def _model(self) -> Names | None:
         table = self.context.preprocessor
-        assert isinstance(table, TablePreprocessor) and table.scaling
-        if len(table.columns) > 1 or "image" not in table.encoders:
+        assert isinstance(table, TablePreprocessor)
+        if len(table.columns) > 1 or "image" not in table.encoders or not table.scaling:
             return None
         try:
             embedded = names.embed(table.encoders["image"], self.context.spec.task.classes)

@@ -1,0 +1,189 @@
+"""From the candidates' probabilities to one ensemble: its weights, its prior and its prospects."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from crma.diagnostics.estimate import FoldScore
+from crma.selection import label_shift
+from crma.selection.candidates.base import Candidate
+from crma.selection.candidates.pooled import PooledData
+from crma.selection.cross_validation import CrossValidation, Outputs
+from crma.selection.folds import Fold, weighted_mean
+from crma.selection.label_shift import Correction
+from crma.selection.signals import TargetGeometry, misfit_of_centring
+from crma.selection.weighting import FITTED, Selector, Signals
+from crma.tasks import collapse
+from crma.tasks.metrics import BalancedAccuracy
+
+LEAST_TO_ADAPT = 20  # target rows
+EMPTIED = 0.2  # Stricter than for a lone model, since another candidate can take this one's place.
+BALANCE = (
+    0.1  # Balanced accuracy's part in choosing a prior, so that ignoring a class does not pay.
+)
+
+
+@dataclass(frozen=True)
+class Decision:
+    weights: dict[str, float]
+    correction: Correction
+    class_prior_ratio: Tensor
+    outputs: Tensor  # of the finished ensemble, on the target
+    signal: float  # the score that its probabilities expect there
+    agreement: float  # the weighted share of its members that give its label
+    folds: list[FoldScore]
+
+
+class Contest:
+    """The candidates' results in the folds and on the target.
+
+    `predict` returns a candidate's probabilities for the target, and fits it if need be.
+    """
+
+    def __init__(
+        self,
+        candidates: Mapping[str, Candidate],
+        data: PooledData,
+        validation: CrossValidation,
+        predict: Callable[[str], Tensor],
+    ) -> None:
+        self.candidates, self.data, self.validation = candidates, data, validation
+        self.predict, self.metric = predict, validation.metric
+        self.adapts = len(data.target) >= LEAST_TO_ADAPT
+        self.scores = {name: validation.scores(name) for name in candidates}
+        self.collapsed: dict[str, collapse.Collapse] = {}
+        self._outputs: Outputs = {}
+
+    def on_target(self, name: str) -> Tensor:
+        if name not in self._outputs:
+            self._outputs |= self.validation.calibrated({name: self.predict(name)})
+            labels, plain = (_label_counts(p) for p in (self._outputs[name], self._plain_outputs))
+            emptied = EMPTIED if len(self.candidates) > 1 else collapse.EMPTIED
+            if fell := collapse.between(labels, plain, self._source_counts, emptied=emptied):
+                self.collapsed[name] = fell
+        return self._outputs[name]
+
+    def signals(self, selector: Selector = FITTED) -> dict[str, Signals]:
+        """Return the signals of the candidates that are in the running."""
+        folds, signals = self.validation.folds, {}
+        is_shifted = any(fold.whole_source for fold in folds)
+        for name in self.validation.inverse_temperatures:
+            score = weighted_mean(self.scores[name], folds)
+            signals[name] = Signals(score * is_shifted, score * (not is_shifted))
+        promising = selector.weights(signals)
+        signals = {
+            n: s for n, s in signals.items() if n in promising or not self.candidates[n].is_slow
+        }
+        if not self.adapts:
+            return signals
+        for name, candidate in ((name, self.candidates[name]) for name in signals):
+            signals[name] = signals[name]._replace(
+                scatter=self._geometry.scatter(self.on_target(name).argmax(1))
+            )
+            if candidate.removes_offset:
+                signals[name] = signals[name]._replace(
+                    separation=self._geometry.separation, misfit_of_centring=self._misfit
+                )
+        return {
+            n: s
+            for n, s in signals.items()
+            if not (n in self.collapsed and self.candidates[n].uses_target)
+        }
+
+    def decide(self, selector: Selector = FITTED) -> Decision:
+        weights = self._weights(selector)
+        members = {name: self.on_target(name) for name in weights}
+        plain, correction = _mean(members, weights), self._correction(weights)
+        ratio = label_shift.class_prior_ratio(
+            plain[: len(plain) * self.adapts], self.data.class_prior, correction
+        )
+        outputs = torch.nn.functional.normalize(plain * ratio, p=1)
+        sketch, fold_scores = self.data.context.preprocessor.sketch, []
+        for fold, held_out in zip(self.validation.folds, self.validation.outputs, strict=True):
+            corrected = self._corrected(fold, _mean(held_out, weights), correction)
+            signal, agreement = self._prospects(held_out, weights, corrected)
+            fold_scores.append(
+                fold.scored(
+                    self.metric.score(fold.held_out.y, corrected.numpy()), signal, sketch, agreement
+                )
+            )
+        return Decision(
+            weights,
+            correction,
+            ratio,
+            outputs,
+            *self._prospects(members, weights, outputs),
+            fold_scores,
+        )
+
+    def _weights(self, selector: Selector) -> dict[str, float]:
+        if len(self.candidates) > 1 and self.validation.folds:
+            return selector.weights(self.signals(selector))
+        safe = [n for n, c in self.candidates.items() if not (c.uses_target or c.needs_validation)]
+        return dict.fromkeys(safe or self.candidates, 1 / len(safe or self.candidates))
+
+    def _correction(self, weights: Mapping[str, float]) -> Correction:
+        adapts = self.adapts and len(self.candidates) > 1
+        handicaps = label_shift.corrections(self._source_counts, self.metric, adapts=adapts)
+        if len(handicaps) == 1 or not (folds := self.validation.folds):
+            return min(handicaps, key=handicaps.__getitem__)
+
+        def objective(correction: Correction) -> float:
+            scores = []
+            for fold, outputs in zip(folds, self.validation.outputs, strict=True):
+                y, p = (
+                    fold.held_out.y,
+                    self._corrected(fold, _mean(outputs, weights), correction).numpy(),
+                )
+                scores.append(
+                    (1 - BALANCE) * self.metric.score(y, p)
+                    + BALANCE * BalancedAccuracy().score(y, p)
+                )
+            return weighted_mean(scores, folds) - handicaps[correction]
+
+        return max(handicaps, key=objective)
+
+    def _corrected(self, fold: Fold, outputs: Tensor, correction: Correction) -> Tensor:
+        counts = torch.from_numpy(fold.data.class_counts().sum(0)) + 1
+        seen = outputs[: len(fold.data.target) * self.adapts]
+        return outputs * label_shift.class_prior_ratio(seen, counts / counts.sum(), correction)
+
+    def _prospects(
+        self, members: Outputs, weights: Mapping[str, float], corrected: Tensor
+    ) -> tuple[float, float]:
+        """Return the signal, from the confidence before any correction, and the agreement."""
+        labels = corrected.argmax(1)
+        signal = self.metric.expected_score(_mean(members, weights).numpy(), labels.numpy())
+        # Each member is corrected as the ensemble was.
+        ratio = corrected / _mean(members, weights)
+        agreeing = {name: ((members[name] * ratio).argmax(1) == labels).float() for name in weights}
+        return signal, float(_mean(agreeing, weights).mean())
+
+    @cached_property
+    def _geometry(self) -> TargetGeometry:
+        return TargetGeometry(self.data)
+
+    @cached_property
+    def _misfit(self) -> float:
+        return misfit_of_centring(self.data)
+
+    @cached_property
+    def _plain_outputs(self) -> Tensor:
+        return self.data.on_target(self.data.kernel)
+
+    @cached_property
+    def _source_counts(self) -> NDArray[np.int64]:
+        return self.data.adaptation.class_counts().sum(0)
+
+
+def _mean(outputs: Outputs, weights: Mapping[str, float]) -> Tensor:
+    return torch.stack([weight * outputs[name] for name, weight in weights.items()]).sum(0)
+
+
+def _label_counts(outputs: Tensor) -> NDArray[np.int64]:
+    return outputs.argmax(1).bincount(minlength=outputs.shape[1]).numpy()

@@ -1,0 +1,53 @@
+"""What the unlabelled target itself says about each candidate, which no fold can show."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from crma.selection.candidates.discriminant import Moments, ledoit_wolf
+from crma.selection.candidates.pooled import PooledData, spread
+from crma.selection.candidates.ridge import misfit
+
+ROWS, LEAST_SHRINKAGE = 1000, 0.1
+LEAST_SCATTER = 0.1  # keeps a logarithm finite where the classes do not differ at all
+
+
+class TargetGeometry:
+    """The target on the sources' discriminant axes, where each class has a spread of about 1."""
+
+    def __init__(self, data: PooledData) -> None:
+        data = data.sample
+        x = data.project(data.x)
+        x = x - data.row_weight @ x
+        moments = Moments.of(x, data.y, data.row_weight, data.n_classes)
+        means = moments.means()
+        shrinkage = max(ledoit_wolf(x - means.float()[data.y]), LEAST_SHRINKAGE)
+        whitening = torch.linalg.inv(torch.linalg.cholesky(moments.covariance(shrinkage))).T
+        weighted_means = (means @ whitening) * moments.weights.sqrt()[:, None]
+        _, sizes, axes = torch.linalg.svd(weighted_means, full_matrices=False)
+        axes = whitening @ axes[: data.n_classes - 1].T
+        self.target, self.means = data.project(data.target[:ROWS]).double() @ axes, means @ axes
+        # How far apart the classes lie in the sources, as a logarithm.
+        self.separation = math.log(float(sizes.square().sum()) + LEAST_SCATTER)
+
+    def scatter(self, labels: Tensor) -> float:
+        """Return the log variance of the rows around their labels' means, whatever their offset.
+
+        Labels that split a cluster, or that join two, leave more of it than the true ones do.
+        """
+        residuals = self.target - self.means[labels[:ROWS]]
+        return math.log(float(residuals.var(0, correction=0).mean()) + 1e-6)
+
+
+def misfit_of_centring(data: PooledData) -> float:
+    """Return the log of how much further from the classes centring leaves the target.
+
+    It moves an offset target towards them, and one with other class shares away from them.
+    """
+    centred = (data.target - data.target.mean(0)) / spread(data.target)
+    after, before = (
+        misfit(data.centred_ridge.solve(), centred),
+        misfit(data.ridge.solve(), data.target),
+    )
+    return math.log((max(after, 0) + 1e-6) / (max(before, 0) + 1e-6))
