@@ -1,8 +1,9 @@
-"""How well runs estimate their own accuracy, from the folders that `crma benchmark` wrote.
+"""How well networks estimate their own accuracy, from the folders that `crma benchmark` wrote.
 
     python benchmarks/estimates.py crma-benchmark-digits crma-benchmark-pacs ...
 
-Each set is scored with constants that were fitted on the other sets alone.
+Each set is scored with constants that were fitted on the other sets alone. For `auto`'s ensembles,
+see selector/fit.py.
 """
 
 import argparse
@@ -28,15 +29,8 @@ def read(folder, method):
             summary = json.loads((run / "summary.json").read_bytes())
             verdict, samples = summary["verdict"], sum(summary["predicted"].values())
             checks = [FoldScore(fold.pop("hidden"), **fold) for fold in verdict["rehearsals"]]
-            found.append(
-                (
-                    cell["accuracy"],
-                    Prospects(verdict["signal"]),
-                    verdict["distance"],
-                    samples,
-                    checks,
-                )
-            )
+            prospects = Prospects(verdict["signal"])
+            found.append((cell["accuracy"], prospects, verdict["distance"], samples, checks))
     return found
 
 
@@ -64,7 +58,7 @@ def line(title, scores):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folders", nargs="+", type=Path)
-    parser.add_argument("--method", default="auto")
+    parser.add_argument("--method", default="source-only")
     given = parser.parse_args()
     sets = {folder.name: read(folder, given.method) for folder in given.folders}
     print("| Set | Error | Intervals that hold | Their width |\n|---|---|---|---|")

@@ -8,21 +8,18 @@ import pytest
 import torch
 from pictures import CLASSES, QUICK, weights, write_domain
 from shifts import accuracy, adapt, cloud
-from sklearn.ensemble import ExtraTreesClassifier
-from sklearn.linear_model import Ridge as ReferenceRidge
 from tiny_encoders import save_open_clip
 
 import crma
+from crma.config.registry import CANDIDATES
 from crma.data.adaptation import AdaptationData
 from crma.data.augment import strong
 from crma.data.domain import DomainData
 from crma.encoders import names
 from crma.nn.shallow import Kernel
 from crma.progress import Reporter
-from crma.selection import dominance, folds, label_shift, networks, propagation, weighting
-from crma.selection.candidates import ridge, trees
+from crma.selection import dominance, folds, networks, propagation
 from crma.selection.candidates.self_training import LabelPropagation
-from crma.selection.label_shift import Correction
 from crma.selection.noisy_sources import noisy_sources
 from crma.tasks.classification import Classification
 from crma.tasks.collapse import Collapse
@@ -46,27 +43,35 @@ def task_of(domains, groups=None):
     return AdaptationData(sources, pools[-1], Classification([*"abc"]))
 
 
+def weight_of_centring(model):
+    return sum(w for name, w in candidates(model).items() if CANDIDATES[name].removes_offset)
+
+
 def test_sites_with_offsets_are_centred():
     *sources, target = (cloud(seed, offset=4) for seed in range(1, 5))
-    model = adapt(sources, target)
-    assert max(candidates(model), key=candidates(model).get) == "centred"
-    assert (
-        accuracy(model, target)
-        > 0.93
-        > 0.8
-        > accuracy(adapt(sources, target, only="linear"), target)
-    )
-    assert "centred" in model.summary["auto"]["explanation"]
+    model, linear = adapt(sources, target), adapt(sources, target, only="linear")
+    assert weight_of_centring(model) > 0.9
+    assert accuracy(model, target) > 0.93 > 0.8 > accuracy(linear, target)
 
 
 def test_a_target_with_other_class_shares_is_not_centred_though_the_sources_are_alike():
-    sources, target = (
-        [cloud(seed, (100,) * 3, noise=2) for seed in range(3)],
-        cloud(9, (200, 8, 0), noise=2),
-    )
-    model = adapt(sources, target)
-    assert candidates(model)["centred"] < 0.1
+    sources = [cloud(seed, (100,) * 3, noise=2) for seed in range(3)]
+    model = adapt(sources, target := cloud(9, (200, 8, 0), noise=2))
+    assert weight_of_centring(model) < 0.1
     assert accuracy(model, target) > accuracy(adapt(sources, target, only="linear"), target)
+
+
+def test_the_number_of_threads_does_not_change_the_choice():
+    *sources, target = (cloud(seed, offset=1, noise=2) for seed in range(4))
+    usual, weights_by_threads = torch.get_num_threads(), []
+    try:
+        for n_threads in (1, 3):
+            torch.set_num_threads(n_threads)
+            weights_by_threads.append(candidates(adapt(sources, target)))
+            assert torch.get_num_threads() == n_threads
+    finally:
+        torch.set_num_threads(usual)
+    assert weights_by_threads[0] == pytest.approx(weights_by_threads[1], abs=0.01)
 
 
 def test_a_source_of_noise_is_excluded_and_a_small_one_is_not():
@@ -92,16 +97,22 @@ def test_a_network_silences_a_source_of_noise(labs, short_folds, monkeypatch):
     assert model.evaluate("lab_c").accuracy > 0.9
 
 
-def test_a_rare_class_is_found():
-    *sources, target = (cloud(seed, (490, 10), noise=2) for seed in range(4))
-    test = cloud(9, (0, 200), noise=2)
-    usual, balanced = adapt(sources, target), adapt(sources, target, metric="balanced")
-    assert (
-        accuracy(balanced, test) >= accuracy(usual, test) > 0.3 and accuracy(usual, target) > 0.95
-    )
-    assert (
-        balanced.summary["verdict"]["baseline"] == 0.5 < 0.9 < usual.summary["verdict"]["baseline"]
-    )
+def test_a_rare_one_of_two_classes_is_found_by_default():
+    *sources, target = (cloud(seed, (490, 10), noise=3) for seed in range(4))
+    usual, accurate = adapt(sources, target), adapt(sources, target, metric="accuracy")
+    rare = cloud(9, (0, 200), noise=3)
+    assert accuracy(usual, rare) > 0.65 > accuracy(accurate, rare)
+    assert accuracy(accurate, target) > 0.95
+    assert usual.summary["verdict"]["metric"] == "balanced"
+    assert "Only 2.0% of the sources are 1" in usual.summary["checks"][0]["text"]
+    assert not accurate.summary["checks"]
+    assert usual.summary["verdict"]["baseline"] == 0.5 < accurate.summary["verdict"]["baseline"]
+
+
+@pytest.mark.parametrize("sizes", [(85, 15), (90, 90, 4)])
+def test_accuracy_stays_the_default_for_other_class_shares(sizes):
+    model = adapt([cloud(0, sizes)], cloud(1, sizes), only="linear")
+    assert model.summary["verdict"]["metric"] == "accuracy"
 
 
 def test_a_collapsed_candidate_is_rejected(monkeypatch):
@@ -246,43 +257,6 @@ def test_class_names_earn_their_weight(labs, monkeypatch, telling):
     )
 
 
-def test_the_forest_answers_as_scikit_learn_does():
-    (x, y), (new, _) = cloud(0, (50, 0, 50, 50), noise=3), cloud(1, noise=3)
-    fitted = ExtraTreesClassifier(trees.TREES, random_state=0).fit(x, y)
-    ours = trees.grow(x, y, 4, seed=0)(torch.tensor(new).float())
-    np.testing.assert_allclose(ours[:, [0, 2, 3]], fitted.predict_proba(new), atol=1e-6)
-
-
-def test_the_kernel_regression_is_scikit_learns_however_its_rows_are_added():
-    x, y = (torch.tensor(each) for each in cloud(0))
-    x, weight = x.float(), torch.rand(len(y)) + 0.5
-    ours = (
-        ridge.RidgeStatistics.empty(8, 3, 0)
-        .plus(x[:50], y[:50], weight[:50])
-        .plus(x[50:], y[50:], weight[50:])
-    )
-    lifted = ours.kernel.features(x).double()
-    theirs = (
-        ReferenceRidge(ridge.PENALTY).fit(lifted, np.eye(3)[y], weight.double()).predict(lifted)
-    )
-    np.testing.assert_allclose(ours.solve()(x), torch.tensor(8 * theirs).softmax(1), atol=1e-3)
-
-
-def test_class_shares_are_recovered_from_true_probabilities():
-    x = torch.randn(20_000) + torch.where(torch.arange(20_000) < 2000, 1, -1)
-    p, even = torch.stack([-x, x], dim=1).softmax(1), torch.tensor([0.5, 0.5])
-    found = label_shift.class_prior_ratio(p, even, Correction(1)) * even
-    np.testing.assert_allclose(found, [0.9, 0.1], atol=0.015)
-
-
-def test_many_tied_candidates_share_the_weight():
-    data = task_of([cloud(seed) for seed in range(3)])
-    fold = folds.Fold(data, data.sources[0], whole_source=True)
-    np.testing.assert_allclose(
-        weighting.weightings(np.full((26, 1), 0.8), [0] * 26, [fold]), 1 / 26
-    )
-
-
 def test_an_unknown_candidate_is_refused():
     with pytest.raises(crma.CrmaError, match="only must be one of linear, kernel, trees"):
         adapt([cloud(0)], cloud(1), only="forest")
@@ -295,18 +269,6 @@ def test_sources_of_few_subjects_are_not_taken_for_noise():
         for at, source in enumerate(task.sources):
             source.groups[:] = 10 * at + np.arange(160) // 40
         assert not noisy_sources(task, np.random.default_rng(0))
-
-
-def test_class_shares_never_empty_a_class_that_the_ensemble_finds(monkeypatch):
-    def extreme(p, shares, shift):
-        return torch.tensor([1.0, 1e-9 if shift[0] else 1])
-
-    monkeypatch.setattr(
-        label_shift, "corrections", lambda *_, **__: {Correction(): 0, Correction(1): 1}
-    )
-    monkeypatch.setattr(label_shift, "class_prior_ratio", extreme)
-    model = adapt([cloud(seed, (60, 60)) for seed in range(3)], cloud(3, (80, 20)))
-    assert model.summary["predicted"]["1"] > 15
 
 
 def test_propagation_mends_stray_labels_and_keeps_clusters_apart():

@@ -14,7 +14,7 @@ from crma.io.streamed import StreamedImages
 from crma.modalities import image
 from crma.selection import PooledData
 from crma.selection.candidates import logistic
-from crma.selection.candidates.centred import Centred
+from crma.selection.candidates.centred import CentredKernel
 from crma.training.adam import Adam
 
 LABS = (["lab_a", "lab_b"], "lab_c")
@@ -67,12 +67,11 @@ def test_on_costly_data_a_hopeless_candidate_sits_out_and_another_joins(monkeypa
         return logistic.fit(data.x, (data.y + 1) % 3, data.sample_weight, n_classes=3, seed=0)
 
     monkeypatch.setattr(PooledData, "is_large", True)
-    monkeypatch.setattr(Centred, "fit", misled)
-    monkeypatch.setattr(Centred, "prior_log_odds", lambda *_: 0)
+    monkeypatch.setattr(CentredKernel, "fit", misled)
     model = adapt([cloud(at) for at in range(4)], target := cloud(4), report=False)
     found = model.summary["auto"]["candidates"]
     assert len(found["centred"]["rehearsed"]) == 1 and not found["centred"]["weight"]
-    assert len(own := found["self-trained-linear"]["rehearsed"]) == 3 and min(own) > 0.9
+    assert len(own := found["self-trained-linear"]["rehearsed"]) == 2 and min(own) > 0.9
     assert accuracy(model, target) > 0.9
 
 

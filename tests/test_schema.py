@@ -38,6 +38,7 @@ PREPROCESSORS = {
 }
 MEMBERS = {
     "linear": "weight bias",
+    "projected": "centre scale projection normalising weight bias",
     "kernel": "centre scale directions phases weight bias",
     "forest": "roots columns thresholds branches votes margins depth classes",
     "names": "centre knee mean spread names",

@@ -7,7 +7,7 @@ from shifts import accuracy, adapt, cloud
 from sklearn.metrics import balanced_accuracy_score
 
 import crma
-from crma.diagnostics.estimate import FoldScore, estimate
+from crma.diagnostics.estimate import FITTED, FOR_ENSEMBLES, FoldScore, Prospects, estimate
 from crma.tasks.metrics import Accuracy, BalancedAccuracy, Metric
 
 
@@ -28,13 +28,25 @@ def test_the_estimate_follows_the_truth_and_the_confidence_follows_it(noise):
         assert right[half].mean() == pytest.approx(sure[half].mean(), abs=0.07)
 
 
-def test_the_interval_widens_and_says_why():
+@pytest.mark.parametrize("constants", [FITTED, FOR_ENSEMBLES])
+def test_the_interval_widens_and_says_why(constants):
     checks = [FoldScore("a", True, 1, 0.8, 0.82, 1.0), FoldScore("b", True, 1, 0.84, 0.83, 1.2)]
-    usual, far = estimate(0.8, 1.1, 1000, checks), estimate(0.8, 3, 1000, checks)
-    small, alone = estimate(0.8, 1.1, 20, checks), estimate(0.8, 1.1, 1000, [])
+    usual, far, small, alone = (
+        estimate(Prospects(0.8), *given, constants=constants)
+        for given in ((1.1, 1000, checks), (3, 1000, checks), (1.1, 20, checks), (1.1, 1000, []))
+    )
     for wider in (far, small, alone):
         assert wider.low < usual.low and wider.high - wider.low > usual.high - usual.low
     assert not usual.doubts and "further" in far.doubts[0] and "never tested" in alone.doubts[0]
+
+
+def test_the_estimate_falls_when_members_agree_less_than_in_the_folds():
+    checks = [FoldScore("a", True, 1, 0.8, 0.8, 1.0, agreement=0.9)]
+    united, divided = (
+        estimate(Prospects(0.8, agreement), 1, 1000, checks, constants=FOR_ENSEMBLES).value
+        for agreement in (0.9, 0.6)
+    )
+    assert united == pytest.approx(0.8, abs=0.05) and divided < united - 0.1
 
 
 def test_a_target_unlike_any_fold_is_called_so(model):

@@ -7,7 +7,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
-FORMAT = 5
+FORMAT = 6
 
 
 def migrate(file: str, content: Json) -> Json:

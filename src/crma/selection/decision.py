@@ -23,9 +23,8 @@ from crma.tasks.metrics import BalancedAccuracy
 
 LEAST_TO_ADAPT = 20  # target rows
 EMPTIED = 0.2  # Stricter than for a lone model, since another candidate can take this one's place.
-BALANCE = (
-    0.1  # Balanced accuracy's part in choosing a prior, so that ignoring a class does not pay.
-)
+# Balanced accuracy's part in choosing a prior, so that ignoring a class does not pay.
+BALANCE = 0.1
 
 
 @dataclass(frozen=True)
@@ -129,7 +128,8 @@ class Contest:
 
     def _correction(self, weights: Mapping[str, float]) -> Correction:
         adapts = self.adapts and len(self.candidates) > 1
-        handicaps = label_shift.corrections(self._source_counts, self.metric, adapts=adapts)
+        strength = label_shift.strength(self._misfit) if adapts else 0
+        handicaps = label_shift.corrections(self._source_counts, self.metric, strength)
         if len(handicaps) == 1 or not (folds := self.validation.folds):
             return min(handicaps, key=handicaps.__getitem__)
 

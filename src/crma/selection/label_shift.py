@@ -11,9 +11,9 @@ from crma.tasks.classification import rare_classes
 from crma.tasks.metrics import Metric
 
 EM_ROUNDS, EM_PRIOR_ROWS = 20, 10  # The prior keeps a small target from emptying a class.
-# An offset can pass for label shift, and the full correction then loses many points. Choosing this
+# An offset can pass for label shift, and the full correction then loses many points. Choosing its
 # strength by cross-validation did no better than fixing it.
-TOWARDS_TARGET = 0.3
+LEAST_STRENGTH, MOST_STRENGTH, STRENGTH_PER_MISFIT = 0.2, 0.55, 3
 UNIFORM_STEPS = (0, 0.25, 0.5, 0.75, 1, 1.25)
 HANDICAP = 0.05  # in cross-validation, for each unit that a step is from the metric's usual one
 LEAST_SHARE = 0.5  # of a class's prior. One that the target lacks must not be forced on it.
@@ -26,14 +26,19 @@ class Correction(NamedTuple):
     towards_uniform: float = 0
 
 
+def strength(misfit_of_centring: float) -> float:
+    """Return how far to move towards the target's shares: the worse an offset fits, the further."""
+    return min(LEAST_STRENGTH + STRENGTH_PER_MISFIT * max(misfit_of_centring, 0), MOST_STRENGTH)
+
+
 def corrections(
-    source_counts: NDArray[np.int64], metric: Metric, *, adapts: bool
+    source_counts: NDArray[np.int64], metric: Metric, towards_target: float
 ) -> dict[Correction, float]:
     """Return those that are worth trying, each with its handicap in cross-validation."""
     if not metric.is_mean_over_samples:
         return {Correction(0, s): HANDICAP * abs(s - metric.uniformity) for s in UNIFORM_STEPS}
     steps = UNIFORM_STEPS[:3] if rare_classes(source_counts).any() else UNIFORM_STEPS[:1]
-    return {Correction(TOWARDS_TARGET * adapts, step): 0.0 for step in steps}
+    return {Correction(towards_target, step): 0.0 for step in steps}
 
 
 def class_prior_ratio(outputs: Tensor, prior: Tensor, correction: Correction) -> Tensor:
@@ -41,13 +46,13 @@ def class_prior_ratio(outputs: Tensor, prior: Tensor, correction: Correction) ->
 
     The domain's own shares are estimated by expectation maximisation (Saerens et al., 2002).
     """
-    shares, strength = prior, correction.towards_target
-    for _ in range(EM_ROUNDS if strength else 0):
+    shares, exponent = prior, correction.towards_target
+    for _ in range(EM_ROUNDS if exponent else 0):
         shares = _mean(
-            torch.nn.functional.normalize(outputs * (shares / prior) ** strength, p=1), prior
+            torch.nn.functional.normalize(outputs * (shares / prior) ** exponent, p=1), prior
         )
     usual = _mean(outputs, prior).maximum(LEAST_SHARE * prior)
-    return (shares / prior) ** strength / usual**correction.towards_uniform
+    return (shares / prior) ** exponent / usual**correction.towards_uniform
 
 
 def _mean(outputs: Tensor, prior: Tensor) -> Tensor:

@@ -27,9 +27,8 @@ class Candidate:
     needs_validation: ClassVar[bool] = False  # It can be useless, so it is never used untested.
     # It draws no global random numbers, so folds can fit it at the same time.
     is_thread_safe: ClassVar[bool] = False
-    is_slow: ClassVar[bool] = (
-        False  # It is fitted on all the data only if its folds promise it weight.
-    )
+    # It is fitted on all the data only if its folds promise it weight.
+    is_slow: ClassVar[bool] = False
     # It moves the target back to the sources, which suits an offset but not label shift.
     removes_offset: ClassVar[bool] = False
 

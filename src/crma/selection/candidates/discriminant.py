@@ -58,9 +58,7 @@ class Moments:
 class Discriminant(Candidate):
     description = "a linear discriminant"
     is_thread_safe = True
-    rounds: ClassVar[int] = (
-        0  # of self-training, in which the target keeps the sources' class shares
-    )
+    rounds: ClassVar[int] = 0  # of self-training, where the target keeps the sources' class shares
 
     def space(self, data: PooledData) -> tuple[Tensor, Projected]:
         """Return the sources' features, and a model whose `features` gives the target's."""

@@ -22,11 +22,8 @@ from crma.training.inference import probabilities
 TOLERANCE = 1e-3  # of rounding, in a model's probabilities
 TARGET_ROWS = 5000  # The most that are adapted to. A graph of neighbours grows with the square.
 COPIED_ROWS = 50_000  # Candidates that need a changed copy of the rows learn from no more.
-N_COMPONENTS, PCA_ROWS, POWER_ITERATIONS = (
-    256,
-    1500,
-    2,
-)  # A covariance of this size is quick to invert.
+N_COMPONENTS = 256  # A covariance of this size is quick to invert.
+PCA_ROWS, POWER_ITERATIONS = 1500, 2
 VARIANCE_PRIOR = 0.3  # draws a column's variance towards 1, so that a near constant stays small
 CLASS_SIZE_PRIOR = 2.0  # samples, so that a class of one or two does not weigh too much
 # A fold trains on a part of the rows. It grows with the data, since the best model may too.
