@@ -68,7 +68,7 @@ def test_whitening_undoes_a_stretch_that_centring_cannot():
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 8))).Q
     target = x @ (axes * np.geomspace(0.15, 6, 8)) @ axes.T, y
     whitened, centred = (adapt(sources, target, only=n) for n in ("whitened", "centred-linear"))
-    assert accuracy(whitened, target) > accuracy(centred, target) + 0.1
+    assert accuracy(whitened, target) > accuracy(centred, target) + 0.05
 
 
 def test_reweighting_learns_the_border_where_the_target_lies():

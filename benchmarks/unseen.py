@@ -1,0 +1,105 @@
+"""The default beside two plain models, on public tables that it was not developed on.
+
+    python benchmarks/unseen.py FOLDER
+
+FOLDER has the tables as the Rdatasets collection publishes them, such as hpc_data.csv. Each of a
+table's four largest domains is the target in turn. Never tune on these, or they are spent.
+"""
+
+import argparse
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn.compose import make_column_selector, make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import accuracy_score, balanced_accuracy_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+import crma
+
+MOST_DOMAINS, MOST_TARGETS, MOST_ROWS, RARE_SHARE = 6, 4, 1500, 0.1
+# Each table's domain, its label, and the columns that would give either away.
+TABLES = {
+    "hpc_data": ("protocol", "class"),
+    "Weather": ("city", "events", "date"),
+    "diamonds": ("color", "cut"),
+    "penguins": ("island", "sex"),
+    "Chile": ("region", "vote"),
+    "WVS": ("country", "poverty"),
+    "OJ": ("StoreID", "Purchase", "STORE", "Store7"),
+    "attrition": ("JobRole", "Attrition", "Department"),
+    "mlc_churn": ("area_code", "churn"),
+    "lending_club": ("addr_state", "Class"),
+}
+
+
+def domains(folder, name):
+    """Return the largest domains, largest first, as features and labels."""
+    domain, label, *unused = TABLES[name]
+    table = pd.read_csv(folder / f"{name}.csv").drop(columns=["rownames", *unused])
+    if name == "Weather":  # A day with no events is dry.
+        table[label] = np.where(table[label].str.contains("Rain", na=False), "rain", "dry")
+        table = table.drop(columns="precip")
+    table = table.dropna(subset=label).sample(frac=1, random_state=0)
+    largest = table[domain].value_counts().index[:MOST_DOMAINS]
+    parts = {str(each): table[table[domain] == each].head(MOST_ROWS) for each in largest}
+    return {n: (p.drop(columns=[domain, label]), p[label].to_numpy(str)) for n, p in parts.items()}
+
+
+def plain(model):
+    numbers = make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+    return make_pipeline(
+        make_column_transformer(
+            (numbers, make_column_selector(dtype_include="number")),
+            remainder=OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+        ),
+        model,
+    )
+
+
+def scores(sources, target, truth):
+    x, y = pd.concat(x for x, _ in sources.values()), np.hstack([y for _, y in sources.values()])
+    counts = np.unique_counts(y).counts
+    is_rare = len(counts) == 2 and counts.min() < RARE_SHARE * len(y)
+    metric, weight = (balanced_accuracy_score, "balanced") if is_rare else (accuracy_score, None)
+    peers = {
+        "logistic": LogisticRegression(max_iter=2000, class_weight=weight),
+        "boosted": HistGradientBoostingClassifier(random_state=0, class_weight=weight),
+    }
+    row = {name: metric(truth, plain(m).fit(x, y).predict(target)) for name, m in peers.items()}
+    start = time.perf_counter()
+    model = crma.adapt(sources, target, quiet=True, report=False)
+    seconds, score = time.perf_counter() - start, metric(truth, model.predict(target))
+    estimate = model.summary["estimated_accuracy"]
+    row |= {
+        "crma": score,
+        "harmed": score < row["logistic"] - 0.03,
+        "error": abs(estimate["value"] - score),
+        "holds": estimate["low"] <= score <= estimate["high"],
+        "width": estimate["high"] - estimate["low"],
+    }
+    return {name: 100 * value for name, value in row.items()} | {"seconds": seconds}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("folder", type=Path)
+    folder, rows = parser.parse_args().folder, {}
+    for name in TABLES:
+        every = domains(folder, name)
+        for target in [*every][:MOST_TARGETS]:
+            sources = {domain: each for domain, each in every.items() if domain != target}
+            rows[name, target] = scores(sources, *every[target])
+    by_target = pd.DataFrame(rows).T
+    by_set = by_target.groupby(level=0, sort=False).mean()
+    by_set.loc["Mean"] = by_set.mean()
+    print(by_target.round(1).to_string(), by_set.round(1).to_string(), sep="\n\n")
+
+
+if __name__ == "__main__":
+    main()
