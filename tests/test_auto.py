@@ -23,6 +23,7 @@ from crma.selection.candidates.self_training import LabelPropagation
 from crma.selection.noisy_sources import noisy_sources
 from crma.tasks.classification import Classification
 from crma.tasks.collapse import Collapse
+from crma.tasks.metrics import Accuracy
 from crma.training import loop
 from crma.training.monitor import CollapseMonitor
 from crma.training.trainer import Trainer
@@ -107,6 +108,35 @@ def test_a_rare_one_of_two_classes_is_found_by_default():
     assert "Only 2.0% of the sources are 1" in usual.summary["checks"][0]["text"]
     assert not accurate.summary["checks"]
     assert usual.summary["verdict"]["baseline"] == 0.5 < accurate.summary["verdict"]["baseline"]
+
+
+def test_a_rare_label_comes_with_its_true_chance_of_being_right(tmp_path):
+    *sources, target = (cloud(seed, (950, 50), noise=3) for seed in range(3))
+    model = adapt(sources, target, out=tmp_path / "run", report=False)
+    found = crma.load(tmp_path / "run").predictions(target[0])
+    said_rare = found.labels == "1"
+    assert said_rare.mean() > 0.1 and said_rare.sum() == model.summary["predicted"]["1"]
+    assert found.probabilities[:, 1].mean() == pytest.approx(0.05, abs=0.03)
+    assert found.confidence[said_rare].mean() == pytest.approx(target[1][said_rare].mean(), abs=0.1)
+    assert found.csv().count(b",1,") == said_rare.sum()
+
+
+def test_a_rare_class_that_one_source_has_is_still_tested():
+    sources = [cloud(seed, (300, n_rare), noise=3) for seed, n_rare in enumerate((12, 0, 0))]
+    model, target = adapt(sources, cloud(3, (290, 10), noise=3)), cloud(4, (500, 500), noise=3)
+    estimate = model.summary["estimated_accuracy"]
+    assert estimate["low"] < accuracy(model, target) < estimate["high"]
+    assert "never tested" in model.summary["verdict"]["text"]
+
+
+def test_centring_on_request_is_doubted_where_the_class_shares_have_moved():
+    sources, status = [cloud(seed, (100, 100)) for seed in range(3)], {}
+    for sizes in ((100, 100), (180, 20)):
+        summary = adapt(sources, cloud(3, sizes), only="whitened").summary
+        status[sizes] = {each["check"]: each["status"] for each in summary["checks"]}.get(
+            "centring"
+        )
+    assert status == {(100, 100): None, (180, 20): "doubtful"}
 
 
 @pytest.mark.parametrize("sizes", [(85, 15), (90, 90, 4)])
@@ -202,6 +232,7 @@ def test_a_fold_never_trains_on_the_rows_or_subjects_that_it_scores(sources):
         task,
         np.random.default_rng(0),
         sketch=torch.from_numpy,
+        metric=Accuracy(),
         n_folds=(3, 5),
         train_rows=500,
         test_rows=500,

@@ -91,6 +91,13 @@ def test_vectors(agrees, candidate):
     agrees(model, pd.DataFrame({"x": cloud(3)[0].round(4).tolist()}))
 
 
+def test_a_rare_class_keeps_its_decision_weight(agrees):
+    *sources, (x, _) = (cloud(seed, (190, 10), noise=3) for seed in range(3))
+    model = crma.adapt(sources, x, only="linear", **FAST)
+    assert (model.predict(x) != model.predict_proba(x).argmax(1)).sum() > 5
+    agrees(model, pd.DataFrame({"x": x.round(4).tolist()}))
+
+
 def test_small_images(agrees, labs):
     agrees(crma.adapt(["lab_a", "lab_b"], "lab_c", **QUICK | {"steps": 30}), photos(labs))
 

@@ -83,6 +83,7 @@ def test_the_tensors_keep_their_names(files):
     ]
     assert safetensors.torch.load(files["model.safetensors"]).keys() == {
         *("weights", "powers", "class_factors", "members.linear.weight", "members.linear.bias"),
+        "watch.decision_weights",
         *(f"watch.{name}" for name in ("power", "shift", "usual", "spread", "seen", *gaussians)),
     }
 

@@ -61,7 +61,9 @@ def load(sets):
         )
         validation = CrossValidation(folds, by_fold, context.metric)
         contest = Contest(candidates, pooled, validation, on_target.__getitem__)
-        yield Task(file.stem, form, contest, truth, distances.to_sources(data, context.preprocessor.sketch))
+        yield Task(
+            file.stem, form, contest, truth, distances.to_sources(data, context.preprocessor.sketch)
+        )
 
 
 def contested_rows(task, names, rng):
@@ -90,7 +92,9 @@ class SelectorFit:
         blank = Signals(0, 0)
         self.signals = torch.tensor([[each.get(n, blank) for n in self.names] for each in signals])
         self.absent = torch.tensor([[name not in each for name in self.names] for each in signals])
-        outputs, shares = zip(*(contested_rows(task, self.names, rng) for task in tasks), strict=True)
+        outputs, shares = zip(
+            *(contested_rows(task, self.names, rng) for task in tasks), strict=True
+        )
         self.outputs = torch.tensor(np.array(outputs)).flatten(2).float()
         self.weights, self.shares = torch.tensor(weights), torch.tensor(shares)
 
@@ -118,12 +122,14 @@ class SelectorFit:
 
 def estimated(task, decision, constants):
     prospects = Prospects(decision.signal, decision.agreement)
-    usual = estimate(prospects, task.distance, len(task.truth), decision.folds, constants=constants)
+    counts = task.contest.data.adaptation.class_counts().sum(0)
+    n_samples = task.contest.metric.effective_samples(len(task.truth), counts)
+    usual = estimate(prospects, task.distance, n_samples, decision.folds, constants=constants)
     return lowered(usual, task.contest.data.n_classes, "ok")
 
 
 def fit_estimate(runs, weights):
-    """Return the constants with the least absolute error, and the narrowest intervals that cover."""
+    """Return the constants with the least error, and the narrowest intervals that cover."""
     x = np.array([predictors(Prospects(d.signal, d.agreement), d.folds) for _, d, _ in runs])
     truth = np.array([score for *_, score in runs])
 
@@ -179,8 +185,10 @@ def main():
         name: fit_estimate([run for run in runs if run[0].name != name], weights[names != name])
         for name in selectors
     }
-    table = pl.DataFrame([row(*run, constants[run[0].name]) for run in runs], infer_schema_length=None)
-    percent = (100 * pl.exclude("set", "form").mean()).round(1)
+    table = pl.DataFrame(
+        [row(*run, constants[run[0].name]) for run in runs], infer_schema_length=None
+    )
+    percent = (pl.exclude("set", "form").mean() * 100).round(1)
     with pl.Config(tbl_rows=-1, tbl_cols=-1, tbl_width_chars=200, tbl_formatting="NOTHING"):
         print(table.filter(form="whole").drop("form").group_by("set").agg(percent).sort("set"))
         print(table.drop("set").group_by("form", maintain_order=True).agg(percent))

@@ -103,10 +103,11 @@ class CRMAClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any, sample_domain: Any = None) -> NDArray[Any]:
-        probabilities = self.predict_proba(X)
-        if np.isnan(probabilities).any():
+        check_is_fitted(self)
+        predictions = self.model_.predictions(self._validated(X, reset=False))
+        if predictions.unreadable:
             raise ValueError("Some of the images cannot be read, so they have no class.")
-        return self.classes_[probabilities.argmax(axis=1)]
+        return self.classes_[predictions.label_indices]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, sample_domain: Any = None) -> float:
         return float(super().score(X, y, sample_weight))

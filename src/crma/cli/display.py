@@ -140,8 +140,11 @@ def preview(plan: Preview) -> None:
 def scores(result: Scores) -> None:
     text(f"Accuracy {result.accuracy:.1%} on {plural(result.samples, 'sample')} in {result.data}")
     text(f"95% confidence interval {result.low:.1%} to {result.high:.1%}, for a random sample")
-    text(f"Balanced accuracy {result.balanced_accuracy:.1%} (the mean recall of the classes)")
     text(f"Always answering the commonest class would score {result.commonest_class_accuracy:.1%}")
+    text(
+        f"Balanced accuracy {result.balanced_accuracy:.1%} (the mean recall of the classes), "
+        f"against {1 / len(result.classes):.1%} for always answering one class"
+    )
     if result.trained_on:
         text(f"Not counted: {plural(result.trained_on, 'sample')} that the model was trained on")
     if result.unreadable:

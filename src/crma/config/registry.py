@@ -102,7 +102,7 @@ CANDIDATES: Registry[Candidate] = Registry(
         "reweighted": Entry("reweighted:Reweighted"),
         "centred": Entry("centred:CentredKernel"),
         "centred-linear": Entry("centred:CentredLinear"),
-        "balanced": Entry("discriminant:BalancedDiscriminant"),
+        "centred-discriminant": Entry("discriminant:CentredDiscriminant"),
         "whitened": Entry("discriminant:WhitenedDiscriminant"),
         "crma": Entry("network:CrmaNetwork"),
     },

@@ -72,7 +72,8 @@ class Settings(ReadOptions, flags=True):
     metric: str | None = option(
         None,
         "The score to optimise and estimate: accuracy, or balanced, which gives every class the "
-        "same weight. [default: accuracy, but balanced for a rare one of two classes]",
+        "same weight. [default: accuracy, but auto takes balanced if one of two "
+        "classes is rare]",
         among=METRICS.keys,
     )
     target_labels: str | None = option(

@@ -25,6 +25,7 @@ from crma.diagnostics.estimate import (
 from crma.diagnostics.novelty import NoveltyDetector
 from crma.diagnostics.stability import stability
 from crma.methods.base import Classifier
+from crma.methods.ensemble import WeightedEnsemble
 from crma.modalities import Preprocessor
 from crma.tasks.classification import rare_classes
 from crma.tasks.collapse import Collapse, suspected
@@ -84,7 +85,7 @@ def assess(
     estimated = estimate(
         Prospects(signal, agreement),
         distance,
-        len(data.target),
+        metric.effective_samples(len(data.target), source_counts),
         folds,
         constants=constants,
         between_sources=usual,
@@ -96,9 +97,14 @@ def assess(
     if collapse:
         estimated = after_collapse(estimated, collapse, metric)
 
-    calibrates = metric.is_mean_over_samples or status == "unreliable"
-    confidence = estimated.value if calibrates else float(probabilities.max(1).mean())
     outputs = torch.from_numpy(probabilities)
+    if metric.is_mean_over_samples or status == "unreliable":
+        calibrator = Calibrator.fit(outputs, estimated.value)
+    else:  # An ensemble's prior then serves the metric, and is no belief about the class shares.
+        weights = classifier.class_prior_ratio if isinstance(classifier, WeightedEnsemble) else 1.0
+        calibrator = Calibrator(
+            inverse_temperature=1.0, decision_weights=torch.as_tensor(weights).cpu().clone()
+        )
     return Assessment(
         estimate=estimated,
         metric=metric,
@@ -107,6 +113,6 @@ def assess(
         folds=folds,
         collapse=collapse,
         findings=findings,
-        calibrator=Calibrator.fit(outputs, confidence),
+        calibrator=calibrator,
         novelty=NoveltyDetector.fit(data, values, outputs, preprocessor.sketch),
     )

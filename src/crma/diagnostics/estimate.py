@@ -82,7 +82,7 @@ def predictors(prospects: Prospects, folds: Sequence[FoldScore]) -> list[float]:
 def estimate(
     prospects: Prospects,
     distance: float,
-    n_samples: int,
+    n_samples: float,
     folds: Sequence[FoldScore],
     *,
     constants: Constants = FITTED,

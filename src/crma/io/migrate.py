@@ -41,7 +41,12 @@ def _description(content: Json) -> Json:
 
 
 def _weights(tensors: Json) -> Json:
-    """Before format 5, a network kept a count that only training used."""
+    """Before format 5, a network kept a count that only training used.
+
+    Before format 6, the label was always the likeliest class.
+    """
+    if "watch.power" in tensors:
+        tensors = {"watch.decision_weights": tensors["watch.power"].new_ones(())} | tensors
     return {name: tensor for name, tensor in tensors.items() if not name.endswith("first_shares")}
 
 

@@ -39,6 +39,8 @@ class Predictions:
     unfamiliar: NDArray[np.bool_] | None = None  # whether a sample may be of no known class
     unlike_target: bool = False  # whether, as a whole, these differ from what was adapted to
     checks: Sequence[Finding] = ()  # what the checks of new data found
+    # The label is the class with the highest probability times its weight, [K].
+    decision_weights: NDArray[np.float32] | float = 1
 
     @classmethod
     def concat(cls, blocks: Sequence[Predictions]) -> Predictions:
@@ -52,13 +54,19 @@ class Predictions:
         )
 
     @property
+    def label_indices(self) -> NDArray[np.intp]:
+        """Each label's place in `classes`. An unreadable sample's means nothing."""
+        return (self.probabilities * self.decision_weights).argmax(axis=1)
+
+    @property
     def confidence(self) -> NDArray[np.float32]:
-        return self.probabilities.max(axis=1)
+        """The probability of each sample's label."""
+        return self.probabilities[np.arange(len(self.probabilities)), self.label_indices]
 
     @property
     def labels(self) -> NDArray[np.str_]:
-        """The most likely class of each sample, or "" for an unreadable one."""
-        return Classification(self.classes).decode(self.probabilities)
+        """The label of each sample, or "" for an unreadable one."""
+        return Classification(self.classes).decode(self.probabilities * self.decision_weights)
 
     @property
     def n_unfamiliar(self) -> int:
@@ -67,7 +75,7 @@ class Predictions:
 
     def counts(self) -> dict[str, int]:
         """Return the number of samples predicted as each class."""
-        predicted = self.probabilities.argmax(axis=1)[~np.isnan(self.confidence)]
+        predicted = self.label_indices[~np.isnan(self.confidence)]
         counts = np.bincount(predicted, minlength=len(self.classes))
         return dict(zip(self.classes, counts.tolist(), strict=True))
 
@@ -87,7 +95,7 @@ class Predictions:
     def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
         """Return the CSV file. With `probabilities`, it has a column `p_CLASS` for each class."""
         blank, names = np.isnan(self.confidence), [*map(escape_formula, self.classes), ""]
-        labels = np.where(blank, -1, self.probabilities.argmax(axis=1))
+        labels = np.where(blank, -1, self.label_indices)
         columns: dict[str, Iterable[str]] = {
             "id": map(escape_formula, self.ids),
             "label": map(names.__getitem__, labels.tolist()),

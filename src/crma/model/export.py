@@ -29,7 +29,8 @@ def onnx_bytes(spec: ModelSpec, classifier: Classifier, calibrator: Calibrator |
     for onnx_input in input_graph.inputs:
         if onnx_input.step:
             onnx_steps.prepend(model, onnx_input.name, onnx_input.step)
-    onnx_steps.append_labels(model, spec.task.classes)
+    weights = calibrator.decision_weights.numpy() if calibrator else 1
+    onnx_steps.append_labels(model, spec.task.classes, weights)
     graphs.anonymise(model)
     inputs = {onnx_input.name: onnx_input.metadata for onnx_input in input_graph.inputs}
     properties = {"classes": json.dumps(spec.task.classes), "inputs": json.dumps(inputs)}

@@ -207,6 +207,7 @@ class Model:
                 unfamiliar=unfamiliar if novelty else None,
                 unlike_target=has_drifted,
                 checks=findings,
+                decision_weights=self.calibrator.decision_weights.numpy() if self.calibrator else 1,
             )
             if raw.partial:
                 reporter.info_throttled(f"Labelled {plural(n_done, raw.noun)} so far")

@@ -208,14 +208,17 @@ def _for_language(
 def _for_rare_class(
     settings: Settings, sources: Sequence[RawDomain]
 ) -> tuple[Settings, list[Finding]]:
-    """Choose balanced accuracy for two classes of which one is rare, unless a metric is named."""
+    """Choose balanced accuracy for two classes of which one is rare, unless a metric is named.
+
+    Only `auto` acts on the metric, so the other methods keep accuracy.
+    """
     counts = sum((Counter(source.labels) for source in sources), Counter[str]())
     by_class = Counter[str]()
     for label, times in counts.items():
         by_class[class_key(label)] += times
     rarest = min(counts, key=lambda label: (by_class[class_key(label)], -counts[label]))
     share = by_class[class_key(rarest)] / by_class.total()
-    if settings.metric or len(by_class) != 2 or share >= RARE_SHARE:
+    if settings.metric or settings.method != AUTO or len(by_class) != 2 or share >= RARE_SHARE:
         return settings, []
     text = (
         f"Only {share:.1%} of the sources are {rarest}, so a model could be accurate and never "

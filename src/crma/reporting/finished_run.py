@@ -36,7 +36,7 @@ class FinishedRun:
     @cached_property
     def labels(self) -> Indices:
         """Return the class that each target sample was given."""
-        return self.predictions.probabilities.argmax(1)
+        return self.predictions.label_indices
 
     @cached_property
     def shuffled(self) -> Indices:

@@ -25,6 +25,7 @@ LEAST_TO_ADAPT = 20  # target rows
 EMPTIED = 0.2  # Stricter than for a lone model, since another candidate can take this one's place.
 # Balanced accuracy's part in choosing a prior, so that ignoring a class does not pay.
 BALANCE = 0.1
+CLEAR_MISFIT = 0.1  # Centring leaves the target about a tenth further from the classes.
 
 
 @dataclass(frozen=True)
@@ -119,6 +120,9 @@ class Contest:
             *self._prospects(members, weights, outputs),
             fold_scores,
         )
+
+    def centring_misfits(self, name: str) -> bool:
+        return self.candidates[name].removes_offset and self._misfit > CLEAR_MISFIT
 
     def _weights(self, selector: Selector) -> dict[str, float]:
         if len(self.candidates) > 1 and self.validation.folds:

@@ -11,6 +11,7 @@ from crma.data.domain import DomainData, Indices
 from crma.diagnostics import distances
 from crma.diagnostics.distances import Sketch
 from crma.diagnostics.estimate import FoldScore
+from crma.tasks.metrics import Metric
 
 LEAST_HELD_OUT, LEAST_IN_A_SPLIT = 10, 3  # rows to score, of a source and of a random split
 AMPLE = 100  # rows. A source with fewer is held out only for want of others.
@@ -47,6 +48,7 @@ def make_folds(
     rng: np.random.Generator,
     *,
     sketch: Sketch,
+    metric: Metric,
     n_folds: tuple[int, int],
     train_rows: int,
     test_rows: int,
@@ -66,8 +68,11 @@ def make_folds(
         is_learnt = replace(data, sources=others).class_counts().sum(0) > 0
         held_out = held_out.subset(held_out.rows[is_learnt[held_out.y]])
         least = LEAST_HELD_OUT if whole_source else LEAST_IN_A_SPLIT
-        if is_learnt.sum() > 1 and len(held_out) >= least:
-            held_out = held_out.subset(rng.permutation(held_out.rows)[:test_rows])
+        if is_learnt.sum() < 2 or len(held_out) < least:
+            return
+        held_out = held_out.subset(rng.permutation(held_out.rows)[:test_rows])
+        # With one class to score, a mean over classes would reward ignoring all the others.
+        if metric.is_mean_over_samples or len(np.unique(held_out.y)) > 1:
             unlabelled = DomainData(held_out.values, held_out.rows[: len(data.target)])
             folds.append(
                 Fold(AdaptationData(others, unlabelled, data.task), held_out, whole_source)

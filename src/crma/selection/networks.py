@@ -10,18 +10,17 @@ import numpy as np
 import torch
 
 from crma import files, ranks
-from crma.config.method_options import ViewOptions
+from crma.config.method_options import CrmaOptions, ViewOptions
 from crma.config.options import Options
 from crma.data.adaptation import AdaptationData
 from crma.data.batches import as_inputs
 from crma.diagnostics.estimate import FoldScore
 from crma.diagnostics.stability import stability
 from crma.io.summary import CandidateSummary
-from crma.methods import Method
+from crma.methods import Method, crma
 from crma.methods.ensemble import WeightedEnsemble
 from crma.model.fit_context import FitContext
 from crma.selection import dominance, propagation
-from crma.selection.candidates.network import with_crma
 from crma.selection.folds import make_folds, weighted_mean
 from crma.selection.result import FitResult, candidate_summary, requested_candidate
 from crma.training.inference import probabilities
@@ -85,7 +84,10 @@ class FineTuning:
         return f"a pretrained network, fine-tuned {how if self.adapts else 'on the sources alone'}"
 
     def configure(self, context: FitContext) -> FitContext:
-        return with_crma(context) if self.adapts else context.with_method("source-only", Options())
+        if not self.adapts:
+            return context.with_method("source-only", Options())
+        warmup = context.preprocessor.warmup(context.settings, context.settings.steps or 1)
+        return context.with_method("crma", crma.completed(CrmaOptions(), context.settings, warmup))
 
     def train(self, context: FitContext, data: AdaptationData) -> Method:
         method = self.configure(context).train(data)
@@ -241,6 +243,7 @@ def _select(context: FitContext, data: AdaptationData) -> Selection:
         data,
         np.random.default_rng(context.settings.seed),
         sketch=preprocessor.sketch,
+        metric=context.metric,
         n_folds=(N_FOLDS, N_FOLDS),
         train_rows=TRAIN_ROWS,
         test_rows=TEST_ROWS,

@@ -26,6 +26,7 @@ class FitResult:
     folds: list[FoldScore] = field(default_factory=list)
     excluded_sources: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     prospects: Prospects | None = None  # of an ensemble. A network's stability is measured instead.
     unadapted: nn.Module | None = None  # the best such model, if any was fitted on the way
 
@@ -39,7 +40,7 @@ class FitResult:
             metric=context.metric,
             folds=self.folds,
             prospects=self.prospects,
-            findings=findings,
+            findings=[*findings, *self.findings],
         )
 
     def summary(self) -> SelectionSummary | None:
@@ -80,7 +81,8 @@ class FitResult:
         if not self.folds:
             return f"The model is the mean of {list_of([each['about'] for each in used])}."
         return (
-            f"The model is an ensemble of {len(used)} of them, weighted by how well they did. The "
+            f"The model is an ensemble of {len(used)} of them, weighted by those scores and by "
+            "how well each fits the target. The "
             f"largest weight ({used[0]['weight']:.0%}) goes to {used[0]['about']}."
         )
 

@@ -10,7 +10,7 @@ from crma.selection.candidates.pooled import PooledData, spread
 from crma.selection.candidates.ridge import misfit
 
 ROWS, LEAST_SHRINKAGE = 1000, 0.1
-LEAST_SCATTER = 0.1  # keeps a logarithm finite where the classes do not differ at all
+LEAST_SEPARATION = 0.1  # keeps a logarithm finite where the classes do not differ at all
 
 
 class TargetGeometry:
@@ -29,7 +29,7 @@ class TargetGeometry:
         axes = whitening @ axes[: data.n_classes - 1].T
         self.target, self.means = data.project(data.target[:ROWS]).double() @ axes, means @ axes
         # How far apart the classes lie in the sources, as a logarithm.
-        self.separation = math.log(float(sizes.square().sum()) + LEAST_SCATTER)
+        self.separation = math.log(float(sizes.square().sum()) + LEAST_SEPARATION)
 
     def scatter(self, labels: Tensor) -> float:
         """Return the log variance of the rows around their labels' means, whatever their offset.

@@ -9,6 +9,7 @@ from torch import nn
 from crma import ranks
 from crma.config.registry import CANDIDATES
 from crma.data.adaptation import AdaptationData
+from crma.data.finding import Finding
 from crma.diagnostics.estimate import Prospects
 from crma.io.summary import CandidateSummary, SelectionSummary
 from crma.methods.ensemble import WeightedEnsemble
@@ -25,6 +26,13 @@ from crma.selection.result import FitResult, candidate_summary, requested_candid
 LEAST_FOLDS, MOST_FOLDS = 2, 4  # The nearest sources tell most, and each fold takes time.
 # The shallow candidates' time, as the operations that a product of matrices would do in it.
 OPERATIONS_A_FOLD, OPERATIONS_A_ROW, OPERATIONS_BY_WIDTH = 1.2e11, 1e7, 1e6
+MISCENTRED = Finding(
+    "centring",
+    "The chosen candidate centres the target, which moves it away from the classes. If its class "
+    "shares differ from the sources', many labels are wrong. Leave out --set only, to let the run "
+    "choose.",
+    "doubtful",
+)
 
 
 @torch.no_grad()
@@ -64,7 +72,7 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
     remarks = {
         f"A target of under {LEAST_TO_ADAPT} samples is too small to adapt to.": not contest.adapts,
         "The sources have too few samples, or subjects, to cross-validate on.": not folds,
-        "It favours the rarer classes, as that scored better.": decision.correction.towards_uniform,
+        "Its labels favour the rarer classes.": decision.correction.towards_uniform,
     }
     unadapted = _best_unadapted(results, candidates)
     return FitResult(
@@ -73,6 +81,7 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
         candidates=results,
         folds=decision.folds,
         excluded_sources=excluded,
+        findings=[MISCENTRED] if only and contest.centring_misfits(only) else [],
         remarks=[remark for remark, holds in remarks.items() if holds],
         prospects=Prospects(decision.signal, decision.agreement),
         unadapted=pooled.fit(unadapted) if unadapted else pooled.kernel,
@@ -94,6 +103,7 @@ def folds_of(pooled: PooledData, rng: np.random.Generator) -> list[Fold]:
         pooled.adaptation,
         rng,
         sketch=pooled.context.preprocessor.sketch,
+        metric=pooled.context.metric,
         n_folds=(LEAST_FOLDS, LEAST_FOLDS if pooled.is_large else MOST_FOLDS),
         train_rows=train_rows,
         test_rows=train_rows // TRAINED_PER_SCORED,

@@ -64,6 +64,10 @@ class Metric:
         """Return the best plausible score, given which classes are ever `predicted`."""
         return 1
 
+    def effective_samples(self, n_target: int, source_counts: NDArray[np.int64]) -> float:
+        """Return how many samples would measure an accuracy as precisely as this score is known."""
+        return n_target
+
     def _in_range(self, score: float) -> float:
         if not 0 <= round(score, 9) <= 1:
             raise CrmaError(f"The metric {self.name} gave {score}. It must give from 0 to 1.")
@@ -118,6 +122,11 @@ class BalancedAccuracy(Metric):
     def ceiling(self, predicted: NDArray[np.bool_], rare: NDArray[np.bool_]) -> float:
         """A common class that is never predicted may be absent, but a rare one is likely missed."""
         return float(predicted.sum() / (predicted | rare).sum())
+
+    def effective_samples(self, n_target: int, source_counts: NDArray[np.int64]) -> float:
+        """A rare class's recall rests on its few samples, in the target and in the sources."""
+        counts = source_counts[source_counts > 0] * min(n_target / source_counts.sum(), 1)
+        return float(len(counts) ** 2 / (1 / counts.clip(1)).sum())
 
 
 def binomial_interval(successes: int, trials: int) -> tuple[float, float]:

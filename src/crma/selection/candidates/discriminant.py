@@ -95,7 +95,7 @@ class Discriminant(Candidate):
         return weight, bias
 
 
-class BalancedDiscriminant(Discriminant):
+class CentredDiscriminant(Discriminant):
     description = "a self-trained discriminant that centres each domain and keeps the class shares"
     uses_target = removes_offset = True
     rounds = ROUNDS
@@ -106,7 +106,7 @@ class BalancedDiscriminant(Discriminant):
         return sources, Projected(centre=data.target.mean(0), scale=spread(data.target), **common)
 
 
-class WhitenedDiscriminant(BalancedDiscriminant):
+class WhitenedDiscriminant(CentredDiscriminant):
     description = "a self-trained discriminant that whitens each domain and keeps the class shares"
 
     def space(self, data: PooledData) -> tuple[Tensor, Projected]:

@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 from crma.config.method_options import CrmaOptions
-from crma.methods import Method, crma
+from crma.methods import Method
 from crma.model.fit_context import FitContext
 from crma.model.spec import MemberSpec
 from crma.selection.candidates.base import Candidate
@@ -58,9 +58,3 @@ def _warm_start(method: Method, data: PooledData) -> None:
     ratio = class_prior_ratio(data.on_target(data.linear), data.class_prior, Correction(1))
     shares = data.class_prior * ratio.sqrt()  # half-way, as the estimate is rough
     method.get_buffer("class_prior_ratio").copy_(shares / shares.mean())
-
-
-def with_crma(context: FitContext) -> FitContext:
-    """Return the context with the method `crma`, at its defaults."""
-    warmup = context.preprocessor.warmup(context.settings, context.settings.steps or 1)
-    return context.with_method("crma", crma.completed(CrmaOptions(), context.settings, warmup))
