@@ -28,7 +28,7 @@ from crma.selection.weighting import Selector, Signals
 WHOLE_WEIGHT = 3  # A task as it came counts as much as its three derived forms together.
 ROWS, RIVALS, SHARPNESS = 160, 2, 6  # of the smooth accuracy that the selector maximises
 # These penalties keep it near equal weights. The slopes' are on signals of a standard size.
-SLOPE_PENALTY, PRIOR_PENALTY, SIGNAL_SIZES = 2e-4, 1e-3, (0.1, 0.1, 0.33, 2, 0.33)
+SLOPE_PENALTY, PRIOR_PENALTY, SIGNAL_SIZES = 2e-4, 1e-3, (0.1, 0.1, 0.33, 0.2, 2, 0.33, 0.15)
 COVERAGE = 0.87  # that intervals must reach on the tasks as they came, where they are fitted
 EVERYONE = Selector([0] * len(Signals._fields), {})
 

@@ -34,7 +34,7 @@ class Constants:
 
 FITTED = Constants()
 # `benchmarks/selector/fit.py` prints these.
-FOR_ENSEMBLES = Constants(least_width=0.5, out_of_range=2, slopes=(0, 0.47, 0.56, 0, 0.71))
+FOR_ENSEMBLES = Constants(least_width=0.75, out_of_range=2, slopes=(-0.09, 0.37, 0.84, -0.19, 0.5))
 
 
 class Prospects(NamedTuple):

@@ -16,7 +16,12 @@ from crma.selection.candidates.pooled import PooledData
 from crma.selection.cross_validation import CrossValidation, Outputs
 from crma.selection.folds import Fold, weighted_mean
 from crma.selection.label_shift import Correction
-from crma.selection.signals import TargetGeometry, misfit_of_centring
+from crma.selection.signals import (
+    TargetGeometry,
+    evenness,
+    label_shift_of_sources,
+    misfit_of_centring,
+)
 from crma.selection.weighting import FITTED, Selector, Signals
 from crma.tasks import collapse
 from crma.tasks.metrics import BalancedAccuracy
@@ -82,12 +87,16 @@ class Contest:
         if not self.adapts:
             return signals
         for name, candidate in ((name, self.candidates[name]) for name in signals):
+            outputs = self.on_target(name)
             signals[name] = signals[name]._replace(
-                scatter=self._geometry.scatter(self.on_target(name).argmax(1))
+                scatter=self._geometry.scatter(outputs.argmax(1)),
+                evenness=evenness(_label_counts(outputs)),
             )
             if candidate.removes_offset:
                 signals[name] = signals[name]._replace(
-                    separation=self._geometry.separation, misfit_of_centring=self._misfit
+                    separation=self._geometry.separation,
+                    misfit_of_centring=self._misfit,
+                    label_shift_of_sources=label_shift_of_sources(self.data),
                 )
         return {
             n: s

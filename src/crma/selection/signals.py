@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy.special import entr
 from torch import Tensor
 
 from crma.selection.candidates.discriminant import Moments, ledoit_wolf
@@ -38,6 +41,18 @@ class TargetGeometry:
         """
         residuals = self.target - self.means[labels[:ROWS]]
         return math.log(float(residuals.var(0, correction=0).mean()) + 1e-6)
+
+
+def evenness(label_counts: NDArray[np.int64]) -> float:
+    """Return the labels' entropy, from 0 for one class to 1 for equal ones."""
+    return float(entr(label_counts / label_counts.sum()).sum() / math.log(len(label_counts)))
+
+
+def label_shift_of_sources(data: PooledData) -> float:
+    """Return the mean total variation between each source's class shares and their average."""
+    counts = data.adaptation.class_counts()
+    shares = counts / counts.sum(1, keepdims=True)
+    return float(np.abs(shares - shares.mean(0)).sum(1).mean() / 2)
 
 
 def misfit_of_centring(data: PooledData) -> float:

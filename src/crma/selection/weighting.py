@@ -17,9 +17,11 @@ class Signals(NamedTuple):
     held_out_score: float  # on whole sources
     split_score: float  # the same where there are only random splits, which have no shift
     scatter: float = 0  # of the target around the candidate's labels
-    # These two are 0 but for a candidate that removes an offset.
+    evenness: float = 0  # of those labels over the classes
+    # These three are 0 but for a candidate that removes an offset.
     separation: float = 0
     misfit_of_centring: float = 0
+    label_shift_of_sources: float = 0
 
 
 @dataclass(frozen=True)
@@ -37,4 +39,20 @@ class Selector:
 
 
 # `benchmarks/selector/fit.py` prints these.
-FITTED = Selector(slopes=(12.4, 8.5, -3.8, 0.29, -1.5), priors={})
+FITTED = Selector(
+    slopes=Signals(10.44, 7.06, -3.69, 1.65, 0.42, -3.33, -7.72),
+    priors={
+        "linear": -0.14,
+        "kernel": -0.15,
+        "trees": 0.02,
+        "discriminant": -0.37,
+        "self-trained": 0.24,
+        "smoothed": 0.16,
+        "reweighted": 0.01,
+        "centred": 0.31,
+        "centred-linear": -0.16,
+        "centred-discriminant": 0.03,
+        "whitened": -0.28,
+        "crma": 0.33,
+    },
+)
