@@ -55,11 +55,11 @@ def test_sites_with_offsets_are_centred():
     assert accuracy(model, target) > 0.93 > 0.8 > accuracy(linear, target)
 
 
-def test_a_target_with_other_class_shares_is_not_centred_though_the_sources_are_alike():
+def test_a_target_with_other_class_shares_is_not_left_to_centring():
     sources = [cloud(seed, (100,) * 3, noise=2) for seed in range(3)]
-    model = adapt(sources, target := cloud(9, (200, 8, 0), noise=2))
-    assert weight_of_centring(model) < 0.1
-    assert accuracy(model, target) > accuracy(adapt(sources, target, only="linear"), target)
+    model = adapt(sources, tilted := cloud(9, (200, 8, 0), noise=2))
+    assert weight_of_centring(model) < 0.5
+    assert accuracy(model, tilted) > accuracy(adapt(sources, tilted, only="centred"), tilted) + 0.2
 
 
 def test_the_number_of_threads_does_not_change_the_choice():

@@ -190,8 +190,10 @@ def test_the_estimate_does_not_rise_as_the_target_moves_away():
 
     estimates = []
     for offset in (0, 1.5, 3, 6):
-        model = crma.adapt([pair(0), pair(1)], pair(9, offset)[0], steps=5, quiet=True)
+        x, y = pair(9, offset)
+        model = crma.adapt([pair(0), pair(1)], x, steps=5, quiet=True)
         estimates.append(model.summary["estimated_accuracy"])
+        assert estimates[-1]["low"] < (model.predict(x) == y).mean()
     values = [estimate["value"] for estimate in estimates]
     assert (np.diff(values) < 0.01).all() and estimates[-1]["low"] <= 0.5
 

@@ -122,7 +122,7 @@ def test_a_pipeline_adapts_to_the_negative_domain_without_its_labels(routing):
 
     masked = fitted(np.where(domain < 0, -1, y))
     assert masked.score(X[domain < 0], y[domain < 0]) > 0.95 and -1 not in masked.classes_
-    assert masked[-1].model_.summary["authority"].keys() == {"1", "2"}
+    assert masked[-1].model_.summary["data"]["sources"].keys() == {"1", "2"}
     assert weights(masked[-1].model_) == weights(fitted(np.where(domain < 0, np.nan, y))[-1].model_)
 
 

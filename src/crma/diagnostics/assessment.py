@@ -35,6 +35,7 @@ from crma.training import inference
 # Of the target: enough to measure a share to a point, or to three points where it costs more.
 MOST_SAMPLES, PERTURBED_SAMPLES = 10_000, 1000
 MOST_NUMBERS = 100_000_000  # in those samples
+NEARLY_ALL = 0.98
 MEMORISED = 200  # A network is stable on fewer samples, whether it is right or not.
 
 
@@ -92,7 +93,10 @@ def assess(
     )
     estimated = towards_chance(estimated, data.n_classes, status)
     # With no doubts, the model was seen to bear so large a shift, and missing classes are real.
-    if not collapse and status != "unreliable" and estimated.doubts:
+    # But one label for nearly all is suspect on any target that is further off than the folds were.
+    is_one_label = label_counts.max() >= NEARLY_ALL * label_counts.sum()
+    is_suspect = is_one_label and distance > max((f.distance for f in folds), default=math.inf)
+    if not collapse and status != "unreliable" and (estimated.doubts or is_suspect):
         collapse = suspected(label_counts, source_counts)
     if collapse:
         estimated = after_collapse(estimated, collapse, metric)

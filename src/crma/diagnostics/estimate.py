@@ -28,13 +28,16 @@ class Constants:
     unvalidated_width: float = 0.9  # where no whole source was held out
     out_of_range_width: float = 0.8
     out_of_range: float = 1.3  # times the greatest validated distance to the sources
+    overconfident: float = 1.3  # the same, from where a signal above the folds' is not believed
     optimism: float = 0.5  # of a signal with no folds, which cannot see consistent errors
     slopes: tuple[float, ...] = (0, 1, 1, -1, 0)  # of `predictors`
 
 
 FITTED = Constants()
 # `benchmarks/selector/fit.py` prints these.
-FOR_ENSEMBLES = Constants(least_width=0.75, out_of_range=2, slopes=(-0.09, 0.37, 0.84, -0.19, 0.5))
+FOR_ENSEMBLES = Constants(
+    least_width=0.75, out_of_range=2, overconfident=1, slopes=(-0.09, 0.37, 0.84, -0.19, 0.5)
+)
 
 
 class Prospects(NamedTuple):
@@ -98,7 +101,7 @@ def estimate(
     centre = _log_odds(prospects.signal) + constants.optimism
     if folds:
         weights = [fold.weight for fold in folds]
-        if excess > 1:  # A model grows surer as it is pushed out of its range.
+        if distance > constants.overconfident * validated:  # A model grows surer out of its range.
             usual = np.average([(f.signal, f.agreement) for f in folds], axis=0, weights=weights)
             prospects = Prospects(*np.minimum(prospects, usual))
         centre = float(np.dot(predictors(prospects, folds), constants.slopes))
