@@ -18,7 +18,7 @@ import torch
 from scipy.optimize import minimize
 
 from crma.diagnostics import distances
-from crma.diagnostics.estimate import ERROR_FLOOR, FOR_ENSEMBLES, Prospects, estimate, predictors
+from crma.diagnostics.estimate import ERROR_FLOOR, FOR_ENSEMBLES, estimate, predictors
 from crma.diagnostics.estimate import towards_chance as lowered
 from crma.reporting.words import CLEAR_GAIN
 from crma.selection.cross_validation import CrossValidation
@@ -121,16 +121,17 @@ class SelectorFit:
 
 
 def estimated(task, decision, constants):
-    prospects = Prospects(decision.signal, decision.agreement)
     counts = task.contest.data.adaptation.class_counts().sum(0)
     n_samples = task.contest.metric.effective_samples(len(task.truth), counts)
-    usual = estimate(prospects, task.distance, n_samples, decision.folds, constants=constants)
+    usual = estimate(
+        decision.prospects, task.distance, n_samples, decision.folds, constants=constants
+    )
     return lowered(usual, task.contest.data.n_classes, "ok")
 
 
 def fit_estimate(runs, weights):
     """Return the constants with the least error, and the narrowest intervals that cover."""
-    x = np.array([predictors(Prospects(d.signal, d.agreement), d.folds) for _, d, _ in runs])
+    x = np.array([predictors(d.prospects, d.folds) for _, d, _ in runs])
     truth = np.array([score for *_, score in runs])
 
     def error(slopes):

@@ -212,13 +212,15 @@ def _for_rare_class(
 
     Only `auto` acts on the metric, so the other methods keep accuracy.
     """
+    if settings.metric or settings.method != AUTO:
+        return settings, []
     counts = sum((Counter(source.labels) for source in sources), Counter[str]())
     by_class = Counter[str]()
     for label, times in counts.items():
         by_class[class_key(label)] += times
     rarest = min(counts, key=lambda label: (by_class[class_key(label)], -counts[label]))
     share = by_class[class_key(rarest)] / by_class.total()
-    if settings.metric or settings.method != AUTO or len(by_class) != 2 or share >= RARE_SHARE:
+    if len(by_class) != 2 or share >= RARE_SHARE:
         return settings, []
     text = (
         f"Only {share:.1%} of the sources are {rarest}, so a model could be accurate and never "

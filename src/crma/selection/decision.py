@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from crma.diagnostics.estimate import FoldScore
+from crma.diagnostics.estimate import FoldScore, Prospects
 from crma.selection import label_shift
 from crma.selection.candidates.base import Candidate
 from crma.selection.candidates.pooled import PooledData
@@ -39,8 +39,7 @@ class Decision:
     correction: Correction
     class_prior_ratio: Tensor
     outputs: Tensor  # of the finished ensemble, on the target
-    signal: float  # the score that its probabilities expect there
-    agreement: float  # the weighted share of its members that give its label
+    prospects: Prospects
     folds: list[FoldScore]
 
 
@@ -86,13 +85,13 @@ class Contest:
         }
         if not self.adapts:
             return signals
-        for name, candidate in ((name, self.candidates[name]) for name in signals):
+        for name in signals:
             outputs = self.on_target(name)
             signals[name] = signals[name]._replace(
                 scatter=self._geometry.scatter(outputs.argmax(1)),
                 evenness=evenness(_label_counts(outputs)),
             )
-            if candidate.removes_offset:
+            if self.candidates[name].removes_offset:
                 signals[name] = signals[name]._replace(
                     separation=self._geometry.separation,
                     misfit_of_centring=self._misfit,
@@ -126,7 +125,7 @@ class Contest:
             correction,
             ratio,
             outputs,
-            *self._prospects(members, weights, outputs),
+            self._prospects(members, weights, outputs),
             fold_scores,
         )
 
@@ -168,14 +167,14 @@ class Contest:
 
     def _prospects(
         self, members: Outputs, weights: Mapping[str, float], corrected: Tensor
-    ) -> tuple[float, float]:
+    ) -> Prospects:
         """Return the signal, from the confidence before any correction, and the agreement."""
-        labels = corrected.argmax(1)
-        signal = self.metric.expected_score(_mean(members, weights).numpy(), labels.numpy())
+        plain, labels = _mean(members, weights), corrected.argmax(1)
+        signal = self.metric.expected_score(plain.numpy(), labels.numpy())
         # Each member is corrected as the ensemble was.
-        ratio = corrected / _mean(members, weights)
+        ratio = corrected / plain
         agreeing = {name: ((members[name] * ratio).argmax(1) == labels).float() for name in weights}
-        return signal, float(_mean(agreeing, weights).mean())
+        return Prospects(signal, float(_mean(agreeing, weights).mean()))
 
     @cached_property
     def _geometry(self) -> TargetGeometry:

@@ -62,7 +62,7 @@ def misfit_of_centring(data: PooledData) -> float:
     """
     centred = (data.target - data.target.mean(0)) / spread(data.target)
     after, before = (
-        misfit(data.centred_ridge.solve(), centred),
-        misfit(data.ridge.solve(), data.target),
+        misfit(data.centred_ridge.solution, centred),
+        misfit(data.ridge.solution, data.target),
     )
     return math.log((max(after, 0) + 1e-6) / (max(before, 0) + 1e-6))

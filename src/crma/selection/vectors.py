@@ -10,7 +10,6 @@ from crma import ranks
 from crma.config.registry import CANDIDATES
 from crma.data.adaptation import AdaptationData
 from crma.data.finding import Finding
-from crma.diagnostics.estimate import Prospects
 from crma.io.summary import CandidateSummary, SelectionSummary
 from crma.methods.ensemble import WeightedEnsemble
 from crma.model.fit_context import FitContext
@@ -83,7 +82,7 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
         excluded_sources=excluded,
         findings=[MISCENTRED] if only and contest.centring_misfits(only) else [],
         remarks=[remark for remark, holds in remarks.items() if holds],
-        prospects=Prospects(decision.signal, decision.agreement),
+        prospects=decision.prospects,
         unadapted=pooled.fit(unadapted) if unadapted else pooled.kernel,
     )
 

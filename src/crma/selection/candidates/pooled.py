@@ -173,7 +173,7 @@ class PooledData:
 
     @cached_property
     def kernel(self) -> Kernel:
-        return self.with_class_prior(self.ridge.solve())
+        return self.with_class_prior(self.ridge.solution)
 
     @cached_property
     def empty_ridge(self) -> RidgeStatistics:

@@ -1,6 +1,7 @@
 """Kernel ridge regression onto the classes, to which rows can be added at little cost."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, Self
 
@@ -51,6 +52,11 @@ class RidgeStatistics:
                 gram[start:end, :end] += features[:, start:end].T @ weighted[:, :end]
             sums.index_add_(0, classes, weighted.double())
         return type(self)(self.kernel, gram, sums)
+
+    @cached_property
+    def solution(self) -> Kernel:
+        """`solve`'s result, for the sums that several candidates share. Do not change it."""
+        return self.solve()
 
     def solve(self) -> Kernel:
         gram, total = self.gram.tril() + self.gram.tril(-1).T, self.gram[-1, -1]

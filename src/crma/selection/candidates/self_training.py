@@ -57,7 +57,7 @@ class LabelPropagation(Candidate):
     uses_target = is_thread_safe = True
 
     def fit(self, data: PooledData) -> Kernel:
-        first = data.ridge.solve()(data.target)
+        first = data.ridge.solution(data.target)
         labels = propagated(data.target, first, NEIGHBOURS_SHARE, PROPAGATION_ROUNDS).argmax(1)
         return data.with_class_prior(
             data.ridge.plus(data.target, labels, data.weights_of(labels)).solve()
@@ -69,7 +69,7 @@ def many_target_rows(data: PooledData) -> Tensor:
 
 
 def self_trained(data: PooledData, sources: RidgeStatistics, target: Tensor) -> Kernel:
-    model = sources.solve()
+    model = sources.solution
     features = torch.cat([*map(model.features, target.split(TARGET_ROWS))])
     for share in SHARES:
         rows, labels = surest(model.classify(features), share)
