@@ -411,3 +411,18 @@ def test_only_scores_on_the_target_lead_the_report(here):
             (words.measured(model.summary, page.read_findings(Path("run"))) or {}).get("data")
         )
     assert leading == [None, "t.csv", "t.csv"]
+
+
+def test_a_target_of_nearly_one_class_has_no_faulty_column():
+    def site(seed, share):
+        rng = np.random.default_rng(seed)
+        ill = rng.random(800) < share
+        table = pd.DataFrame(rng.normal(size=(800, 4)) + 2 * ill[:, None]).add_prefix("test ")
+        fever = (rng.normal(size=800) + 3.5 * ill > 1.75).astype(int)
+        return table.assign(fever=fever, label=np.where(ill, "ill", "well"))
+
+    sources = {name: site(seed, 0.5) for seed, name in enumerate("abc")}
+    for seed in range(3, 8):
+        faults = {fault for fault, *_ in findings(sources, site(seed, 0.005))}
+        assert faults <= {"leak"}
+    assert ("dead column", "ok", "fever") in findings(sources, site(3, 0.5).assign(fever=0))

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.data.finding import LEAST_ROWS
+from crma.diagnostics.checks.class_shares import weights_like_target
 from crma.diagnostics.checks.missing_codes import class_correlation
 from crma.diagnostics.checks.variables import Matrix, Table, Variable, n_distinct, quantiles
 
@@ -82,10 +83,13 @@ def dead_in_target(table: Table) -> dict[Variable, str]:
     for i in np.flatnonzero(table.repairable & ((~target_differs).mean(0) >= NEARLY_ALL)):
         is_empty = target_empty[i] > 0.5
         like_target = np.isnan(pooled[:, i]) if is_empty else pooled[:, i] == median[i]
-        share_varied = 1 - source_empty[i] if is_empty else source_differs[:, i].mean()
-        if share_varied * len(target) < VARIETY_DROP * max(target_differs[:, i].sum(), 1):
-            continue
-        if table.strength[i] > WEAK or class_correlation(like_target, labels) > MARKS_A_CLASS:
+        varied = ~like_target if is_empty else source_differs[:, i]
+        least = VARIETY_DROP * max(target_differs[:, i].sum(), 1) / len(target)
+        if (
+            varied.mean() >= least
+            and (table.strength[i] > WEAK or class_correlation(like_target, labels) > MARKS_A_CLASS)
+            and np.average(varied, weights=weights_like_target(table, int(i))) >= least
+        ):
             dead[table.variables[i]] = "nearly empty" if is_empty else "constant"
     nearly_empty = (target_empty >= NEARLY_ALL) & (source_empty < 0.5)
     often_empty = (table.strength > DECISIVE) & (target_empty > source_empty + MUCH_EMPTIER)

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.data.finding import LEAST_ROWS
-from crma.diagnostics.checks.variables import Matrix, Table, Variable, n_distinct, quantiles
+from crma.diagnostics.checks.class_shares import weights_like_target
+from crma.diagnostics.checks.variables import Matrix, Table, Variable, n_distinct, quantiles, ranks
 
 STRONG, STANDARD_ERRORS = 0.2, 4.5  # A source correlation above both should show in the target.
 LOST, INTACT = 0.3, 0.6  # shares of the sources' correlations that the target retains
@@ -46,7 +47,7 @@ def is_shuffled(table: Table, retained: float | None) -> bool:
 class Link:
     """The slope of the other variables' prediction of one variable, on that variable.
 
-    For a variable that is the label by another name, class shares do not change the slope.
+    The sources' slope is taken at the target's class shares, if that makes it less.
     """
 
     in_sources: float = 0
@@ -77,19 +78,21 @@ def link(table: Table, variable: Variable, *, through_label: bool = False) -> Li
     rows = np.random.default_rng(0).permutation(len(table.pooled))
     pooled = table.pooled[np.ix_(rows, [i, *others])]
     ordered = np.sort(pooled, axis=0)
-    train, test = np.array_split(_ranks(pooled, ordered), 2)
+    train, test = np.array_split(ranks(pooled, ordered), 2)
     if through_label:
         labels = table.pooled_labels[rows[: len(train)]]
         train[:, 0] = np.bincount(labels, train[:, 0])[labels] / np.bincount(labels)[labels]
-    target = _ranks(table.target[:, [i, *others]], ordered)
+    target = ranks(table.target[:, [i, *others]], ordered)
     x, penalty = train[:, 1:], np.eye(len(others)) * len(others) / 12  # A rank's variance is 1/12.
     weights = np.linalg.solve(x.T @ x + penalty, x.T @ train[:, 0])
 
-    def slope(rows: Matrix) -> tuple[float, float]:
-        y, predicted = rows[:, 0] - rows[:, 0].mean(), rows[:, 1:] @ weights
-        return float(y @ predicted / (y @ y)), float(predicted.std() / np.linalg.norm(y))
+    def slope(rows: Matrix, row_weights: NDArray[np.float64] | None = None) -> tuple[float, float]:
+        covariance = np.cov(rows[:, 0], rows[:, 1:] @ weights, aweights=row_weights)
+        error = np.sqrt(covariance[1, 1] / covariance[0, 0] / len(rows))
+        return float(covariance[0, 1] / covariance[0, 0]), float(error)
 
     (in_sources, source_error), (in_target, target_error) = slope(test), slope(target)
+    in_sources = min(in_sources, slope(test, weights_like_target(table, i)[rows[len(train) :]])[0])
     is_binary = n_distinct(pooled[:, :1])[0] == 2
     if is_binary or target[:, 0].std() > MIN_SPREAD * test[:, 0].std():
         return Link(in_sources, in_target, math.hypot(target_error, source_error))
@@ -126,7 +129,7 @@ def _is_as_far_as_shuffled(table: Table) -> bool:
     n_queries = min(QUERY_ROWS, len(pooled) // 3)
     ordered = np.sort(pooled, axis=0)
     parts = pooled[n_queries:SEARCHED_ROWS], pooled[:n_queries], target[:QUERY_ROWS]
-    known, source, target = (_ranks(part, ordered) for part in parts)
+    known, source, target = (ranks(part, ordered) for part in parts)
 
     def distance(rows: Matrix) -> float:
         squares = np.square(rows).sum(1)[:, None] + np.square(known).sum(1) - 2 * rows @ known.T
@@ -160,23 +163,13 @@ def header_is_off(table: Table) -> bool:
     return bool(n_misplaced >= max(MIN_MISPLACED, MIN_MISPLACED_SHARE * unlike.sum()))
 
 
-def _ranks(matrix: Matrix, ordered: Matrix) -> Matrix:
-    """Return each cell's rank in its column of `ordered`, from -0.5 to 0.5, and 0 if empty."""
-    ranks = np.zeros_like(matrix)
-    for i, (cells, reference) in enumerate(zip(matrix.T, ordered.T, strict=True)):
-        twice_rank = reference.searchsorted(cells, "left") + reference.searchsorted(cells, "right")
-        n_filled = int(np.count_nonzero(~np.isnan(reference)))
-        ranks[:, i] = twice_rank / (2 * max(n_filled, 1)) - 0.5
-    return np.where(np.isnan(matrix), 0, ranks)
-
-
 def _rank_correlations(
     matrix: Matrix, labels: NDArray[np.int64] | None = None
 ) -> NDArray[np.float64]:
     """Return the Spearman correlation of each pair of columns, or NaN if one is constant."""
-    ranks = _ranks(matrix, np.sort(matrix, axis=0))
+    ranked = ranks(matrix, np.sort(matrix, axis=0))
     for label in () if labels is None else np.unique(labels):
-        ranks[labels == label] -= ranks[labels == label].mean(0)
-    lengths = np.linalg.norm(ranks, axis=0)
-    unit = ranks / np.where(lengths > 1e-9, lengths, np.nan)
+        ranked[labels == label] -= ranked[labels == label].mean(0)
+    lengths = np.linalg.norm(ranked, axis=0)
+    unit = ranked / np.where(lengths > 1e-9, lengths, np.nan)
     return np.asarray((unit.T @ unit)[np.triu_indices(matrix.shape[1], 1)])

@@ -138,6 +138,16 @@ def quantiles(matrix: Matrix, *levels: float) -> Matrix:
     return np.take_along_axis(np.sort(matrix, axis=0), rows, axis=0)
 
 
+def ranks(matrix: Matrix, ordered: Matrix) -> Matrix:
+    """Return each cell's rank in its column of `ordered`, from -0.5 to 0.5, and 0 if empty."""
+    ranked = np.zeros_like(matrix)
+    for i, (column, reference) in enumerate(zip(matrix.T, ordered.T, strict=True)):
+        twice_rank = sum(reference.searchsorted(column, side) for side in ("left", "right"))
+        n_filled = int(np.count_nonzero(~np.isnan(reference)))
+        ranked[:, i] = twice_rank / (2 * max(n_filled, 1)) - 0.5
+    return np.where(np.isnan(matrix), 0, ranked)
+
+
 def n_distinct(matrix: Matrix) -> NDArray[np.int64]:
     """Return how many different numbers each column has."""
     ordered = np.sort(matrix, axis=0)
