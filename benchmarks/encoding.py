@@ -9,6 +9,7 @@ Plain PyTorch decodes and runs batches of 32 as the model's own library does it.
 
 import argparse
 import time
+from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
@@ -63,7 +64,7 @@ def main():
     else:
         kind, items = "image", folders.list_images(given.data).paths()
     items = items[:: max(1, len(items) // given.samples)][: given.samples]
-    encoder = defaults.frozen_encoder(kind, None, "int8")
+    encoder = replace(defaults.frozen_encoder(kind, None, "int8"), has_early_features=False)
     engine = encoder.engine(torch.device("cpu"), Reporter())
     sides = {
         "plain fp32": plain_texts(encoder) if given.column else plain_images(encoder),

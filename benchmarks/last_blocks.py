@@ -7,6 +7,7 @@ Each domain is the target in turn, and nothing is adapted. The frozen blocks run
 
 import argparse
 import copy
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -70,7 +71,9 @@ def main():
     given = parser.parse_args()
     torch.manual_seed(0)
 
-    backbone = defaults.frozen_encoder("image", None, "fp32").backbone()
+    backbone = replace(
+        defaults.frozen_encoder("image", None, "fp32"), has_early_features=False
+    ).backbone()
     trunk = backbone.module.trunk
     top = Top(trunk, given.blocks)
     trunk.blocks, trunk.norm = trunk.blocks[: -given.blocks], torch.nn.Identity()

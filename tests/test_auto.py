@@ -248,6 +248,7 @@ def test_the_group_column_is_no_feature_and_keeps_the_estimate_honest():
     rng = np.random.default_rng(0)  # the labels are noise, which only a subject's own rows reveal
     subjects = pd.DataFrame(rng.normal(size=(60, 6)), columns=[*"abcdef"])
     source = pd.concat([subjects.assign(label=rng.integers(2, size=60), who=range(60))] * 5)
+    source["a"] += rng.normal(0, 0.01, len(source))  # Exact copies would be found without --group.
     options = {"quiet": True, "only": "trees"}
     fooled = crma.adapt(source.drop(columns="who"), subjects + 0.01, **options).summary
     honest = crma.adapt(source, subjects + 0.01, group="who", **options).summary
@@ -357,3 +358,9 @@ def test_dominance_is_told_from_a_change_of_style(before, after, confidence_of_t
 
     even = np.array([0.5, 0.5])
     assert dominance.dominates(probabilities(before), probabilities(after), even) == expected
+
+
+def test_copies_of_a_row_do_not_mislead_the_estimate():
+    (x, y), target = cloud(0, (40,) * 3), cloud(1, (100,) * 3)
+    model = adapt([(np.tile(x, (6, 1)), np.tile(y, 6))], target)
+    assert abs(model.summary["estimated_accuracy"]["value"] - accuracy(model, target)) < 0.15

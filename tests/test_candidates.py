@@ -16,10 +16,12 @@ from crma.selection.weighting import FITTED, Signals
 
 
 def test_the_forest_answers_as_scikit_learn_does():
-    (x, y), (new, _) = cloud(0, (50, 0, 50, 50), noise=3), cloud(1, noise=3)
-    fitted = ExtraTreesClassifier(trees.TREES, random_state=0).fit(x, y)
-    ours = trees.grow(x, y, 4, seed=0)(torch.tensor(new).float())
-    np.testing.assert_allclose(ours[:, [0, 2, 3]], fitted.predict_proba(new), atol=1e-6)
+    (x, y), (new, _) = cloud(0, (75, 0, 75), noise=3), cloud(1, noise=3)
+    fitted = ExtraTreesClassifier(max_features=0.5, min_samples_leaf=2, random_state=0).fit(x, y)
+    ours = trees.grow(x, y // 2, 2, seed=0)(torch.tensor(new).float())
+    with_a_class_absent = trees.grow(x, y, 3, seed=0)(torch.tensor(new).float())
+    assert set(with_a_class_absent.argmax(1).tolist()) == {0, 2}
+    np.testing.assert_allclose(ours, fitted.predict_proba(new), atol=1e-6)
 
 
 def test_the_kernel_regression_is_scikit_learns_however_its_rows_are_added():
@@ -67,18 +69,20 @@ def test_whitening_undoes_a_stretch_that_centring_cannot():
     *sources, (x, y) = (cloud(seed, (100,) * 5) for seed in range(3))
     axes = np.linalg.qr(np.random.default_rng(0).normal(size=(8, 8))).Q
     target = x @ (axes * np.geomspace(0.15, 6, 8)) @ axes.T, y
-    whitened, centred = (adapt(sources, target, only=n) for n in ("whitened", "centred-linear"))
+    whitened, centred = (adapt(sources, target, only=n) for n in ("whitened", "centred"))
     assert accuracy(whitened, target) > accuracy(centred, target) + 0.05
 
 
-def test_reweighting_learns_the_border_where_the_target_lies():
-    def domain(seed, low):
-        x = np.random.default_rng(seed).uniform([low, -1], [2, 1], (600, 2))
-        return x, x[:, 1] * (x[:, 0] - 0.5) > 0
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_boosting_learns_a_sharp_rule_among_noise_and_is_chosen_for_it(n_classes):
+    def domain(seed):
+        x = np.random.default_rng(seed).uniform(-1, 1, (900, 14))
+        return x, ((x[:, :2] > 0.2).sum(1) + (x[:, 2] > 0.7)) % n_classes
 
-    sources, target = [domain(0, -2), domain(1, -2)], domain(2, 1)
-    reweighted, linear = (adapt(sources, target, only=n) for n in ("reweighted", "linear"))
-    assert accuracy(reweighted, target) > 0.8 > 0.5 > accuracy(linear, target)
+    *sources, target = map(domain, range(4))
+    model, kernel = adapt(sources, target), adapt(sources, target, only="kernel")
+    assert accuracy(model, target) > 0.92 > 0.85 > accuracy(kernel, target)
+    assert model.summary["auto"]["candidates"]["boosted"]["weight"] > 0.3
 
 
 def test_class_shares_are_recovered_from_true_probabilities():

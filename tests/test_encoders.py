@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import huggingface_hub
@@ -110,6 +111,19 @@ def test_an_embedding_is_its_librarys_whatever_else_is_encoded(tiny, family, pre
     assert np.linalg.norm(theirs[0] - theirs[1]) > 2 * error
     alone = np.concatenate([encode_uncached(encoder, [item]) for item in items])
     np.testing.assert_allclose(alone, ours, atol=0 if precision == "int8" else 1e-5)
+
+
+@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("int8", 0.05)])
+@pytest.mark.parametrize("family", ["timm", "text"])
+def test_early_features_follow_the_embedding(tiny, family, precision, error):
+    items, plain = samples(family), encoder_in(tiny / family, "fp32")
+    embedded, joined = encode_uncached(plain, items), replace(plain, has_early_features=True)
+    ours = encode_uncached(replace(joined, precision=precision), items)
+    assert ours.shape[1] == joined.backbone().width == 2 * embedded.shape[1]
+    np.testing.assert_allclose(ours[:, : embedded.shape[1]] * 2**0.5, embedded, atol=error)
+    alone = np.concatenate([encode_uncached(joined, [item]) for item in items])
+    np.testing.assert_allclose(alone, ours, atol=error)
+    assert ours[:, embedded.shape[1] :].std(0).max() > 0.005
 
 
 @pytest.mark.parametrize("family", ["timm", "clip", "text"])
@@ -233,7 +247,7 @@ def test_images_text_and_numbers_in_one_table(tiny, labs):
         text_encoder=str(tiny / "text"),
         **FAST,
     )
-    assert model.spec.preprocessor.widths == [24, 32, 1]
+    assert model.spec.preprocessor.widths == [24, 64, 1]
 
 
 def test_photos_and_text_get_frozen_defaults_and_a_model_says_what_it_needs(

@@ -26,9 +26,9 @@ from crma.selection.decision import Contest
 from crma.selection.weighting import Selector, Signals
 
 WHOLE_WEIGHT = 3  # A task as it came counts as much as its three derived forms together.
-ROWS, RIVALS, SHARPNESS = 160, 2, 6  # of the smooth accuracy that the selector maximises
+ROWS, RIVALS, SHARPNESS = 240, 2, 6  # of the smooth accuracy that the selector maximises
 # These penalties keep it near equal weights. The slopes' are on signals of a standard size.
-SLOPE_PENALTY, PRIOR_PENALTY, SIGNAL_SIZES = 2e-4, 1e-3, (0.1, 0.1, 0.33, 0.2, 2, 0.33, 0.15)
+SLOPE_PENALTY, PRIOR_PENALTY, SIGNAL_SIZES = 1e-4, 5e-4, (0.1, 0.1, 1, 0.33, 0.2, 2, 0.33, 0.15)
 COVERAGE = 0.87  # that intervals must reach on the tasks as they came, where they are fitted
 EVERYONE = Selector([0] * len(Signals._fields), {})
 
@@ -72,6 +72,7 @@ def contested_rows(task, names, rng):
     The rows are drawn from those that only some candidates get right. Their share comes second.
     """
     y, metric = task.truth, task.contest.metric
+    names = [name if name in task.contest.candidates else names[0] for name in names]  # a filler
     p = np.stack([task.contest.on_target(name).numpy() for name in names])
     p = p / p.mean(1, keepdims=True) ** metric.uniformity
     p = np.pad(p / p.sum(2, keepdims=True), ((0, 0), (0, 0), (0, RIVALS)))
@@ -87,7 +88,8 @@ def contested_rows(task, names, rng):
 
 class SelectorFit:
     def __init__(self, tasks, weights):
-        self.names, rng = list(tasks[0].contest.candidates), np.random.default_rng(0)
+        self.names = list(max((task.contest.candidates for task in tasks), key=len))
+        rng = np.random.default_rng(0)
         signals = [task.contest.signals(EVERYONE) for task in tasks]
         blank = Signals(0, 0)
         self.signals = torch.tensor([[each.get(n, blank) for n in self.names] for each in signals])

@@ -1,9 +1,9 @@
 """The default beside two plain models, on public tables that it was not developed on.
 
-    python benchmarks/unseen.py FOLDER
+    python benchmarks/selector/unseen.py FOLDER
 
-FOLDER has the tables as the Rdatasets collection publishes them, such as hpc_data.csv. Each of a
-table's four largest domains is the target in turn. Never tune on these, or they are spent.
+FOLDER has the tables as the Rdatasets collection publishes them, such as AER/NMES1988.csv. Each
+of a table's four largest domains is the target in turn.
 """
 
 import argparse
@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import public_tables
 from sklearn.compose import make_column_selector, make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import SimpleImputer
@@ -22,33 +23,12 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import crma
 
-MOST_DOMAINS, MOST_TARGETS, MOST_ROWS, RARE_SHARE = 6, 4, 1500, 0.1
-# Each table's domain, its label, and the columns that would give either away.
-TABLES = {
-    "hpc_data": ("protocol", "class"),
-    "Weather": ("city", "events", "date"),
-    "diamonds": ("color", "cut"),
-    "penguins": ("island", "sex"),
-    "Chile": ("region", "vote"),
-    "WVS": ("country", "poverty"),
-    "OJ": ("StoreID", "Purchase", "STORE", "Store7"),
-    "attrition": ("JobRole", "Attrition", "Department"),
-    "mlc_churn": ("area_code", "churn"),
-    "lending_club": ("addr_state", "Class"),
-}
+MOST_TARGETS, RARE_SHARE = 4, 0.1
 
 
 def domains(folder, name):
-    """Return the largest domains, largest first, as features and labels."""
-    domain, label, *unused = TABLES[name]
-    table = pd.read_csv(folder / f"{name}.csv").drop(columns=["rownames", *unused])
-    if name == "Weather":  # A day with no events is dry.
-        table[label] = np.where(table[label].str.contains("Rain", na=False), "rain", "dry")
-        table = table.drop(columns="precip")
-    table = table.dropna(subset=label).sample(frac=1, random_state=0)
-    largest = table[domain].value_counts().index[:MOST_DOMAINS]
-    parts = {str(each): table[table[domain] == each].head(MOST_ROWS) for each in largest}
-    return {n: (p.drop(columns=[domain, label]), p[label].to_numpy(str)) for n, p in parts.items()}
+    parts = public_tables.rows(folder, name).groupby("domain", sort=False)
+    return {n: (p.drop(columns=["domain", "label"]), p["label"].to_numpy(str)) for n, p in parts}
 
 
 def plain(model):
@@ -90,7 +70,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("folder", type=Path)
     folder, rows = parser.parse_args().folder, {}
-    for name in TABLES:
+    for name in public_tables.UNSEEN:
         every = domains(folder, name)
         for target in [*every][:MOST_TARGETS]:
             sources = {domain: each for domain, each in every.items() if domain != target}

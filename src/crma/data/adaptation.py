@@ -15,6 +15,10 @@ from crma.tasks.classification import Classification
 
 LEAST_TARGET = 64  # samples, for batch norm's statistics and for self-training
 
+# Equal rows are taken for copies among at least so many different ones, if no more than this
+# share of them differs in its label, or of the target equals a source row.
+LEAST_DISTINCT, MOST_BY_CHANCE = 50, 0.05
+
 
 @dataclass(frozen=True)
 class AdaptationData:
@@ -48,7 +52,7 @@ class AdaptationData:
             )
             for (name, source), groups in zip(sources.items(), _groups(sources), strict=True)
         ]
-        return cls(encoded, target, task)
+        return cls(_with_copies_grouped(encoded, target), target, task)
 
     @property
     def n_classes(self) -> int:
@@ -57,6 +61,11 @@ class AdaptationData:
     def class_counts(self) -> Indices:
         """Return each source's samples of each class, [M, K]."""
         return np.stack([np.bincount(s.y, minlength=self.n_classes) for s in self.sources])
+
+    def smoothed_shares(self) -> NDArray[np.float32]:
+        """Return the classes' shares of all the sources, of which none is 0."""
+        counts = self.class_counts().sum(0) + 1
+        return np.asarray(counts / counts.sum(), np.float32)
 
     def without_sources(self, names: Collection[str]) -> Self:
         return replace(self, sources=[s for s in self.sources if s.name not in names])
@@ -115,3 +124,23 @@ def _groups(sources: Mapping[str, DomainData]) -> list[Indices]:
             n_unnamed += len(source)
         by_source.append(groups)
     return by_source
+
+
+def _with_copies_grouped(sources: list[DomainData], target: DomainData) -> list[DomainData]:
+    """Make the copies of a sample one subject, so that no fold tests on what it has trained on.
+
+    Rows of a few categories are equal by chance instead, and then the target has them too.
+    """
+    if any(source.raw.groups for source in sources):
+        return sources
+    hashes = np.concatenate([source.hashes[source.rows] for source in sources])
+    labels = np.concatenate([source.y for source in sources])
+    distinct, first, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
+    n_differing = np.count_nonzero(labels != labels[first][copy_of])
+    if (
+        not LEAST_DISTINCT <= len(distinct) < len(hashes)
+        or n_differing > MOST_BY_CHANCE * (len(hashes) - len(distinct))
+        or np.isin(target.hashes[target.rows], distinct).mean() > MOST_BY_CHANCE
+    ):
+        return sources
+    return [replace(s, groups=distinct.searchsorted(s.hashes)) for s in sources]

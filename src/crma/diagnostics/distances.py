@@ -32,7 +32,10 @@ def between_sources(data: AdaptationData, sketch: Sketch) -> float:
     """Return the greatest distance of one source from the others, or of one half from the other."""
     sources = list(data.sources[:MOST_SOURCES])
     if len(sources) == 1:
-        sources = [sources[0].subset(sources[0].rows[half::2]) for half in (0, 1)]
+        (whole,) = sources
+        subjects = np.unique_inverse(whole.subjects).inverse_indices
+        halves = (subjects if subjects.any() else np.arange(len(whole))) % 2
+        sources = [whole.subset(whole.rows[halves == half]) for half in (0, 1)]
     return max(
         to_sources(replace(data, sources=[s for s in sources if s is not one], target=one), sketch)
         for one in sources

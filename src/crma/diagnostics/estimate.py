@@ -36,7 +36,7 @@ class Constants:
 FITTED = Constants()
 # `benchmarks/selector/fit.py` prints these.
 FOR_ENSEMBLES = Constants(
-    least_width=0.8, out_of_range=2, overconfident=1, slopes=(-0.09, 0.37, 0.84, -0.19, 0.5)
+    least_width=0.6, out_of_range=2, overconfident=1, slopes=(-0.12, 0.47, 0.73, -0.26, 0.59)
 )
 
 

@@ -27,12 +27,13 @@ def frozen_encoder(
     resolve_revision: ResolveRevision = downloaded,
 ) -> FrozenEncoder:
     """Return the named encoder of images or of text, or the default one."""
-    if kind == "image":
-        model = resolve_revision(hub.parse(name or PHOTO_ENCODER, kind))
-        size = size or (None if name else PHOTO_SIZE)
-        return FrozenEncoder(kind, model.name, model.revision, precision, size)
-    model = resolve_revision(hub.parse(name or TEXT_ENCODER, kind))
-    return FrozenEncoder(kind, model.name, model.revision, precision, prompt=prompt_of(model))
+    is_image = kind == "image"
+    model = resolve_revision(hub.parse(name or (PHOTO_ENCODER if is_image else TEXT_ENCODER), kind))
+    size = size or (PHOTO_SIZE if is_image and not name else None)
+    prompt = "" if is_image else prompt_of(model)
+    return FrozenEncoder(
+        kind, model.name, model.revision, precision, size, prompt, has_early_features=True
+    )
 
 
 def prompt_of(model: HubModel) -> str:

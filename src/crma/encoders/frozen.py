@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from crma import ranks
 from crma.data.domain import Chunk
-from crma.encoders import backbones, cache, graphs, int8, tokens
+from crma.encoders import backbones, cache, early_features, graphs, int8, tokens
 from crma.encoders.backbones import BATCH_TOKENS, Backbone
 from crma.encoders.hub import HubModel
 from crma.errors import CrmaError, plural
@@ -40,6 +40,7 @@ class FrozenEncoder:
     precision: str
     size: int | None = None  # of images; None for the encoder's own
     prompt: str = ""  # goes before each text, in place of any that the encoder's files give
+    has_early_features: bool = False
 
     @property
     def hub_model(self) -> HubModel:
@@ -53,7 +54,7 @@ class FrozenEncoder:
         loaded = backbones.load(self.hub_model, self.kind, self.size)
         if self.prompt:
             loaded.preparation["prompt"] = self.prompt
-        return loaded
+        return early_features.added_to(loaded) if self.has_early_features else loaded
 
     def keys(self, items: Sequence[Any]) -> list[bytes]:
         return [*map(decode.content_hash if self.kind == "image" else cache.text_key, items)]
@@ -218,9 +219,10 @@ class Engine:
 
 def _for_export(backbone: Backbone) -> tuple[nn.Module, Tensor]:
     """Return the encoder as it runs on one image or one window, and an example input."""
-    if isinstance(backbone.module, backbones.SentenceEncoder):
-        backbone.module.disable_padding()
-        return with_normalisation(backbone), torch.ones(1, 7, dtype=torch.int64)
+    for module in backbone.module.modules():
+        if isinstance(module, backbones.SentenceEncoder):
+            module.disable_padding()
+            return with_normalisation(backbone), torch.ones(1, 7, dtype=torch.int64)
     size = backbone.preparation["size"]
     return with_normalisation(backbone), torch.zeros(1, size, size, 3, dtype=torch.uint8)
 

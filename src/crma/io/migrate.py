@@ -7,7 +7,7 @@ from typing import Any
 
 Json = dict[str, Any]
 
-FORMAT = 6
+FORMAT = 7
 
 
 def migrate(file: str, content: Json) -> Json:

@@ -109,43 +109,68 @@ class Kernel(FittedModule, kind="kernel"):
         return self.classify(self.features(x))
 
 
-class Forest(FittedModule, kind="forest"):
-    """Trees stored as one list of nodes. A leaf points to itself, and votes for one class."""
+class Trees(FittedModule):
+    """Decision trees stored as one list of nodes. A leaf points to itself."""
 
-    tensors = ("roots", "columns", "thresholds", "branches", "votes", "margins", "depth", "classes")
+    tensors: ClassVar[tuple[str, ...]] = ("roots", "columns", "thresholds", "branches", "depth")
     roots: Tensor
     columns: Tensor
     thresholds: Tensor
-    votes: Tensor
-    margins: Tensor  # a leaf's share of its class, less the mean share of the others
-    depth: Tensor
-    classes: Tensor
     branches: Tensor  # [2 * nodes]: where each node leads at or below its threshold, and above
+    depth: Tensor
 
     def __init__(self, **tensors: Any) -> None:
         super().__init__(**tensors)
-        self.register_load_state_dict_post_hook(Forest._read_sizes)
+        self.register_load_state_dict_post_hook(type(self)._read_sizes)
         if tensors:
             self._read_sizes()
 
     def _read_sizes(self, *_: Any) -> None:
         """Keep the sizes as ints, as an exported graph's shape cannot depend on a tensor."""
-        self._depth, self._classes = int(self.depth), int(self.classes)
+        self._depth = int(self.depth)
 
-    def forward(self, x: Tensor) -> Tensor:
-        def look_up(table: Tensor, indices: Tensor) -> Tensor:  # far faster than table[indices]
-            return table.index_select(0, indices.flatten()).view(-1, len(self.roots))
-
+    def leaves(self, x: Tensor) -> Tensor:
+        """Return the node that each row ends at in each tree, [N, trees]."""
         nodes = self.roots.expand(x.shape[0], -1)
         for _ in range(self._depth):
-            values = x.gather(1, look_up(self.columns, nodes).long())
-            above = values > look_up(self.thresholds, nodes)
-            nodes = look_up(self.branches, 2 * nodes + above.int())
-        votes = x.new_zeros(x.shape[0], self._classes)
-        classes, margins = look_up(self.votes, nodes).long(), look_up(self.margins, nodes)
-        votes = votes.scatter_add(1, classes, margins)
-        votes = votes / len(self.roots)
+            values = x.gather(1, self.look_up(self.columns, nodes).long())
+            above = values > self.look_up(self.thresholds, nodes)
+            nodes = self.look_up(self.branches, 2 * nodes + above.int())
+        return nodes
+
+    def look_up(self, table: Tensor, nodes: Tensor) -> Tensor:
+        """Return `table[nodes]`, far faster than indexing does."""
+        return table.index_select(0, nodes.flatten()).view(-1, len(self.roots), *table.shape[1:])
+
+
+class Forest(Trees, kind="forest"):
+    """Each leaf votes for one class."""
+
+    tensors = (*Trees.tensors, "votes", "margins", "classes")
+    votes: Tensor
+    margins: Tensor  # a leaf's share of its class, less the mean share of the others
+    classes: Tensor
+
+    def _read_sizes(self, *_: Any) -> None:
+        super()._read_sizes()
+        self._classes = int(self.classes)
+
+    def forward(self, x: Tensor) -> Tensor:
+        leaves, votes = self.leaves(x), x.new_zeros(x.shape[0], self._classes)
+        classes, margins = (self.look_up(each, leaves) for each in (self.votes, self.margins))
+        votes = votes.scatter_add(1, classes.long(), margins) / len(self.roots)
         return votes + (1 - votes.sum(1, keepdim=True)) / self._classes
+
+
+class Boosted(Trees, kind="boosted"):
+    """Each leaf adds to the logits of all the classes."""
+
+    tensors = (*Trees.tensors, "steps", "bias")
+    steps: Tensor  # [nodes, K]
+    bias: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return (self.look_up(self.steps, self.leaves(x)).sum(1) + self.bias).softmax(1)
 
 
 class Names(FittedModule, kind="names"):

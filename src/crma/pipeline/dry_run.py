@@ -27,8 +27,8 @@ from crma.training import devices
 # What the default encoders cost, for when they cannot be timed: operations for an image
 # or for a character, and their width. With the rest of its work, int8 runs at about 1.5
 # times the rate of a plain product of matrices, and fp32 at 0.7 times.
-NOMINAL = {defaults.PHOTO_ENCODER: (1.8e10, 768), defaults.TEXT_ENCODER: (1.3e7, 384)}
-OF_PEAK, USUAL_WIDTH = {"int8": 1.5, "fp32": 0.7}, 768
+NOMINAL = {defaults.PHOTO_ENCODER: (1.8e10, 1536), defaults.TEXT_ENCODER: (1.3e7, 768)}
+OF_PEAK, USUAL_WIDTH = {"int8": 1.5, "fp32": 0.7}, 1536
 CONVERSION = 4e12  # Converting to int8 takes about as long as this many operations.
 TIMED_IMAGES, ENCODED_FOR_A_THREAD, MOST_TIMED_STEPS, MOST_NAMES = 512, 12, 20, 60
 GOLDEN_RATIO = 0.618  # Its multiples spread the timed steps over all phases of a run.

@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar
+from scipy.optimize import minimize_scalar, nnls
 from torch import Tensor
 
 from crma.methods.ensemble import SMOOTHING
@@ -25,6 +25,7 @@ HOPELESS = 0.05  # A candidate so far behind in a large first fold sits out the 
 # In a fold, a network gets so many times fewer steps, at so many times the learning rate.
 FEWER_STEPS, HIGHER_RATE, LEAST_ROWS_A_STEP = 3, 2, 20
 LOG_TEMPERATURE_BOUNDS, TOLERANCE = (-1.5, 2), 0.1
+STACKING_PENALTY, SUM_WEIGHT = 0.02, 100  # The penalty shares the weight among like candidates.
 
 
 def fold_context(context: FitContext, n_samples: int) -> FitContext:
@@ -109,6 +110,20 @@ class CrossValidation:
     def score_at_usual_prior(self, fold: Fold, outputs: Tensor) -> float:
         corrected = outputs / outputs.mean(0) ** self.metric.uniformity
         return self.metric.score(fold.held_out.y, corrected.numpy())
+
+    def stacking_weights(self) -> dict[str, float]:
+        """Return the weights of the mean that has the best Brier score in the folds."""
+        by_fold = []
+        for fold, outputs in zip(self.folds, self.outputs, strict=True):
+            errors = torch.stack([*outputs.values()])
+            errors[:, torch.arange(len(fold.held_out)), fold.held_out.y] -= 1
+            errors = errors.flatten(1).double()
+            by_fold.append((errors @ errors.T).numpy() / len(fold.held_out))
+        gram = np.average(by_fold, axis=0, weights=[fold.weight for fold in self.folds])
+        gram += (STACKING_PENALTY * gram.diagonal().mean() + 1e-4) * np.eye(len(gram))
+        equations = np.vstack([np.linalg.cholesky(gram).T, np.full(len(gram), SUM_WEIGHT)])
+        weights, _ = nnls(equations, np.append(np.zeros(len(gram)), SUM_WEIGHT))
+        return dict(zip(self.outputs[0], weights.tolist(), strict=True))
 
     def _inverse_temperature(self, name: str) -> float:
         """Return the inverse temperature that minimises the Brier score on the held-out folds."""

@@ -1,5 +1,6 @@
 """From the candidates' probabilities to one ensemble: its weights, its prior and its prospects."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,7 @@ LEAST_TO_ADAPT = 20  # target rows
 EMPTIED = 0.2  # Stricter than for a lone model, since another candidate can take this one's place.
 # Balanced accuracy's part in choosing a prior, so that ignoring a class does not pay.
 BALANCE = 0.1
+STACKING_FLOOR = 0.05  # A candidate that the folds have no use for may still suit the target.
 CLEAR_MISFIT = 0.1  # Centring leaves the target about a tenth further from the classes.
 
 
@@ -76,9 +78,10 @@ class Contest:
         """Return the signals of the candidates that are in the running."""
         folds, signals = self.validation.folds, {}
         is_shifted = any(fold.whole_source for fold in folds)
-        for name in self.validation.inverse_temperatures:
+        for name, weight in self.validation.stacking_weights().items():
             score = weighted_mean(self.scores[name], folds)
-            signals[name] = Signals(score * is_shifted, score * (not is_shifted))
+            stacking = math.log(weight + STACKING_FLOOR)
+            signals[name] = Signals(score * is_shifted, score * (not is_shifted), stacking)
         promising = selector.weights(signals)
         signals = {
             n: s for n, s in signals.items() if n in promising or not self.candidates[n].is_slow
@@ -161,9 +164,9 @@ class Contest:
         return max(handicaps, key=objective)
 
     def _corrected(self, fold: Fold, outputs: Tensor, correction: Correction) -> Tensor:
-        counts = torch.from_numpy(fold.data.class_counts().sum(0)) + 1
+        prior = torch.from_numpy(fold.data.smoothed_shares())
         seen = outputs[: len(fold.data.target) * self.adapts]
-        return outputs * label_shift.class_prior_ratio(seen, counts / counts.sum(), correction)
+        return outputs * label_shift.class_prior_ratio(seen, prior, correction)
 
     def _prospects(
         self, members: Outputs, weights: Mapping[str, float], corrected: Tensor

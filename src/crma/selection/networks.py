@@ -146,8 +146,9 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
     for result in results.values():  # Labels that are noise can score nothing.
         result["rehearsed"] = list(compress(result["rehearsed"], is_telling))
     ensemble = WeightedEnsemble({recipe.name: method}, data.n_classes).to(context.device).eval()
-    counts = torch.from_numpy(data.class_counts().sum(0)) + 1
-    ensemble.class_prior_ratio.copy_((counts / counts.sum()) ** -context.metric.uniformity)
+    ensemble.class_prior_ratio.copy_(
+        torch.from_numpy(data.smoothed_shares()) ** -context.metric.uniformity
+    )
     ensemble.collapse, ensemble.resumed_seconds = method.collapse, resumed_seconds
     return FitResult(
         ensemble,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import entr
 from torch import Tensor
 
-from crma.selection.candidates.discriminant import Moments, ledoit_wolf
+from crma.selection.candidates.discriminant import summarised
 from crma.selection.candidates.pooled import PooledData, spread
 from crma.selection.candidates.ridge import misfit
 
@@ -21,11 +21,8 @@ class TargetGeometry:
 
     def __init__(self, data: PooledData) -> None:
         data = data.sample
-        x = data.project(data.x)
-        x = x - data.row_weight @ x
-        moments = Moments.of(x, data.y, data.row_weight, data.n_classes)
+        _, moments, shrinkage = summarised(data.project(data.x), data, LEAST_SHRINKAGE)
         means = moments.means()
-        shrinkage = max(ledoit_wolf(x - means.float()[data.y]), LEAST_SHRINKAGE)
         whitening = torch.linalg.inv(torch.linalg.cholesky(moments.covariance(shrinkage))).T
         weighted_means = (means @ whitening) * moments.weights.sqrt()[:, None]
         _, sizes, axes = torch.linalg.svd(weighted_means, full_matrices=False)

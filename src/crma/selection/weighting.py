@@ -16,6 +16,7 @@ class Signals(NamedTuple):
 
     held_out_score: float  # on whole sources
     split_score: float  # the same where there are only random splits, which have no shift
+    stacking: float = 0  # the log of its weight in the ensemble that does best in the folds
     scatter: float = 0  # of the target around the candidate's labels
     evenness: float = 0  # of those labels over the classes
     # These three are 0 but for a candidate that removes an offset.
@@ -40,19 +41,18 @@ class Selector:
 
 # `benchmarks/selector/fit.py` prints these.
 FITTED = Selector(
-    slopes=Signals(10.44, 7.06, -3.69, 1.65, 0.42, -3.33, -7.72),
+    slopes=Signals(4.1, 6.26, 0.64, -2.4, 0.76, 0.53, -1.89, -10.72),
     priors={
-        "linear": -0.14,
+        "linear": -0.13,
         "kernel": -0.15,
-        "trees": 0.02,
-        "discriminant": -0.37,
-        "self-trained": 0.24,
-        "smoothed": 0.16,
-        "reweighted": 0.01,
+        "trees": 0.15,
+        "boosted": 0.49,
+        "discriminant": -0.46,
+        "self-trained": -0.02,
+        "smoothed": 0.03,
         "centred": 0.31,
-        "centred-linear": -0.16,
-        "centred-discriminant": 0.03,
-        "whitened": -0.28,
-        "crma": 0.33,
+        "centred-discriminant": -0.28,
+        "whitened": -0.57,
+        "crma": 0.63,
     },
 )

@@ -1,9 +1,9 @@
-"""The candidates for sites that each add an offset and a gain.
+"""A candidate for sites that each add an offset and a gain.
 
-They do harm where the class shares differ, since those move a domain's mean too.
+It does harm where the class shares differ, since those move a domain's mean too.
 """
 
-from crma.nn.shallow import Kernel, Projected
+from crma.nn.shallow import Kernel
 from crma.selection.candidates.base import Candidate
 from crma.selection.candidates.pooled import PooledData, spread
 from crma.selection.candidates.self_training import many_target_rows, self_trained
@@ -18,14 +18,3 @@ class CentredKernel(Candidate):
         model = self_trained(data, data.centred_ridge, (many_target_rows(data) - centre) / scale)
         model.centre, model.scale = centre, scale
         return model
-
-
-class CentredLinear(Candidate):
-    description = "a logistic regression with each domain centred and scaled"
-    uses_target = removes_offset = is_thread_safe = True
-
-    def fit(self, data: PooledData) -> Projected:
-        data = data.sample
-        linear = data.fit_logistic(data.project(data.standardised_x), data.sample_weight)
-        centre, scale = data.target.mean(0), spread(data.target)
-        return data.above_projection(linear, centre=centre, scale=scale)

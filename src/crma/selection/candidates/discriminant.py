@@ -68,10 +68,8 @@ class Discriminant(Candidate):
     def fit(self, data: PooledData) -> Projected:
         data = data.sample
         x, model = self.space(data)
-        centre = data.row_weight @ x  # Sums of centred rows keep their precision.
+        centre, sources, shrinkage = summarised(x, data, LEAST_SHRINKAGE)
         x, target, prior = x - centre, model.features(data.target) - centre, data.class_prior
-        sources = Moments.of(x, data.y, data.row_weight, data.n_classes)
-        shrinkage = max(ledoit_wolf(x - sources.means().float()[data.y]), LEAST_SHRINKAGE)
         weight, bias = sources.solve(shrinkage, prior)
         for done in range(1, self.rounds + 1):
             weight, bias = self._calibrated(weight, bias, target, prior)
@@ -120,6 +118,16 @@ class WhitenedDiscriminant(CentredDiscriminant):
 
         sources = torch.cat([whitening(x).features(x) for x in data.x.split(data.sizes)])
         return sources, whitening(data.target)
+
+
+def summarised(
+    x: Tensor, data: PooledData, least_shrinkage: float
+) -> tuple[Tensor, Moments, float]:
+    """Return the centre of the sources' features `x`, their moments about it, and a shrinkage."""
+    centre = data.row_weight @ x
+    x = x - centre  # Sums of centred rows keep their precision.
+    moments = Moments.of(x, data.y, data.row_weight, data.n_classes)
+    return centre, moments, max(ledoit_wolf(x - moments.means().float()[data.y]), least_shrinkage)
 
 
 def ledoit_wolf(centred: Tensor) -> float:

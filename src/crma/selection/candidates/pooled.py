@@ -3,7 +3,6 @@
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,7 +11,7 @@ from torch import Tensor, nn
 from crma.data.adaptation import AdaptationData
 from crma.errors import CrmaError
 from crma.model.fit_context import FitContext
-from crma.nn.shallow import Kernel, Linear, Projected
+from crma.nn.shallow import Kernel, Linear
 from crma.selection.candidates import logistic
 from crma.selection.candidates.base import Candidate
 from crma.selection.candidates.ridge import RidgeStatistics
@@ -109,7 +108,7 @@ class PooledData:
         """The sources' class shares, which every candidate's probabilities assume."""
         return self._shares(self.row_weight * self.sample_weight.sum())
 
-    def with_class_prior[Model: (Linear, Kernel, Projected)](self, model: Model) -> Model:
+    def with_class_prior[Model: (Linear, Kernel)](self, model: Model) -> Model:
         """Return a model that was fitted with `sample_weight`, corrected to `class_prior`."""
         correction = (self.class_prior / self._shares(self.sample_weight)).log()
         return type(model)(**model.state_dict() | {"bias": model.bias + correction})
@@ -157,19 +156,12 @@ class PooledData:
     def project(self, x: Tensor) -> Tensor:
         return x @ self.projection if self.projection.numel() else x
 
-    def above_projection(self, linear: Linear, centre: Any = 0.0, scale: Any = 1.0) -> Projected:
-        """Return a model of whole rows, from one that was fitted on their projection."""
-        fitted = self.with_class_prior(linear).state_dict()
-        return Projected(
-            centre=centre, scale=scale, projection=self.projection, normalising=1.0, **fitted
-        )
-
     @cached_property
     def linear(self) -> Linear:
-        return self.with_class_prior(self.fit_logistic(self.x, self.sample_weight))
-
-    def fit_logistic(self, x: Tensor, weights: Tensor) -> Linear:
-        return logistic.fit(x, self.y, weights, n_classes=self.n_classes, seed=self.seed)
+        fitted = logistic.fit(
+            self.x, self.y, self.sample_weight, n_classes=self.n_classes, seed=self.seed
+        )
+        return self.with_class_prior(fitted)
 
     @cached_property
     def kernel(self) -> Kernel:

@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+import numpy as np
+
 from crma.encoders import names
 from crma.errors import CrmaError
 from crma.modalities import TablePreprocessor
@@ -34,4 +36,7 @@ class ZeroShot(Candidate):
                 "The class names are not used, as the encoder could not read them."
             )
             return None
-        return None if embedded is None else Names(**vars(table.scaling), names=embedded)
+        if embedded is None:
+            return None
+        n_early_features = table.numbers_held - embedded.shape[1]  # The names have none.
+        return Names(**vars(table.scaling), names=np.pad(embedded, ((0, 0), (0, n_early_features))))
