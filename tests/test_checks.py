@@ -426,3 +426,14 @@ def test_a_target_of_nearly_one_class_has_no_faulty_column():
         faults = {fault for fault, *_ in findings(sources, site(seed, 0.005))}
         assert faults <= {"leak"}
     assert ("dead column", "ok", "fever") in findings(sources, site(3, 0.5).assign(fever=0))
+
+
+def test_a_measurement_that_repeats_is_not_taken_for_a_subject():
+    def estate(seed):  # Each of 150 floor plans was built three times.
+        rng = np.random.default_rng(seed)
+        area = rng.choice(np.arange(600, 3000), 150, replace=False)
+        label = np.where(area + rng.normal(0, 1100, 150) > 1800, "dear", "cheap")
+        plans = pd.DataFrame({"area": area, "label": label})
+        return pd.concat([plans] * 3).assign(age=rng.normal(size=450))
+
+    assert not findings({name: estate(seed) for seed, name in enumerate("abc")}, estate(3))

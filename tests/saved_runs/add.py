@@ -32,6 +32,8 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     clinic(2, rows=40).fillna(-999).to_csv(saved / "table.csv", index=False)
     shutil.copy(saved / "table.csv", ".")
     crma.adapt([clinic(0, 20), clinic(1, 20)], "table.csv", label="Result", out="table-run", **FAST)
+    options = FAST | {"label": "Result", "only": "boosted", "report": False}
+    crma.adapt([clinic(0, 40), clinic(1, 40)], "table.csv", out="boosted-run", **options)
     crma.report("run", scores=crma.load("run").evaluate("target"), quiet=True)
     save_sentences(Path("encoder"))
     reviews(2, rows=8).to_csv(saved / "texts.csv", index=False)
@@ -43,5 +45,5 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         content |= {"sha256": checksum(content)} if "sha256" in content else {}
         file.write_text(json.dumps(content, indent=2))
     crma.report("text-run", costly=False)
-    for name in ("run", "target", "table-run", "encoder", "text-run"):
+    for name in ("run", "target", "table-run", "boosted-run", "encoder", "text-run"):
         shutil.copytree(name, saved / name)

@@ -14,6 +14,8 @@ MIN_ROWS_PER_SUBJECT = 1.2  # on average. With fewer, a column identifies rows a
 NEW_IN_TARGET = 0.8  # Subjects are new in the target, so this share of its values must be.
 # Rows of one subject agree on the label (`_agreement`), and rows of different subjects do not.
 SAME_LABEL, MIXED_LABELS = 0.6, 0.35
+# A measurement's quarters agree more than the first, and than the second over the subjects.
+LEAST_TREND, CHANCE_AGREEMENT = 0.05, 20
 MAX_ROWS = 50_000  # the first of each domain, since a random few would hold no repeats
 _PEOPLE = (
     r"patient|subject|subj|participant|proband|person|individual|customer|client|student|donor"
@@ -97,8 +99,11 @@ def _acts_as_subject_id(rows: pl.DataFrame, column: ColumnSpec) -> bool:
     if column.kind != "number":
         return _agreement(first_rows, "value") < MIXED_LABELS
     rank = pl.col("value").cast(pl.Float64).rank().over("source")
-    pairs = first_rows.with_columns(pair=rank // 2)
-    return _agreement(pairs, "source", "pair") < MIXED_LABELS
+    quarter = 4 * (rank - 1) // pl.len().over("source")
+    ranked = first_rows.with_columns(pair=rank // 2, quarter=quarter)
+    by_chance = CHANCE_AGREEMENT / len(first_rows)
+    has_trend = _agreement(ranked, "source", "quarter") > max(LEAST_TREND, by_chance)
+    return not has_trend and _agreement(ranked, "source", "pair") < MIXED_LABELS
 
 
 def _agreement(rows: pl.DataFrame, *keys: str) -> float:
