@@ -362,5 +362,6 @@ def test_dominance_is_told_from_a_change_of_style(before, after, confidence_of_t
 
 def test_copies_of_a_row_do_not_mislead_the_estimate():
     (x, y), target = cloud(0, (40,) * 3), cloud(1, (100,) * 3)
-    model = adapt([(np.tile(x, (6, 1)), np.tile(y, 6))], target)
+    blanks, any_labels = np.zeros((60, 8)), np.arange(60) % 3
+    model = adapt([(np.vstack([*[x] * 6, blanks]), np.hstack([*[y] * 6, any_labels]))], target)
     assert abs(model.summary["estimated_accuracy"]["value"] - accuracy(model, target)) < 0.15

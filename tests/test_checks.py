@@ -437,3 +437,11 @@ def test_a_measurement_that_repeats_is_not_taken_for_a_subject():
         return pd.concat([plans] * 3).assign(age=rng.normal(size=450))
 
     assert not findings({name: estate(seed) for seed, name in enumerate("abc")}, estate(3))
+
+
+def test_several_dead_columns_do_not_excuse_each_other():
+    def billed(table):
+        return table.assign(**dict.fromkeys(["fee", "tax"], table.age * (table.label == "ill")))
+
+    found = findings(wards(billed), ward(3).assign(fee=0, tax=0))
+    assert ("dead column", "ok", "fee", "tax") in found

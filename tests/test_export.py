@@ -85,7 +85,7 @@ def test_a_table_under_a_blend(agrees):
     agrees(model, new)
 
 
-@pytest.mark.parametrize("candidate", ["trees", "whitened"])
+@pytest.mark.parametrize("candidate", ["trees", "boosted", "whitened"])
 def test_vectors(agrees, candidate):
     model = crma.adapt([cloud(0), cloud(1)], cloud(2)[0], only=candidate, **FAST)
     agrees(model, pd.DataFrame({"x": cloud(3)[0].round(4).tolist()}))

@@ -22,7 +22,7 @@ def rain(table):
     return np.where(table["events"].str.contains("Rain", na=False), "rain", "dry")
 
 
-# Each table's domain, its label, and the columns that give either away or mix kinds of value.
+# Each table's domain, its label, and the columns that would give either away.
 FOR_FITTING = {
     "modeldata/hpc_data": ("protocol", "class"),
     "mosaicData/Weather": ("city", rain, "events", "date", "precip"),
@@ -77,7 +77,7 @@ UNSEEN = {
     "modeldata/wa_churn": ("payment_method", "churn"),
     "nycflights13/weather": ("month", holds("visib < 10"), "visib", "year", "time_hour"),
     "openintro/loans_full_schema": ("state", "homeownership", "emp_title"),
-    "openintro/yrbss": ("race", "gender", "grade"),
+    "openintro/yrbss": ("race", "gender"),
     "Stat2Data/Hawks": (
         periods("Year", 3),
         "Age",

@@ -52,8 +52,11 @@ def scores(sources, target, truth):
         "boosted": HistGradientBoostingClassifier(random_state=0, class_weight=weight),
     }
     row = {name: metric(truth, plain(m).fit(x, y).predict(target)) for name, m in peers.items()}
+    # A run stops to ask about a column of numbers that also has cells such as "<5".
+    words = pd.concat([x, target]).select_dtypes(exclude=["number", "bool"])
+    mixed = [f"{c}=category" for c in words if pd.to_numeric(words[c], "coerce").notna().any()]
     start = time.perf_counter()
-    model = crma.adapt(sources, target, quiet=True, report=False)
+    model = crma.adapt(sources, target, columns=mixed, quiet=True, report=False)
     seconds, score = time.perf_counter() - start, metric(truth, model.predict(target))
     estimate = model.summary["estimated_accuracy"]
     row |= {

@@ -16,7 +16,7 @@ from crma.tasks.classification import Classification
 LEAST_TARGET = 64  # samples, for batch norm's statistics and for self-training
 
 # Equal rows are taken for copies among at least so many different ones, if no more than this
-# share of them differs in its label, or of the target equals a source row.
+# share of the repeated ones has several labels, or of the target equals a source row.
 LEAST_DISTINCT, MOST_BY_CHANCE = 50, 0.05
 
 
@@ -136,10 +136,11 @@ def _with_copies_grouped(sources: list[DomainData], target: DomainData) -> list[
     hashes = np.concatenate([source.hashes[source.rows] for source in sources])
     labels = np.concatenate([source.y for source in sources])
     distinct, first, copy_of = np.unique(hashes, return_index=True, return_inverse=True)
-    n_differing = np.count_nonzero(labels != labels[first][copy_of])
+    n_repeated = np.count_nonzero(np.bincount(copy_of) > 1)
+    n_differing = len(np.unique(copy_of[labels != labels[first][copy_of]]))
     if (
         not LEAST_DISTINCT <= len(distinct) < len(hashes)
-        or n_differing > MOST_BY_CHANCE * (len(hashes) - len(distinct))
+        or n_differing > MOST_BY_CHANCE * n_repeated
         or np.isin(target.hashes[target.rows], distinct).mean() > MOST_BY_CHANCE
     ):
         return sources

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import nnls
 
-from crma.diagnostics.checks.variables import Table, ranks
+from crma.diagnostics.checks.variables import Table, ranks, varies
 
 RANK_NOISE = 0.005  # is added to each variance within the classes. A rank's whole variance is 1/12.
 PULL, SUM_WEIGHT = 0.2, 100  # towards the sources' shares, and towards shares that add up to 1
@@ -17,8 +17,10 @@ def weights_like_target(table: Table, without: int) -> NDArray[np.float64]:
     """Return a weight for each row of `table.pooled`, as all variables but one suggest it.
 
     The target's shares are those whose mixture of the classes' means is nearest to its own mean.
+    Variables that hardly vary in the target have no say, or several leaks would excuse each other.
     """
-    columns = np.setdiff1d(table.correlation_columns(), without)
+    dormant = np.flatnonzero(~varies(table.target))
+    columns = np.setdiff1d(table.correlation_columns(), [without, *dormant])
     ordered = np.sort(table.pooled[:, columns], axis=0)
     x, target = (ranks(m[:, columns], ordered) for m in (table.pooled, table.target))
     _, labels, counts = np.unique(table.pooled_labels, return_inverse=True, return_counts=True)

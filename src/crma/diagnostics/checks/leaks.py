@@ -8,12 +8,20 @@ from numpy.typing import NDArray
 from crma.data.finding import LEAST_ROWS
 from crma.diagnostics.checks.class_shares import weights_like_target
 from crma.diagnostics.checks.missing_codes import class_correlation
-from crma.diagnostics.checks.variables import Matrix, Table, Variable, n_distinct, quantiles
+from crma.diagnostics.checks.variables import (
+    NEARLY_ALL,
+    Matrix,
+    Table,
+    Variable,
+    n_distinct,
+    quantiles,
+    varies,
+)
 
 DECISIVE, STRONG, MODERATE, WEAK = 0.85, 0.5, 0.3, 0.15  # levels of `strengths`
 LAGS_PER_CLASS = 50  # Rows are compared a 50th of a class apart, as neighbours may share a subject.
 MARKS_A_CLASS = 0.7  # a correlation with one class, which may be too rare to add much strength
-NEARLY_ALL, SORTED = 0.95, 0.85  # A column counts as sorted if this share of its steps agree.
+SORTED = 0.85  # A column counts as sorted if this share of its steps agree.
 MUCH_EMPTIER = 0.3  # the rise in the share of empty cells that makes a decisive column unsafe
 VARIETY_DROP = 5  # A dead column has so many times fewer other values than the sources predict.
 MAX_SUSPECTS = 3  # measurements, or columns beyond one for each class. More mean an easy task.
@@ -80,7 +88,7 @@ def dead_in_target(table: Table) -> dict[Variable, str]:
     (median,) = quantiles(target, 0.5)
     target_differs, source_differs = ((m != median) & ~np.isnan(m) for m in (target, pooled))
     dead = {}
-    for i in np.flatnonzero(table.repairable & ((~target_differs).mean(0) >= NEARLY_ALL)):
+    for i in np.flatnonzero(table.repairable & ~varies(target)):
         is_empty = target_empty[i] > 0.5
         like_target = np.isnan(pooled[:, i]) if is_empty else pooled[:, i] == median[i]
         varied = ~like_target if is_empty else source_differs[:, i]

@@ -16,6 +16,7 @@ from crma.tasks.classes import class_key
 Matrix = NDArray[np.float64]  # [rows, variables], with NaN where a cell is empty
 
 MAX_CELLS, SAMPLED_ROWS = 400_000, (200, 2000)  # of each domain, to bound the checks' time
+NEARLY_ALL = 0.95
 WIDEST_TABLE = 200  # A wider array is taken for an embedding, whose entries mean nothing singly.
 
 
@@ -146,6 +147,12 @@ def ranks(matrix: Matrix, ordered: Matrix) -> Matrix:
         n_filled = int(np.count_nonzero(~np.isnan(reference)))
         ranked[:, i] = twice_rank / (2 * max(n_filled, 1)) - 0.5
     return np.where(np.isnan(matrix), 0, ranked)
+
+
+def varies(matrix: Matrix) -> NDArray[np.bool_]:
+    """Return whether each column has more than a few cells that are filled, and not its median."""
+    differs = (matrix != quantiles(matrix, 0.5)) & ~np.isnan(matrix)
+    return np.asarray((~differs).mean(0) < NEARLY_ALL)
 
 
 def n_distinct(matrix: Matrix) -> NDArray[np.int64]:

@@ -21,7 +21,9 @@ class BoostedTrees(Candidate):
     is_slow = is_thread_safe = True
 
     def applies(self, data: PooledData) -> bool:
-        return data.x.shape[1] <= N_COMPONENTS and data.n_classes <= MOST_CLASSES
+        n_rows, width = data.x.shape
+        can_split = n_rows >= 2 * LEAST_IN_A_LEAF
+        return can_split and width <= N_COMPONENTS and data.n_classes <= MOST_CLASSES
 
     def fit(self, data: PooledData) -> Boosted:
         rng = np.random.default_rng(data.seed)
