@@ -25,7 +25,7 @@ SAVED_BY_FIELD = {
     Architecture: "name revision listed rescaled",
     ColumnSpec: "name kind why",
     Finding: "check text status columns source estimate_without",
-    FrozenEncoder: "kind name revision precision size prompt",  # These name the cache's folder too.
+    FrozenEncoder: "kind name revision precision size prompt has_early_features",  # These name the cache's folder too.
     MemberSpec: "kind options source_counts",
     ReadOptions: "label domain id group missing ignore columns encoding decimal dates",
     Scaling: "centre knee mean spread",
@@ -40,7 +40,8 @@ MEMBERS = {
     "linear": "weight bias",
     "projected": "centre scale projection normalising weight bias",
     "kernel": "centre scale directions phases weight bias",
-    "forest": "roots columns thresholds branches votes margins depth classes",
+    "forest": "roots columns thresholds branches depth votes margins classes",
+    "boosted": "roots columns thresholds branches depth steps bias",
     "names": "centre knee mean spread names",
 }
 
