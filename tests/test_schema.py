@@ -25,7 +25,8 @@ SAVED_BY_FIELD = {
     Architecture: "name revision listed rescaled",
     ColumnSpec: "name kind why",
     Finding: "check text status columns source estimate_without",
-    FrozenEncoder: "kind name revision precision size prompt has_early_features",  # These name the cache's folder too.
+    # These name the cache's folder too.
+    FrozenEncoder: "kind name revision precision size prompt has_early_features",
     MemberSpec: "kind options source_counts",
     ReadOptions: "label domain id group missing ignore columns encoding decimal dates",
     Scaling: "centre knee mean spread",
