@@ -7,9 +7,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy.optimize import minimize_scalar, nnls
+from scipy.optimize import minimize_scalar
 from torch import Tensor
 
+from crma.diagnostics.mixture import nearest_mixture
 from crma.methods.ensemble import SMOOTHING
 from crma.model.fit_context import FitContext
 from crma.nn.temperature import temperature_scaled
@@ -25,7 +26,7 @@ HOPELESS = 0.05  # A candidate so far behind in a large first fold sits out the 
 # In a fold, a network gets so many times fewer steps, at so many times the learning rate.
 FEWER_STEPS, HIGHER_RATE, LEAST_ROWS_A_STEP = 3, 2, 20
 LOG_TEMPERATURE_BOUNDS, TOLERANCE = (-1.5, 2), 0.1
-STACKING_PENALTY, SUM_WEIGHT = 0.02, 100  # The penalty shares the weight among like candidates.
+STACKING_PENALTY = 0.02  # It shares the weight among like candidates.
 
 
 def fold_context(context: FitContext, n_samples: int) -> FitContext:
@@ -121,8 +122,7 @@ class CrossValidation:
             by_fold.append((errors @ errors.T).numpy() / len(fold.held_out))
         gram = np.average(by_fold, axis=0, weights=[fold.weight for fold in self.folds])
         gram += (STACKING_PENALTY * gram.diagonal().mean() + 1e-4) * np.eye(len(gram))
-        equations = np.vstack([np.linalg.cholesky(gram).T, np.full(len(gram), SUM_WEIGHT)])
-        weights, _ = nnls(equations, np.append(np.zeros(len(gram)), SUM_WEIGHT))
+        weights = nearest_mixture(np.linalg.cholesky(gram).T, np.zeros(len(gram)))
         return dict(zip(self.outputs[0], weights.tolist(), strict=True))
 
     def _inverse_temperature(self, name: str) -> float:

@@ -2,12 +2,12 @@
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import nnls
 
 from crma.diagnostics.checks.variables import Table, ranks, varies
+from crma.diagnostics.mixture import nearest_mixture
 
 RANK_NOISE = 0.005  # is added to each variance within the classes. A rank's whole variance is 1/12.
-PULL, SUM_WEIGHT = 0.2, 100  # towards the sources' shares, and towards shares that add up to 1
+PULL = 0.2  # towards the sources' shares
 UNEXPLAINED = 0.4  # If shares leave more of the target's offset than this, it is not label shift.
 # The estimate is rough, so the target gets the benefit of the doubt.
 OVERSHOOT, LEAST_WEIGHT = 1.15, 1e-3
@@ -29,10 +29,7 @@ def weights_like_target(table: Table, without: int) -> NDArray[np.float64]:
     residuals = x - means[labels]
     root = np.linalg.cholesky(residuals.T @ residuals / len(x) + RANK_NOISE * np.eye(len(columns)))
     means, mean = np.linalg.solve(root, means.T), np.linalg.solve(root, target.mean(0))
-    shares, _ = nnls(
-        np.vstack([means, PULL * identity, np.full(len(prior), SUM_WEIGHT)]),
-        np.hstack([mean, PULL * prior, SUM_WEIGHT]),
-    )
+    shares = nearest_mixture(np.vstack([means, PULL * identity]), np.hstack([mean, PULL * prior]))
     after, before = (np.linalg.norm(means @ each - mean) for each in (shares, prior))
     weights = (1 + OVERSHOOT * (shares / prior - 1)).clip(LEAST_WEIGHT)
     return weights[labels] if after < UNEXPLAINED * before else np.ones(len(labels))

@@ -13,6 +13,7 @@ from crma.diagnostics.checks.variables import (
     Matrix,
     Table,
     Variable,
+    differs,
     n_distinct,
     quantiles,
     varies,
@@ -86,13 +87,13 @@ def dead_in_target(table: Table) -> dict[Variable, str]:
         return {}
     target_empty, source_empty = np.isnan(target).mean(0), np.isnan(pooled).mean(0)
     (median,) = quantiles(target, 0.5)
-    target_differs, source_differs = ((m != median) & ~np.isnan(m) for m in (target, pooled))
+    target_differs, source_differs = differs(target, median), differs(pooled, median)
     dead = {}
     for i in np.flatnonzero(table.repairable & ~varies(target)):
         is_empty = target_empty[i] > 0.5
         like_target = np.isnan(pooled[:, i]) if is_empty else pooled[:, i] == median[i]
         varied = ~like_target if is_empty else source_differs[:, i]
-        least = VARIETY_DROP * max(target_differs[:, i].sum(), 1) / len(target)
+        least = VARIETY_DROP * max(int(target_differs[:, i].sum()), 1) / len(target)
         if (
             varied.mean() >= least
             and (table.strength[i] > WEAK or class_correlation(like_target, labels) > MARKS_A_CLASS)

@@ -92,10 +92,12 @@ def link(table: Table, variable: Variable, *, through_label: bool = False) -> Li
         return float(covariance[0, 1] / covariance[0, 0]), float(error)
 
     (in_sources, source_error), (in_target, target_error) = slope(test), slope(target)
-    in_sources = min(in_sources, slope(test, weights_like_target(table, i)[rows[len(train) :]])[0])
     is_binary = n_distinct(pooled[:, :1])[0] == 2
     if is_binary or target[:, 0].std() > MIN_SPREAD * test[:, 0].std():
-        return Link(in_sources, in_target, math.hypot(target_error, source_error))
+        at_its_shares, _ = slope(test, weights_like_target(table, i)[rows[len(train) :]])
+        return Link(
+            min(in_sources, at_its_shares), in_target, math.hypot(target_error, source_error)
+        )
     return Link()
 
 

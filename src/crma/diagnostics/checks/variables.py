@@ -149,10 +149,14 @@ def ranks(matrix: Matrix, ordered: Matrix) -> Matrix:
     return np.where(np.isnan(matrix), 0, ranked)
 
 
+def differs(matrix: Matrix, usual: Matrix) -> NDArray[np.bool_]:
+    """Return whether each cell is filled, and not with its column's `usual` value."""
+    return np.asarray((matrix != usual) & ~np.isnan(matrix))
+
+
 def varies(matrix: Matrix) -> NDArray[np.bool_]:
     """Return whether each column has more than a few cells that are filled, and not its median."""
-    differs = (matrix != quantiles(matrix, 0.5)) & ~np.isnan(matrix)
-    return np.asarray((~differs).mean(0) < NEARLY_ALL)
+    return np.asarray((~differs(matrix, quantiles(matrix, 0.5))).mean(0) < NEARLY_ALL)
 
 
 def n_distinct(matrix: Matrix) -> NDArray[np.int64]:

@@ -100,7 +100,8 @@ class CentredDiscriminant(Discriminant):
 
     def space(self, data: PooledData) -> tuple[Tensor, Projected]:
         common = {"projection": data.projection, "normalising": 1.0}
-        sources = Projected(centre=0.0, scale=1.0, **common).features(data.standardised_x)
+        standardised = torch.cat([(x - x.mean(0)) / spread(x) for x in data.x.split(data.sizes)])
+        sources = Projected(centre=0.0, scale=1.0, **common).features(standardised)
         return sources, Projected(centre=data.target.mean(0), scale=spread(data.target), **common)
 
 

@@ -137,11 +137,6 @@ class PooledData:
         )
 
     @cached_property
-    def standardised_x(self) -> Tensor:
-        """`x`, with each source centred and scaled on its own."""
-        return torch.cat([(x - x.mean(0)) / spread(x) for x in self.x.split(self.sizes)])
-
-    @cached_property
     def projection(self) -> Tensor:
         """The principal axes of the sources and the target, or empty if the rows are narrow."""
         if self.x.shape[1] <= N_COMPONENTS:
