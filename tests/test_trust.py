@@ -16,10 +16,7 @@ def model():
     return adapt([cloud(seed, (150,) * 3, 0.2) for seed in range(3)], cloud(3, (200,) * 3, 0.2))
 
 
-TOO_HIGH = pytest.mark.xfail(reason="The estimate is too high on a hard task without shift.")
-
-
-@pytest.mark.parametrize("noise", [1.5, pytest.param(4, marks=TOO_HIGH)])
+@pytest.mark.parametrize("noise", [1.5, 4])
 def test_the_estimate_follows_the_truth_and_the_confidence_follows_it(noise):
     *sources, target = (cloud(seed, (200,) * 3, 0.2, noise) for seed in range(4))
     model = adapt(sources, target)

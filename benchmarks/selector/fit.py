@@ -28,7 +28,10 @@ from crma.selection.weighting import Selector, Signals
 WHOLE_WEIGHT = 3  # A task as it came counts as much as its three derived forms together.
 ROWS, RIVALS, SHARPNESS = 240, 2, 6  # of the smooth accuracy that the selector maximises
 # These penalties keep it near equal weights. The slopes' are on signals of a standard size.
-SLOPE_PENALTY, PRIOR_PENALTY, SIGNAL_SIZES = 1e-4, 5e-4, (0.1, 0.1, 1, 0.33, 0.2, 2, 0.33, 0.15)
+SLOPE_PENALTY, PRIOR_PENALTY = 1e-4, 5e-4
+SIGNAL_SIZES = (0.1, 0.1, 1, 0.5, 0.33, 0.2, 2, 0.33, 0.15)
+# This slope costs no accuracy and prevents some harm, which the smooth accuracy does not count.
+SCARCITY_SLOPE = 1
 COVERAGE = 0.87  # that intervals must reach on the tasks as they came, where they are fitted
 EVERYONE = Selector([0] * len(Signals._fields), {})
 
@@ -93,6 +96,7 @@ class SelectorFit:
         signals = [task.contest.signals(EVERYONE) for task in tasks]
         blank = Signals(0, 0)
         self.signals = torch.tensor([[each.get(n, blank) for n in self.names] for each in signals])
+        self.signals[..., Signals._fields.index("scarcity")] = 0
         self.absent = torch.tensor([[name not in each for name in self.names] for each in signals])
         outputs, shares = zip(
             *(contested_rows(task, self.names, rng) for task in tasks), strict=True
@@ -119,7 +123,8 @@ class SelectorFit:
 
         optimiser.step(loss)
         rounded = ([round(x, 2) for x in each.tolist()] for each in (slopes / sizes, priors))
-        return Selector(tuple(next(rounded)), dict(zip(self.names, next(rounded), strict=True)))
+        fitted = Signals(*next(rounded))._replace(scarcity=SCARCITY_SLOPE)
+        return Selector(fitted, dict(zip(self.names, next(rounded), strict=True)))
 
 
 def estimated(task, decision, constants):
@@ -133,14 +138,14 @@ def estimated(task, decision, constants):
 
 def fit_estimate(runs, weights):
     """Return the constants with the least error, and the narrowest intervals that cover."""
-    x = np.array([predictors(d.prospects, d.folds) for _, d, _ in runs])
+    in_folds, *changes = np.array([predictors(d.prospects, d.folds) for _, d, _ in runs]).T
     truth = np.array([score for *_, score in runs])
 
     def error(slopes):
-        values = (1 + 2 * ERROR_FLOOR) / (1 + np.exp(x @ slopes)) - ERROR_FLOOR
+        values = (1 + 2 * ERROR_FLOOR) / (1 + np.exp(in_folds + slopes @ changes)) - ERROR_FLOOR
         return weights @ np.hypot(values - truth, 0.02) / weights.sum() + 1e-3 * slopes @ slopes
 
-    slopes = tuple(minimize(error, np.zeros(x.shape[1])).x.round(2).tolist())
+    slopes = tuple(minimize(error, np.zeros(len(changes))).x.round(2).tolist())
     whole = [run for run in runs if run[0].form == "whole"]
     for width in np.arange(0.2, 1.5, 0.05).round(2).tolist():
         constants = replace(FOR_ENSEMBLES, slopes=slopes, least_width=width)

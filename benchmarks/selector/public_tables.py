@@ -91,10 +91,45 @@ UNSEEN = {
     "openintro/epa2021": ("mfr_name", "drive_sys", "drive_desc", "division", "carline", "mfr_code"),
 }
 
+# The same tables with a number to predict.
+NUMBERS_FOR_FITTING = {
+    "ggplot2/diamonds": ("color", "price"),
+    "mosaicData/Weather": (
+        "city",
+        "avg_humidity",
+        "high_humidity",
+        "low_humidity",
+        "date",
+        "precip",
+    ),
+    "Ecdat/Computers": (periods("trend", 7), "price", "trend"),
+    "ggplot2movies/movies": (periods("year", 10), "rating", "year", "title"),
+    "modeldata/hotel_rates": ("country", "avg_price_per_room", "agent", "company"),
+    "nycflights13/flights": ("carrier", "arr_delay", "arr_time", "tailnum", "time_hour"),
+    "plyr/baseball": (periods("year", 20), "rbi", "year", "id", "team"),
+    "modeldata/credit_data": ("Job", "Income"),
+    "plm/RiceFarms": ("region", "goutput", "noutput", "id"),
+    "palmerpenguins/penguins": ("island", "body_mass_g"),
+    "modeldata/attrition": ("JobRole", "MonthlyIncome", "Department"),
+    "dplyr/storms": (periods("year", 10), "pressure", "year", "name"),
+    "ratdat/complete": (periods("year", 5), "weight", "year", "record_id"),
+    "psych/bfi": ("education", "age"),
+}
+NUMBERS_UNSEEN = {
+    "modeldata/ames": ("Neighborhood", "Sale_Price"),
+    "AER/NMES1988": ("region", "visits"),
+    "nycflights13/weather": ("month", "wind_speed", "wind_gust", "year", "time_hour"),
+    "openintro/loans_full_schema": ("state", "interest_rate", "grade", "sub_grade", "emp_title"),
+    "openintro/yrbss": ("race", "weight"),
+    "stevedata/gss_wages": (periods("year", 10), "realrinc", "year", "occ10"),
+    "Ecdat/HI": ("region", "whrswk", "wght"),
+    "modeldata/wa_churn": ("payment_method", "total_charges"),
+}
 
-def rows(folder, name):
+
+def rows(folder, name, tasks=FOR_FITTING | UNSEEN):
     """Return a sample of the largest domains, largest first, with `domain` and `label`."""
-    domain, label, *unused = (FOR_FITTING | UNSEEN)[name]
+    domain, label, *unused = tasks[name]
     table = pd.read_csv(folder / f"{name}.csv", low_memory=False)
     for column, given in (("domain", domain), ("label", label)):
         table[column] = given(table) if callable(given) else table.pop(given)

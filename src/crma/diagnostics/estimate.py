@@ -30,14 +30,12 @@ class Constants:
     out_of_range: float = 1.3  # times the greatest validated distance to the sources
     overconfident: float = 1.3  # the same, from where a signal above the folds' is not believed
     optimism: float = 0.5  # of a signal with no folds, which cannot see consistent errors
-    slopes: tuple[float, ...] = (0, 1, 1, -1, 0)  # of `predictors`
+    slopes: tuple[float, ...] = (1, 0)  # of the changes in `predictors`
 
 
 FITTED = Constants()
 # `benchmarks/selector/fit.py` prints these.
-FOR_ENSEMBLES = Constants(
-    least_width=0.6, out_of_range=2, overconfident=1, slopes=(-0.12, 0.47, 0.73, -0.26, 0.59)
-)
+FOR_ENSEMBLES = Constants(least_width=0.65, out_of_range=2, overconfident=1, slopes=(1.08, 0.48))
 
 
 class Prospects(NamedTuple):
@@ -70,15 +68,16 @@ class Estimate:
 
 
 def predictors(prospects: Prospects, folds: Sequence[FoldScore]) -> list[float]:
-    """Return 1, the folds' score, the target's and the folds' signal, and the fall in agreement."""
+    """Return the folds' score, and how far the signal and the agreement fall on the target.
+
+    A rise in agreement counts for nothing, as members that learn from more rows always agree more.
+    """
     by_fold = [[*map(_log_odds, (f.score, f.signal, f.agreement))] for f in folds]
     score, signal, agreement = np.average(by_fold, axis=0, weights=[f.weight for f in folds])
     return [
-        1,
         score,
-        _log_odds(prospects.signal),
-        signal,
-        _log_odds(prospects.agreement) - agreement,
+        _log_odds(prospects.signal) - signal,
+        max(_log_odds(prospects.agreement) - agreement, 0),
     ]
 
 
@@ -104,7 +103,8 @@ def estimate(
         if distance > constants.overconfident * validated:  # A model grows surer out of its range.
             usual = np.average([(f.signal, f.agreement) for f in folds], axis=0, weights=weights)
             prospects = Prospects(*np.minimum(prospects, usual))
-        centre = float(np.dot(predictors(prospects, folds), constants.slopes))
+        in_folds, *changes = predictors(prospects, folds)
+        centre = in_folds + float(np.dot(changes, constants.slopes))
         biases = np.array([_log_odds(f.score) - _log_odds(f.signal) for f in folds])
         scatter = (
             np.average((biases - np.average(biases, weights=weights)) ** 2, weights=weights) ** 0.5

@@ -22,6 +22,7 @@ from crma.selection.signals import (
     evenness,
     label_shift_of_sources,
     misfit_of_centring,
+    scarcity,
 )
 from crma.selection.weighting import FITTED, Selector, Signals
 from crma.tasks import collapse
@@ -81,7 +82,8 @@ class Contest:
         for name, weight in self.validation.stacking_weights().items():
             score = weighted_mean(self.scores[name], folds)
             stacking = math.log(weight + STACKING_FLOOR)
-            signals[name] = Signals(score * is_shifted, score * (not is_shifted), stacking)
+            few = scarcity(self.data) * self.candidates[name].needs_few_samples
+            signals[name] = Signals(score * is_shifted, score * (not is_shifted), stacking, few)
         promising = selector.weights(signals)
         signals = {
             n: s for n, s in signals.items() if n in promising or not self.candidates[n].is_slow

@@ -14,6 +14,7 @@ from crma.selection.candidates.ridge import misfit
 
 ROWS, LEAST_SHRINKAGE = 1000, 0.1
 LEAST_SEPARATION = 0.1  # keeps a logarithm finite where the classes do not differ at all
+AMPLE_SUBJECTS = 2000  # With so many, the folds can tell the candidates apart.
 
 
 class TargetGeometry:
@@ -43,6 +44,11 @@ class TargetGeometry:
 def evenness(label_counts: NDArray[np.int64]) -> float:
     """Return the labels' entropy, from 0 for one class to 1 for equal ones."""
     return float(entr(label_counts / label_counts.sum()).sum() / math.log(len(label_counts)))
+
+
+def scarcity(data: PooledData) -> float:
+    """Return the log of how many times too few the sources' subjects are, or 0."""
+    return max(math.log(AMPLE_SUBJECTS / data.n_subjects), 0)
 
 
 def label_shift_of_sources(data: PooledData) -> float:

@@ -17,6 +17,7 @@ class Signals(NamedTuple):
     held_out_score: float  # on whole sources
     split_score: float  # the same where there are only random splits, which have no shift
     stacking: float = 0  # the log of its weight in the ensemble that does best in the folds
+    scarcity: float = 0  # of the sources' subjects. It is 0 but for a candidate that needs few.
     scatter: float = 0  # of the target around the candidate's labels
     evenness: float = 0  # of those labels over the classes
     # These three are 0 but for a candidate that removes an offset.
@@ -41,7 +42,7 @@ class Selector:
 
 # `benchmarks/selector/fit.py` prints these.
 FITTED = Selector(
-    slopes=Signals(4.1, 6.26, 0.64, -2.4, 0.76, 0.53, -1.89, -10.72),
+    slopes=Signals(4.1, 6.26, 0.64, 1, -2.4, 0.76, 0.53, -1.89, -10.72),
     priors={
         "linear": -0.13,
         "kernel": -0.15,

@@ -31,6 +31,7 @@ class Candidate:
     is_slow: ClassVar[bool] = False
     # It moves the target back to the sources, which suits an offset but not label shift.
     removes_offset: ClassVar[bool] = False
+    needs_few_samples: ClassVar[bool] = False  # It gains weight where the sources are small.
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name is None:

@@ -62,8 +62,8 @@ class PooledData:
         self.target = self.target_rows(TARGET_ROWS)
         source_weights = [(max(self.sizes) if s.from_target else len(s)) ** 0.5 for s in sources]
         # The weights add up to the subjects, so that repeated rows do not weaken the penalties.
-        n_subjects = len(np.unique(np.concatenate([source.subjects for source in sources])))
-        self._unit_weight = n_subjects / sum(source_weights)
+        self.n_subjects = len(np.unique(np.concatenate([source.subjects for source in sources])))
+        self._unit_weight = self.n_subjects / sum(source_weights)
         by_source = zip(self.y.split(self.sizes), source_weights, strict=True)
         self.sample_weight = torch.cat([self.weights_of(y, total) for y, total in by_source])
         self.models: dict[Candidate, nn.Module] = {}

@@ -8,7 +8,7 @@ from crma.selection.candidates.pooled import PooledData
 
 class LogisticRegression(Candidate):
     description = "a logistic regression"
-    is_reference = is_thread_safe = True
+    is_reference = needs_few_samples = is_thread_safe = True
 
     def fit(self, data: PooledData) -> Linear:
         return data.linear
