@@ -25,6 +25,7 @@ from crma.config.settings import Settings
 from crma.data import augment
 from crma.data.batches import Batches
 from crma.diagnostics.evaluation import score
+from crma.diagnostics.truth import Truth
 from crma.io.discovery import RawDomains
 from crma.methods.crma import Crma
 from crma.nn import extractors
@@ -205,7 +206,7 @@ def measure(found, test, options, variant, cache):
         (held,) = cache.read(model.spec.preprocessor, [test], model.read_context(reporter))
         answers = model.classify(test, reporter, held.chunks()).answers()
     return {
-        "accuracy": score(answers, model.classes, test, reporter).accuracy,
+        "accuracy": score(answers, Truth(test), reporter).accuracy,
         "estimate": model.summary["estimated_accuracy"]["value"],
         "collapsed": bool((model.summary["verdict"]["collapse"] or {}).get("certain")),
     }

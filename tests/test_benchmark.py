@@ -93,7 +93,7 @@ def test_the_table_as_markdown_latex_and_csv():
 def test_the_oracle_takes_the_best_source_over_all_seeds_not_for_each():
     accuracies = [("a", 0, 0.9), ("a", 1, 0.3), ("b", 0, 0.6), ("b", 1, 0.8)]
     (line,) = Results.of([Cell("t", "dan", s, a, 1, "dan", n) for n, s, a in accuracies], {}).lines
-    assert (line.accuracies[0].mean, line.sources, line.seconds) == (70, ["b"], 2)
+    assert (line.scores[0].mean, line.sources, line.seconds) == (70, ["b"], 2)
 
 
 def test_single_best_trains_on_each_source_alone_and_is_marked(labs, run_cli):

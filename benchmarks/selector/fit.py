@@ -133,7 +133,7 @@ def estimated(task, decision, constants):
     usual = estimate(
         decision.prospects, task.distance, n_samples, decision.folds, constants=constants
     )
-    return lowered(usual, task.contest.data.n_classes, "ok")
+    return lowered(usual, 1 / task.contest.data.n_classes, "ok")
 
 
 def fit_estimate(runs, weights):

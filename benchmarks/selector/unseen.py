@@ -42,6 +42,12 @@ def plain(model):
     )
 
 
+def mixed_columns(*tables):
+    """A run stops to ask about a column of numbers that also has cells such as "<5"."""
+    words = pd.concat(tables).select_dtypes(exclude=["number", "bool"])
+    return [f"{c}=category" for c in words if pd.to_numeric(words[c], "coerce").notna().any()]
+
+
 def scores(sources, target, truth):
     x, y = pd.concat(x for x, _ in sources.values()), np.hstack([y for _, y in sources.values()])
     counts = np.unique_counts(y).counts
@@ -52,11 +58,8 @@ def scores(sources, target, truth):
         "boosted": HistGradientBoostingClassifier(random_state=0, class_weight=weight),
     }
     row = {name: metric(truth, plain(m).fit(x, y).predict(target)) for name, m in peers.items()}
-    # A run stops to ask about a column of numbers that also has cells such as "<5".
-    words = pd.concat([x, target]).select_dtypes(exclude=["number", "bool"])
-    mixed = [f"{c}=category" for c in words if pd.to_numeric(words[c], "coerce").notna().any()]
     start = time.perf_counter()
-    model = crma.adapt(sources, target, columns=mixed, quiet=True, report=False)
+    model = crma.adapt(sources, target, columns=mixed_columns(x, target), quiet=True, report=False)
     seconds, score = time.perf_counter() - start, metric(truth, model.predict(target))
     estimate = model.summary["estimated_accuracy"]
     row |= {

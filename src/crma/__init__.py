@@ -1,4 +1,4 @@
-"""Multi-source domain adaptation: a classifier for a new place, from labelled data of others."""
+"""Multi-source domain adaptation: a model for a new place, from labelled data of others."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,10 +8,19 @@ from crma.version import __version__
 
 if TYPE_CHECKING:
     from crma.api import adapt, load, report
-    from crma.estimator import CRMAClassifier
+    from crma.estimator import CRMAClassifier, CRMARegressor
     from crma.model.model import Model
 
-__all__ = ["CRMAClassifier", "CrmaError", "Model", "__version__", "adapt", "load", "report"]
+__all__ = [
+    "CRMAClassifier",
+    "CRMARegressor",
+    "CrmaError",
+    "Model",
+    "__version__",
+    "adapt",
+    "load",
+    "report",
+]
 
 _HOMES = {
     "adapt": "crma.api",
@@ -19,6 +28,7 @@ _HOMES = {
     "report": "crma.api",
     "Model": "crma.model.model",
     "CRMAClassifier": "crma.estimator",
+    "CRMARegressor": "crma.estimator",
 }
 
 

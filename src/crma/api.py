@@ -14,8 +14,8 @@ from crma.progress import Reporter
 if TYPE_CHECKING:
     from torch import nn
 
-    from crma.diagnostics.evaluation import Scores
     from crma.model.model import Model, StrPath
+    from crma.model.scoring import AnyScores
     from crma.pipeline.dry_run import Preview
 
 
@@ -36,7 +36,7 @@ def adapt(
     samples: bool | None = None,
     **options: Any,
 ) -> Model | Preview:
-    """Train a classifier for the unlabelled `target` from the labelled `sources`.
+    """Train a model for the unlabelled `target` from the labelled `sources`.
 
     `sources` is one source, a list of them, or a mapping from their names. Each is a folder of
     class folders, a table's file or a DataFrame with the column `label=`, a pair `(X, y)`, or a
@@ -102,7 +102,7 @@ def report(
     *,
     costly: bool = True,
     samples: bool | None = None,
-    scores: Scores | None = None,
+    scores: AnyScores | None = None,
     sources: Any = None,
     target: Any = None,
     quiet: bool = False,

@@ -31,3 +31,8 @@ def plural(number: int, noun: str) -> str:
     """Return a number with its noun, such as `1 image`, `1,200 images` or `3 classes`."""
     ending = "" if number == 1 else "es" if noun.endswith("s") else "s"
     return f"{number:,} {noun}{ending}"
+
+
+def capitalised(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves a name such as AUC as it is."""
+    return text[:1].upper() + text[1:]

@@ -9,6 +9,7 @@ from crma import files
 from crma.benchmark import domains, grid, paper, plan, suites
 from crma.benchmark.results import Results
 from crma.errors import CrmaError, list_of
+from crma.io import outcomes
 from crma.progress import Reporter
 
 DEFAULT_METHODS, DEFAULT_SEEDS = ("source-only", "crma", "auto"), 3
@@ -52,6 +53,8 @@ class Benchmark:
                 published = paper.figures(self.suite)
         else:
             splits = domains.read(self.data, self.out, settings[0])
+            for each in settings[1:]:  # Any method that cannot do the task is refused at once.
+                outcomes.for_task({name: s.source for name, s in splits.items()}, each, [])
         targets = domains.chosen(splits, self.targets, self.data)
         seeds = range(self.seeds or (plan.PRESET_SEEDS if self.preset else DEFAULT_SEEDS))
         runs = grid.Grid(splits, targets, rows, settings, seeds=seeds, out=self.out)

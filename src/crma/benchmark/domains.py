@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from crma import files
-from crma.config.settings import ReadOptions
+from crma.config.settings import ReadOptions, Settings
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError
-from crma.io import discovery, folders, paths, run_folder
+from crma.io import discovery, folders, outcomes, paths, run_folder
 from crma.io.tables import layout
 from crma.tasks import classes
 
@@ -42,7 +42,7 @@ def _name(path: str) -> str:
     return Path(path).stem if Path(path).is_file() else Path(path).name
 
 
-def read(data: Path, out: Path, options: ReadOptions) -> dict[str, Split]:
+def read(data: Path, out: Path, options: Settings) -> dict[str, Split]:
     if files.is_table(data):
         if not options.domain:
             raise CrmaError(f"Name the column that splits {data} into domains, with --domain.")
@@ -67,10 +67,15 @@ def read(data: Path, out: Path, options: ReadOptions) -> dict[str, Split]:
             f"{data} does not hold two or more domains. Give a folder of tables, a folder of "
             "domains that each hold class folders, or one table with --domain."
         )
-    sources = discovery.unify_label_spellings(
-        {name: split.source for name, split in splits.items()}
-    )
-    discovery.must_have_classes(sources.values(), options)
+    sources = outcomes.for_task({name: split.source for name, split in splits.items()}, options, [])
+    if outcomes.regression_of(sources.values()):
+        return {
+            name: Split(
+                sources[name], split.target, outcomes.with_outcomes(split.test, options.label)
+            )
+            for name, split in splits.items()
+        }
+    sources = discovery.unify_label_spellings(sources)
     classes.shared_classes({name: source.labels or [] for name, source in sources.items()})
     return splits
 

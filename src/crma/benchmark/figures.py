@@ -30,12 +30,12 @@ def lambda_sweep(results: Results, path: Path) -> None:
     axes = figure.subplots()
     several = len(results.targets) > 1
     for i, name in enumerate([*results.targets, "Mean"] if several else results.targets):
-        accuracies = [line.accuracies[i] for line in results.lines]
+        scores = [line.scores[i] for line in results.lines]
         is_main = i == len(results.targets) or not several
         axes.errorbar(
             list(map(str, LAMBDAS)),
-            [accuracy.mean for accuracy in accuracies],
-            [accuracy.std or 0 for accuracy in accuracies],
+            [score.mean for score in scores],
+            [score.std or 0 for score in scores],
             marker="o",
             label=_escaped(name),
             **({"color": "black"} if is_main else {"alpha": 0.7, "linewidth": 1, "markersize": 3}),
@@ -43,7 +43,7 @@ def lambda_sweep(results: Results, path: Path) -> None:
     low, high = axes.get_ylim()
     margin = max(0, MIN_RANGE - (high - low)) / 2
     limits = (low - margin, min(high + margin, 100.2))
-    axes.set(xlabel="λ in Eq. 9", ylabel="Accuracy, %", ylim=limits)
+    axes.set(xlabel="λ in Eq. 9", ylabel=results.measure, ylim=limits)
     axes.grid(axis="y", alpha=0.3)
     figure.legend(loc="outside right upper", frameon=False)
     _save(figure, path)

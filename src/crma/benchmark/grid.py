@@ -9,12 +9,14 @@ from urllib.parse import quote
 from crma import files
 from crma.benchmark.domains import Split
 from crma.benchmark.plan import Row
+from crma.config.registry import METRICS
 from crma.config.settings import Settings
-from crma.diagnostics.evaluation import score
-from crma.errors import CrmaError
+from crma.diagnostics.truth import Truth
+from crma.errors import CrmaError, capitalised
 from crma.io import run_folder
 from crma.io.discovery import RawDomains
 from crma.progress import Reporter, duration
+from crma.tasks.metrics import Metric
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,17 @@ class Cell:
     target: str
     method: str
     seed: int
-    accuracy: float
+    accuracy: float | None  # None for a regression
     seconds: float
     row: str  # its title
     source: str | None = None  # the only one, under the single-best protocol
     collapsed: bool = False
+    metric: str = "accuracy"  # that the table reports
+    score: float | None = None  # in that metric,
+
+    @property
+    def reported(self) -> float:
+        return (self.accuracy or 0) if self.score is None else self.score
 
 
 @dataclass(frozen=True)
@@ -47,6 +55,7 @@ class Grid:
     def run(self, reporter: Reporter, *, overwrite: bool, shard: tuple[int, int]) -> list[Cell]:
         """Train and score the cells; with a `shard` (i, n), the i-th of n shares of them."""
         from crma import pipeline
+        from crma.model import scoring
 
         self.out.mkdir(parents=True, exist_ok=True)
         if not run_folder.is_benchmark(self.out):
@@ -80,17 +89,37 @@ class Grid:
             )
             context = model.read_context(reporter)
             (test,) = cache.read(model.spec.preprocessor, [split.test], context)
-            answers = model.classify(split.test, reporter, test.chunks()).answers()
-            scores = score(answers, model.classes, split.test, reporter)
+            predictions = model.classify(split.test, reporter, test.chunks())
+            scores = scoring.scored(model, predictions, Truth(split.test), reporter)
             seconds, verdict = model.summary["seconds"], model.summary["verdict"]
             collapsed = bool(verdict and verdict["collapse"] and verdict["collapse"]["certain"])
-            accuracy = scores.accuracy
-            cells.append(
-                Cell(target, row.method, seed, accuracy, seconds, row.title, source, collapsed)
+            metric = _reported_metric(model.is_regression, settings)
+            measured = scores.metrics.get(metric.headline)
+            if not (measured or model.is_regression):
+                raise CrmaError(
+                    f"{scores.data} has one class only, and so no {metric.title}. "
+                    "Leave it out of --targets."
+                )
+            score = measured["value"] if measured else getattr(scores, metric.headline)
+            cell = Cell(
+                target,
+                row.method,
+                seed,
+                getattr(scores, "accuracy", None),
+                seconds,
+                row.title,
+                source,
+                collapsed,
+                metric.name,
+                score,
             )
+            cells.append(cell)
             if verdict and collapsed:
                 reporter.info(verdict["text"])
-            reporter.info(f"Accuracy {accuracy:.1%} on {scores.data}, in {duration(seconds)}")
+            shown = metric.shown(score) if model.is_regression else f"{score:.1%}"
+            reporter.info(
+                f"{capitalised(metric.title)} {shown} on {scores.data}, in {duration(seconds)}"
+            )
             if shard[1] == 1:
                 self._record(cells)
         return cells
@@ -101,6 +130,12 @@ class Grid:
     def _record(self, cells: Sequence[Cell]) -> None:
         content = files.json_bytes([asdict(cell) for cell in cells])
         files.write(self.out / run_folder.BENCHMARK, content, shared=True)
+
+
+def _reported_metric(is_regression: bool, settings: Settings) -> type[Metric]:
+    """Any kind of accuracy is reported as the plain one."""
+    metric = METRICS[settings.metric or ("mae" if is_regression else "accuracy")]
+    return METRICS["accuracy"] if metric.is_an_accuracy else metric
 
 
 def must_be_free(out: Path, *, overwrite: bool) -> None:

@@ -8,27 +8,36 @@ from statistics import fmean, stdev
 
 from crma import files
 from crma.benchmark.grid import Cell
+from crma.config.registry import METRICS
+from crma.errors import capitalised
 from crma.io.predictions import escape_formula
 from crma.progress import duration
+from crma.tasks.error_metrics import ErrorMetric
 
 ORACLE = "An oracle row takes each target's best source, by the target's labels. No user could."
 
 
 @dataclass(frozen=True)
-class Accuracy:
-    """Accuracy in percent, over seeds."""
+class Score:
+    """A score in percent, or a regression's error, over seeds."""
 
     mean: float
     std: float | None  # if there are several seeds
+    is_error: bool = False
 
     def __str__(self) -> str:
-        return f"{self.mean:.1f}" + ("" if self.std is None else f" ± {self.std:.1f}")
+        shown = ErrorMetric.shown if self.is_error else "{:.1f}".format
+        return " ± ".join(shown(x) for x in (self.mean, self.std) if x is not None)
+
+    def cells(self) -> list[str]:
+        form = ".6g" if self.is_error else ".2f"
+        return ["" if x is None else format(x, form) for x in (self.mean, self.std)]
 
 
 @dataclass(frozen=True)
 class Line:
     title: str
-    accuracies: list[Accuracy]  # for each target, then their mean
+    scores: list[Score]  # for each target, then their mean
     seconds: float  # for one target and seed
     sources: list[str | None]  # that the oracle took, for each target
     paper: list[float] | None
@@ -40,13 +49,15 @@ class Results:
     seeds: int
     lines: list[Line]
     collapsed: list[str]  # descriptions of the runs that collapsed
+    measure: str = "Accuracy in percent"
 
     @classmethod
     def of(cls, cells: Sequence[Cell], paper: Mapping[str, Mapping[str, float]]) -> Results:
         """`paper` has published figures by row title and target, for rows that have any."""
         targets = list(dict.fromkeys(cell.target for cell in cells))
         seeds = len({cell.seed for cell in cells})
-        lines, collapsed = [], list[str]()
+        lines, collapsed, metric = [], list[str](), METRICS[cells[0].metric]
+        is_error = issubclass(metric, ErrorMetric)
         for title in dict.fromkeys(cell.row for cell in cells):
             row_cells = [cell for cell in cells if cell.row == title]
             best = [_of_best_source([c for c in row_cells if c.target == t]) for t in targets]
@@ -54,27 +65,33 @@ class Results:
                 if n_collapsed := sum(cell.collapsed for cell in runs):
                     how_often = f" ({n_collapsed} of {seeds})" if seeds > 1 else ""
                     collapsed.append(f"{title} on {target}{how_often}")
-            by_seed = [[100 * cell.accuracy for cell in runs] for runs in best]
+            by_seed = [[cell.reported * (1 if is_error else 100) for cell in runs] for runs in best]
             by_seed.append([fmean(values) for values in zip(*by_seed, strict=True)])
-            accuracies = [Accuracy(fmean(x), stdev(x) if seeds > 1 else None) for x in by_seed]
+            scores = [Score(fmean(x), stdev(x) if seeds > 1 else None, is_error) for x in by_seed]
             published = [paper[title][target] for target in targets] if title in paper else None
             published = published and [*published, fmean(published)]
             seconds = sum(cell.seconds for cell in row_cells) / len(targets) / seeds
             sources = [runs[0].source for runs in best]
-            lines.append(Line(title, accuracies, seconds, sources, published))
-        return cls(targets, seeds, lines, collapsed)
+            lines.append(Line(title, scores, seconds, sources, published))
+        return cls(
+            targets,
+            seeds,
+            lines,
+            collapsed,
+            capitalised(metric.title) + " in percent" * (not is_error),
+        )
 
     def caption(self) -> str:
         spread = f"mean ± standard deviation over {self.seeds} seeds"
         oracle = f" {ORACLE}" if any(line.sources[0] for line in self.lines) else ""
         collapsed = f" Runs that collapsed: {'; '.join(self.collapsed)}." * bool(self.collapsed)
         seeds = spread if self.seeds > 1 else "one seed"
-        return " ".join(f"Accuracy in percent, {seeds}.{oracle}{collapsed}".split())
+        return " ".join(f"{self.measure}, {seeds}.{oracle}{collapsed}".split())
 
     def table(self) -> list[list[str]]:
         rows = [["Method", *self.targets, "Mean", "Time a run"]]
         for line in self.lines:
-            rows.append([line.title, *map(str, line.accuracies), duration(line.seconds)])
+            rows.append([line.title, *map(str, line.scores), duration(line.seconds)])
             if line.paper:
                 rows.append([f"{line.title}, in the paper", *(f"{x:.1f}" for x in line.paper), ""])
         return rows
@@ -105,12 +122,11 @@ class Results:
         yield ["method", "target", "mean", "std", "seeds", "seconds", "oracle_source", "paper"]
         targets = [*self.targets, "Mean"]
         for line in self.lines:
-            for i, (target, accuracy) in enumerate(zip(targets, line.accuracies, strict=True)):
+            for i, (target, score) in enumerate(zip(targets, line.scores, strict=True)):
                 yield [
                     escape_formula(line.title),
                     escape_formula(target),
-                    f"{accuracy.mean:.2f}",
-                    "" if accuracy.std is None else f"{accuracy.std:.2f}",
+                    *score.cells(),
                     str(self.seeds),
                     f"{line.seconds:.1f}",
                     escape_formula([*line.sources, None][i] or ""),
@@ -123,7 +139,8 @@ def _of_best_source(cells: Sequence[Cell]) -> list[Cell]:
     by_source = defaultdict(list)
     for cell in cells:
         by_source[cell.source].append(cell)
-    return max(by_source.values(), key=lambda runs: fmean(cell.accuracy for cell in runs))
+    best = min if issubclass(METRICS[cells[0].metric], ErrorMetric) else max
+    return best(by_source.values(), key=lambda runs: fmean(cell.reported for cell in runs))
 
 
 def _markdown(text: str) -> str:

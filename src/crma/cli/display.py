@@ -4,6 +4,7 @@ import json
 import shlex
 import textwrap
 from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,12 +13,14 @@ from rich.filesize import decimal
 from rich.table import Table
 
 from crma.diagnostics.evaluation import Scores
+from crma.diagnostics.regression_scores import RegressionScores
 from crma.encoders.cache import Entry
 from crma.errors import list_of, plural
 from crma.io.review import Review
 from crma.io.run_folder import FINDINGS, MODEL, PREDICTIONS, REPORT, SUMMARY, WEIGHTS
 from crma.io.summary import Summary, noun_of, size_of
 from crma.progress import duration, printable
+from crma.reporting import measured
 
 if TYPE_CHECKING:
     from crma.pipeline.dry_run import Preview
@@ -43,7 +46,8 @@ def table(rows: Sequence[Sequence[str]]) -> None:
     """Print a table whose first row is the header, and whose first column holds names."""
     drawn = Table(box=None, pad_edge=False, padding=(0, 2))
     for column, title in enumerate(rows[0]):
-        drawn.add_column(title, justify="right" if column else "left", overflow="fold")
+        is_words = not column or title == "Meaning"
+        drawn.add_column(printable(title), justify="left" if is_words else "right", overflow="fold")
     for row in rows[1:]:
         drawn.add_row(*map(printable, row))
     console = _console()
@@ -53,24 +57,27 @@ def table(rows: Sequence[Sequence[str]]) -> None:
 
 
 def run_summary(summary: Summary, out: Path, records: Mapping[str, bytes]) -> None:
-    from crma.reporting import words  # It imports PyTorch.
+    from crma.reporting import expectations, words  # They import PyTorch.
 
     data, verdict, selection = summary["data"], summary["verdict"], summary["auto"]
     noun, findings = noun_of(data["target"]), json.loads(records.get(FINDINGS, b"{}"))
     text(f"\nLabelled {plural(size_of(data['target']), noun)} in {duration(summary['seconds'])}.")
     if scored := words.measured(summary, findings):
+        figure, title = words.headline(summary, scored)
         paragraph(
-            f"Measured accuracy {scored['accuracy']:.1%} on {plural(scored['samples'], 'sample')} "
+            f"Measured {title} {figure} on {plural(scored['samples'], 'sample')} "
             f"of {scored['data']}. The estimate below was made without those labels."
         )
-    for sentences in (verdict and verdict["text"], selection and selection["explanation"]):
+    meaning = " ".join(expectations.sentences(summary))
+    for sentences in (verdict and verdict["text"], meaning, selection and selection["explanation"]):
         if sentences:
             paragraph(sentences)
     for warning in words.warnings(summary, findings):
         paragraph(f"Check: {warning}")
     commonest = sorted(summary["predicted"].items(), key=lambda item: -item[1])
     counts = list_of([f"{name} ({times:,})" for name, times in commonest], MOST_NAMES)
-    text(f"\nPredicted {words.outcome(summary)}: {counts}")
+    if not (is_regression := summary["task"] == "regression"):
+        text(f"\nPredicted {words.outcome(summary)}: {counts}")
     if not verdict and (never := [name for name, times in commonest if not times]):
         text(f"No {noun} was labelled {list_of(never)}.")
     unfamiliar(summary["unfamiliar"], noun)
@@ -91,11 +98,15 @@ def run_summary(summary: Summary, out: Path, records: Mapping[str, bytes]) -> No
     if REPORT in records:
         shown = "a few of your samples" if "samples" in findings else "none of your samples"
         text(f"  {f'{REPORT}, {FINDINGS}':<31}the report, which shows {shown}")
+    columns = "a value and its interval" if is_regression else "a label and a confidence"
+    if (rule := summary["decision_rule"]) and rule["positive"] is not None:
+        columns = "a label, a confidence and a risk"
     text(
-        f"  {PREDICTIONS:<31}a label and a confidence for each target {noun}\n"
+        f"  {PREDICTIONS:<31}{columns} for each target {noun}\n"
         f"  {SUMMARY:<31}these figures, and the settings to repeat the run\n"
         f"  {f'{MODEL}, {WEIGHTS}':<31}the model, for `crma predict` and `crma export`\n"
-        f"\nTo measure the accuracy, run `crma review {quoted(out)}` and label its sample."
+        f"\nTo measure the {'error' if is_regression else 'accuracy'}, run "
+        f"`crma review {quoted(out)}` and label its sample."
     )
 
 
@@ -110,8 +121,14 @@ def review(drawn: Review, classes: list[str], run: Path, out: Path) -> None:
         f"That measures the accuracy to about ±{likely} points (a 95% interval), and at worst "
         f"±{widest}.\nFour times as many labels would halve that margin."
     )
+    answers = f"one of: {list_of(classes, MOST_NAMES)}" if classes else "the true numbers"
+    if not classes:
+        precision = (
+            f"That measures the mean error to about ±{measured.SIZE(drawn.margin)} (a 95% "
+            "interval).\nFour times as many labels would halve that margin."
+        )
     text(f"Wrote {plural(len(drawn.ids), 'random sample')} to {out}, without their predictions.")
-    text(f"Fill in its label column with one of: {list_of(classes, MOST_NAMES)}. Then run:")
+    text(f"Fill in its label column with {answers}. Then run:")
     text(f"\n  crma evaluate {quoted(run)} {quoted(out)}\n")
     text(precision if drawn.widest_margin else "That is every sample, so the score will be exact.")
 
@@ -123,11 +140,12 @@ def quoted(path: Path) -> str:
 def preview(plan: Preview) -> None:
     text(plan.description + "\n")
     shown = list(plan.classes.items())[:MOST_CLASSES]
+    part = "Range" if plan.task == "regression" else "Class"
     if len(plan.sources) <= MOST_SOURCES:
-        table([["Class", *plan.sources], *([name, *(f"{n:,}" for n in ns)] for name, ns in shown)])
+        table([[part, *plan.sources], *([name, *(f"{n:,}" for n in ns)] for name, ns in shown)])
     else:
         rows = [[name, f"{sum(ns):,}", str(sum(map(bool, ns)))] for name, ns in shown]
-        table([["Class", "Samples", "Sources that have it"], *rows])
+        table([[part, "Samples", "Sources that have it"], *rows])
     if more := len(plan.classes) - len(shown):
         text(f"and {plural(more, 'more class')}")
     stages = ", ".join(f"{stage} {duration(s)}" for stage, s in plan.seconds.items() if s >= 0.5)
@@ -137,22 +155,35 @@ def preview(plan: Preview) -> None:
     text("This was a dry run: nothing was trained.")
 
 
-def scores(result: Scores) -> None:
-    text(f"Accuracy {result.accuracy:.1%} on {plural(result.samples, 'sample')} in {result.data}")
-    text(f"95% confidence interval {result.low:.1%} to {result.high:.1%}, for a random sample")
-    text(f"Always answering the commonest class would score {result.commonest_class_accuracy:.1%}")
-    text(
-        f"Balanced accuracy {result.balanced_accuracy:.1%} (the mean recall of the classes), "
-        f"against {1 / len(result.classes):.1%} for always answering one class"
-    )
+def scores(result: Scores | RegressionScores) -> None:
+    where, content = f"{plural(result.samples, 'sample')} in {result.data}", asdict(result)
+    if isinstance(result, Scores):
+        text(f"Accuracy {result.accuracy:.1%} on {where}")
+        text(f"95% confidence interval {result.low:.1%} to {result.high:.1%}, for a random sample")
+        commonest = f"{result.commonest_class_accuracy:.1%}"
+        text(f"Always answering the commonest class would score {commonest}")
+        text(
+            f"Balanced accuracy {result.balanced_accuracy:.1%} (the mean recall of the classes), "
+            f"against {1 / len(result.classes):.1%} for always answering one class"
+        )
+    else:
+        text(f"Mean absolute error {measured.SIZE(result.mae)} on {where}")
     if result.trained_on:
         text(f"Not counted: {plural(result.trained_on, 'sample')} that the model was trained on")
     if result.unreadable:
         text(f"Not counted: {plural(len(result.unreadable), 'unreadable image')}")
+    if remarks := measured.remarks(content):
+        paragraph(" ".join(remarks))
     text()
-    rows = [[n, f"{c['samples']:,}", f"{c['accuracy']:.1%}"] for n, c in result.classes.items()]
-    table([["Class", "Samples", "Recall"], *rows])
-    text("Recall is the share of a class's samples that the model labelled correctly.")
+    table(measured.rows(content))
+    if isinstance(result, Scores) and not result.risk:
+        text()
+        rows = [[n, f"{c['samples']:,}", f"{c['accuracy']:.1%}"] for n, c in result.classes.items()]
+        table([["Class", "Samples", "Recall"], *rows])
+        text("Recall is the share of a class's samples that the model labelled correctly.")
+    if result.subgroups:
+        text()
+        table(measured.subgroup_rows(content))
 
 
 def cached(entries: Sequence[Entry], root: Path) -> None:

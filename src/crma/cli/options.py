@@ -19,6 +19,7 @@ SETTING_NAMES = {field.name for field in FIELDS}
 ONE_TARGET = "A run has one target, so run the command once for each, or join them in one."
 HEADINGS = {  # An option goes under the first heading that lists it, or else at the end.
     "Everyday options": "target targets out label domain methods seeds metric dry_run",
+    "Risks and decisions": "positive threshold sensitivity abstain",
     "Standard benchmarks": "suite download preset study protocols shard",
     "Reading tables": " ".join([*declared.names(ReadOptions), "task"]),
     "Output": "samples report overwrite quiet",

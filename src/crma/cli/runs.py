@@ -46,7 +46,7 @@ def predict(
     run_folder.must_be_free_for_labels(out, overwrite)
     model = crma.load(run, device=options.pop("device"), encoder=options.pop("encoder"))
     totals = predictions.write(out, model.stream(data, **given(options)), probabilities)
-    blank = f", {totals['unreadable']:,} of them with no label" if totals["unreadable"] else ""
+    blank = f", {totals['blank']:,} of them with no label" if totals["blank"] else ""
     display.text(f"Wrote {plural(totals['rows'], 'row')} to {out}{blank}.")
     display.unfamiliar(totals["unfamiliar"])
 
@@ -54,6 +54,8 @@ def predict(
 @click.command()
 @click.argument("run", type=path)
 @click.argument("data", type=path)
+@click.option("--by", metavar="COLUMN", help="Also score each of this column's values.")
+@click.option("--group", metavar="COLUMN", help="A column of subjects, for the intervals.")
 @click.option("--json", "as_json", is_flag=True, help="Print the scores as JSON.")
 @click.option("--report/--no-report", default=True, help="Update the run's report. [default: on]")
 @TARGET_ROWS
@@ -83,7 +85,7 @@ def evaluate(run: Path, data: Path, as_json: bool, report: bool, **options: Any)
     else:
         display.scores(scores)
     if page:
-        reporter.info(f"\n{page} now has these scores, a confusion matrix and a calibration plot.")
+        reporter.info(f"\n{page} now has these scores, with plots.")
 
 
 @click.command()

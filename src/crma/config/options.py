@@ -103,6 +103,8 @@ def _validated(option: Field[Any], value: Any) -> Any:
     accepted, noun = kinds[expected_type]
     choices = limits.get("choices") or limits.get("among", tuple)()
     value = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if limits.get("is_label") and not isinstance(value, Iterable):  # It may be a number or a bool.
+        value = str(value)
     if not isinstance(value, accepted) or (expected_type is float and not math.isfinite(value)):
         requirement = noun
     elif choices and value not in choices:

@@ -15,6 +15,7 @@ from crma.errors import CrmaError
 if TYPE_CHECKING:
     from crma.methods.base import Method
     from crma.selection.candidates.base import Candidate
+    from crma.selection.regression.base import RegressionCandidate
     from crma.tasks.metrics import Metric
 
 AUTO = "auto"  # It is given as a method, but it selects among others and has no class.
@@ -82,10 +83,27 @@ METHODS: Registry[Method] = Registry(
         "crma-views": Entry("views:CrmaViews", groups.ViewOptions),
     },
 )
+# The forms that these methods take where the label is a number.
+REGRESSION_METHODS: Registry[Method] = Registry(
+    "method",
+    "crma.methods",
+    {
+        "source-only": Entry("regression:SourceOnlyRegressor"),
+        "pooled": Entry("regression:PooledRegressor"),
+        "crma": Entry("regression:CrmaRegressor"),
+    },
+)
 METRICS: Registry[Metric] = Registry(
     "metric",
     "crma.tasks",
-    {"accuracy": Entry("metrics:Accuracy"), "balanced": Entry("metrics:BalancedAccuracy")},
+    {
+        "accuracy": Entry("metrics:Accuracy"),
+        "balanced": Entry("metrics:BalancedAccuracy"),
+        "auc": Entry("risk_metrics:Auc"),
+        "f1": Entry("risk_metrics:F1"),
+        "mae": Entry("error_metrics:MeanAbsoluteError"),
+        "rmse": Entry("error_metrics:RootMeanSquaredError"),
+    },
 )
 CANDIDATES: Registry[Candidate] = Registry(
     "candidate",
@@ -104,6 +122,25 @@ CANDIDATES: Registry[Candidate] = Registry(
         "centred-discriminant": Entry("discriminant:CentredDiscriminant"),
         "whitened": Entry("discriminant:WhitenedDiscriminant"),
         "crma": Entry("network:CrmaNetwork"),
+    },
+)
+REGRESSORS: Registry[RegressionCandidate] = Registry(
+    "candidate",
+    "crma.selection.regression",
+    {
+        "median": Entry("ridges:Median"),
+        "linear": Entry("ridges:LinearRegression"),
+        "ridge": Entry("ridges:RidgeRegression"),
+        "kernel": Entry("ridges:KernelRegression"),
+        "trees": Entry("trees:Forest"),
+        "boosted": Entry("trees:BoostedTrees"),
+        "boosted-ridge": Entry("trees:BoostedRidge"),
+        "source-only": Entry("networks:UnadaptedNetwork"),
+        "reweighted": Entry("ridges:ReweightedKernel"),
+        "centred": Entry("ridges:CentredRidge"),
+        "centred-kernel": Entry("ridges:CentredKernel"),
+        "transported": Entry("ridges:TransportedRidge"),
+        "crma": Entry("networks:CrmaNetwork"),
     },
 )
 

@@ -66,15 +66,29 @@ class Settings(ReadOptions, flags=True):
     )
     task: str | None = option(
         None,
-        "Treat the labels as classes, even if they look like a measurement or a count.",
-        choices=("classification",),
+        "Whether the labels are classes or numbers. [default: regression for a measurement]",
+        choices=("classification", "regression"),
     )
     metric: str | None = option(
         None,
-        "The score to optimise and estimate: accuracy, or balanced, which gives every class the "
-        "same weight. [default: accuracy, but auto takes balanced if one of two "
+        "The score to optimise and estimate: accuracy, balanced (accuracy), auc or f1; for a "
+        "number, mae or rmse. [default: accuracy or mae, but auto takes balanced if one of two "
         "classes is rare]",
         among=METRICS.keys,
+    )
+    positive: str | None = option(
+        None,
+        "Of two classes, the one whose risk is given. [default: 1, yes and the like, or the rarer]",
+        is_label=True,
+    )
+    threshold: float | None = option(
+        None, "Predict the positive class above this risk.", above=0, below=1
+    )
+    sensitivity: float | None = option(
+        None, "Set the threshold to find this share of the positive class.", above=0, below=1
+    )
+    abstain: float | None = option(
+        None, "Label only the samples on which this accuracy is expected.", above=0, below=1
     )
     target_labels: str | None = option(
         None, "A table of id and label for some of the target's samples, to train on as well."
@@ -128,6 +142,11 @@ class Settings(ReadOptions, flags=True):
     graphs: bool = option(False, "Replay training steps as CUDA graphs (untested).")
     method_options: Options = field(default_factory=AutoOptions)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.threshold and self.sensitivity:
+            raise CrmaError("--sensitivity sets the threshold, so give only one of the two.")
+
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Settings:
         """Settings from one flat mapping of shared options and the chosen method's own."""
@@ -153,6 +172,10 @@ class Settings(ReadOptions, flags=True):
     def fine_tunes(self) -> bool:
         """Whether a pretrained network is trained further."""
         return self.finetune and self.pretrained
+
+    @property
+    def sets_threshold(self) -> bool:
+        return bool(self.threshold or self.sensitivity)
 
     def read_options(self) -> ReadOptions:
         return ReadOptions(**{name: getattr(self, name) for name in names(ReadOptions)})

@@ -12,6 +12,9 @@ from numpy.typing import NDArray
 from crma.data.domain import DomainData, Indices
 from crma.tasks.classes import class_key
 from crma.tasks.classification import Classification
+from crma.tasks.regression import Regression
+
+type Task = Classification | Regression
 
 LEAST_TARGET = 64  # samples, for batch norm's statistics and for self-training
 
@@ -24,31 +27,24 @@ LEAST_DISTINCT, MOST_BY_CHANCE = 50, 0.05
 class AdaptationData:
     sources: Sequence[DomainData]
     target: DomainData
-    task: Classification
+    task: Task
 
     @classmethod
     def from_domains(
-        cls, sources: Mapping[str, DomainData], target: DomainData, from_target: str | None = None
+        cls,
+        sources: Mapping[str, DomainData],
+        target: DomainData,
+        from_target: str | None = None,
+        regression: Regression | None = None,
     ) -> Self:
         """Encode the sources' labels and subjects.
 
         `from_target` names the source that is made of the target's own samples, if there is one.
         """
-        readable_labels = {
-            name: [
-                y for row, y in enumerate(source.raw.labels or ()) if row not in source.unreadable
-            ]
-            for name, source in sources.items()
-        }
-        label_types = [source.raw.label_type for source in sources.values()]
-        task = Classification.from_labels(readable_labels, label_types, exempt=from_target)
+        task = regression or _classification(sources, from_target)
         encoded = [
             replace(
-                source,
-                name=name,
-                labels=task.encode(source.raw.labels or ()),
-                groups=groups,
-                from_target=name == from_target,
+                _labelled(source, task), name=name, groups=groups, from_target=name == from_target
             )
             for (name, source), groups in zip(sources.items(), _groups(sources), strict=True)
         ]
@@ -56,7 +52,7 @@ class AdaptationData:
 
     @property
     def n_classes(self) -> int:
-        return self.task.n_outputs
+        return len(self.task.classes)
 
     def class_counts(self) -> Indices:
         """Return each source's samples of each class, [M, K]."""
@@ -99,11 +95,29 @@ class AdaptationData:
         names = [[source.name for source in self.sources], self.task.classes, self.target.raw.ids]
         digest = hashlib.sha256(json.dumps(names).encode())
         arrays: list[NDArray[Any]] = [source.labels for source in self.sources]
+        arrays += [source.outcomes for source in self.sources]
         arrays += [domain.hashes for domain in (*self.sources, self.target)]
         arrays += [source.groups for source in self.sources if source.raw.groups]
         for array in arrays:
             digest.update(array.tobytes())
         return digest.hexdigest()
+
+
+def _classification(sources: Mapping[str, DomainData], exempt: str | None) -> Classification:
+    readable_labels = {
+        name: [y for row, y in enumerate(source.raw.labels or ()) if row not in source.unreadable]
+        for name, source in sources.items()
+    }
+    label_types = [source.raw.label_type for source in sources.values()]
+    return Classification.from_labels(readable_labels, label_types, exempt)
+
+
+def _labelled(source: DomainData, task: Task) -> DomainData:
+    if isinstance(task, Classification):
+        return replace(source, labels=task.encode(source.raw.labels or ()))
+    y = source.raw.outcomes
+    assert y is not None
+    return replace(source, labels=task.ranges(y), outcomes=task.encode(y))
 
 
 def _groups(sources: Mapping[str, DomainData]) -> list[Indices]:

@@ -51,7 +51,7 @@ class Batches:
         target_size: int | None = None,
     ) -> None:
         self.domains = [*sources] if target is None else [*sources, target]
-        self.labels = [source.labels for source in sources]
+        self.labels = [s.outcomes if len(s.outcomes) else s.labels for s in sources]
         self.size, self.seed, self.augmented, self.device = size, seed, augmented, device
         self.sizes = [size] * len(sources) + [target_size or size] * (target is not None)
         self.rank, self.ranks = ranks.rank(), ranks.world_size()

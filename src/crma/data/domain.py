@@ -42,6 +42,8 @@ class DomainData:
     raw: RawDomain = field(default_factory=lambda: RawDomain("", [], {}))  # what was read
     unreadable: dict[int, str] = field(default_factory=dict)  # the reason, by row
     hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))
+    # A regression's, encoded, for each row of `values`. Its `labels` are then their ranges.
+    outcomes: NDArray[np.float32] = field(default_factory=lambda: np.empty(0, np.float32))
 
     @classmethod
     def from_raw(

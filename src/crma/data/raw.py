@@ -55,6 +55,8 @@ class RawDomain:
     cell_format: CellFormat = field(default_factory=CellFormat)
     in_memory: bool = False
     label_type: str = "str"  # of labels that came as Python values: str, int, float or bool
+    has_numeric_labels: bool = False  # whether they were stored as numbers, and not as text
+    outcomes: NDArray[np.float64] | None = None  # the labels as numbers, in a regression
     notes: list[str] = field(default_factory=list)
     subset_name: str = ""  # which rows of its table these are, such as `hospital cleveland`
     groups: list[str] | None = None  # each row's subject
@@ -91,6 +93,7 @@ class RawDomain:
             ids=select(self.ids),
             columns={key: select(column) for key, column in self.columns.items()},
             labels=self.labels and select(self.labels),
+            outcomes=None if self.outcomes is None else self.outcomes[rows],
             groups=self.groups and select(self.groups),
             row_numbers=rows + 1 if self.row_numbers is None else self.row_numbers[rows],
         )

@@ -4,14 +4,19 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from statistics import fmean
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
+from crma.config.settings import Settings
 from crma.data.adaptation import AdaptationData
 from crma.data.finding import Finding, worst
-from crma.diagnostics import distances
+from crma.diagnostics import decision_rule, distances
 from crma.diagnostics.calibration import Calibrator
+from crma.diagnostics.decision_rule import DecisionRule
 from crma.diagnostics.estimate import (
     FITTED,
     FOR_ENSEMBLES,
@@ -19,29 +24,38 @@ from crma.diagnostics.estimate import (
     FoldScore,
     Prospects,
     after_collapse,
+    carried_over,
     estimate,
     towards_chance,
 )
 from crma.diagnostics.novelty import NoveltyDetector
 from crma.diagnostics.stability import stability
 from crma.methods.base import Classifier
-from crma.methods.ensemble import WeightedEnsemble
 from crma.modalities import Preprocessor
 from crma.tasks.classification import rare_classes
-from crma.tasks.collapse import Collapse, suspected
-from crma.tasks.metrics import Metric
+from crma.tasks.collapse import Collapse, is_one_label, suspected
+from crma.tasks.metrics import Accuracy, Floats, Metric, threshold_weights
+from crma.tasks.risk_metrics import Auc
 from crma.training import inference
 
 # Of the target: enough to measure a share to a point, or to three points where it costs more.
 MOST_SAMPLES, PERTURBED_SAMPLES = 10_000, 1000
 MOST_NUMBERS = 100_000_000  # in those samples
-NEARLY_ALL = 0.98
 MEMORISED = 200  # A network is stable on fewer samples, whether it is right or not.
+
+
+class Evidence(NamedTuple):
+    """What is known of a model's score in one metric."""
+
+    prospects: Prospects | None = None  # of an ensemble. A network's stability is measured instead.
+    folds: Sequence[FoldScore] = ()
 
 
 @dataclass(frozen=True)
 class Assessment:
-    estimate: Estimate
+    estimate: Estimate  # in the metric
+    accuracy: Estimate  # the same, unless the metric is no kind of accuracy
+    auc: Estimate | None  # for two classes
     metric: Metric
     signal: float
     distance: float
@@ -49,74 +63,149 @@ class Assessment:
     collapse: Collapse | None
     findings: Sequence[Finding]
     calibrator: Calibrator
+    rule: DecisionRule
     novelty: NoveltyDetector
 
 
-def assess(
-    classifier: Classifier,
-    data: AdaptationData,
-    *,
-    preprocessor: Preprocessor,
-    metric: Metric,
-    folds: Sequence[FoldScore] = (),
-    prospects: Prospects | None = None,
-    findings: Sequence[Finding] = (),
-) -> Assessment:
-    """Without an ensemble's `prospects`, the classifier's stability is measured."""
+def target_sample(data: AdaptationData) -> NDArray[Any]:
+    """Return the target's samples that a model is assessed on, in random order."""
     fitting_in = MOST_NUMBERS // math.prod(data.target.values.shape[1:])
     n_samples = min(MOST_SAMPLES, max(fitting_in, PERTURBED_SAMPLES))
-    values = data.target.random_values(n_samples, np.random.default_rng(0))
-    probabilities = inference.probabilities(classifier, values, preprocessor.inference_batch_size)
-    constants = FOR_ENSEMBLES if prospects else FITTED
-    if prospects:
-        signal, agreement = prospects
-    else:
-        agreement = 1
-        first = values[:PERTURBED_SAMPLES], probabilities[:PERTURBED_SAMPLES]
-        signal = stability(classifier, *first, preprocessor=preprocessor, metric=metric)
-        if len(values) < MEMORISED and folds:
-            signal = min(signal, fmean(fold.signal for fold in folds))
-    label_counts = np.bincount(probabilities.argmax(1), minlength=data.n_classes)
-    source_counts = data.class_counts().sum(0)
-    signal = min(signal, metric.ceiling(label_counts > 0, rare_classes(source_counts)))
+    return data.target.random_values(n_samples, np.random.default_rng(0))
 
-    distance = distances.to_sources(data, preprocessor.sketch)
-    usual = math.inf if folds else distances.between_sources(data, preprocessor.sketch)
-    status, collapse = worst(finding.status for finding in findings), classifier.collapse
-    estimated = estimate(
-        Prospects(signal, agreement),
-        distance,
-        metric.effective_samples(len(data.target), source_counts),
-        folds,
-        constants=constants,
-        between_sources=usual,
-    )
-    estimated = towards_chance(estimated, data.n_classes, status)
-    # With no doubts, the model was seen to bear so large a shift, and missing classes are real.
-    # But one label for nearly all is suspect on any target that is further off than the folds were.
-    is_one_label = label_counts.max() >= NEARLY_ALL * label_counts.sum()
-    is_suspect = is_one_label and distance > max((f.distance for f in folds), default=math.inf)
-    if not collapse and status != "unreliable" and (estimated.doubts or is_suspect):
-        collapse = suspected(label_counts, source_counts)
-    if collapse:
-        estimated = after_collapse(estimated, collapse, metric)
 
-    outputs = torch.from_numpy(probabilities)
-    if metric.is_mean_over_samples or status == "unreliable":
-        calibrator = Calibrator.fit(outputs, estimated.value)
-    else:  # An ensemble's prior then serves the metric, and is no belief about the class shares.
-        weights = classifier.class_prior_ratio if isinstance(classifier, WeightedEnsemble) else 1.0
-        calibrator = Calibrator(
-            inverse_temperature=1.0, decision_weights=torch.as_tensor(weights).cpu().clone()
+class Assessor:
+    """`risk_ratio` [K] takes from the classifier's outputs what only serves the metric."""
+
+    def __init__(
+        self,
+        classifier: Classifier,
+        data: AdaptationData,
+        *,
+        preprocessor: Preprocessor,
+        metric: Metric,
+        risk_ratio: Tensor | None = None,
+        findings: Sequence[Finding] = (),
+    ) -> None:
+        self.classifier, self.data, self.preprocessor = classifier, data, preprocessor
+        self.metric, self.findings = metric, findings
+        self.risk_ratio = torch.ones(data.n_classes) if risk_ratio is None else risk_ratio
+        self.status = worst(finding.status for finding in findings)
+        self.values, batch_size = target_sample(data), preprocessor.inference_batch_size
+        self.outputs = inference.probabilities(classifier, self.values, batch_size)
+        self.labels = metric.labels(self.outputs)
+        self.label_counts = np.bincount(self.labels, minlength=data.n_classes)
+        self.source_counts = data.class_counts().sum(0)
+        self.distance = distances.to_sources(data, preprocessor.sketch)
+
+    def assess(self, evidence: Evidence, of_auc: Evidence, settings: Settings) -> Assessment:
+        metric, outputs = self.metric, torch.from_numpy(self.outputs)
+        prospects = self._prospects(evidence)
+        estimated = self._estimate(metric, prospects, evidence)
+        if collapse := self._collapse(estimated, evidence.folds):
+            estimated = after_collapse(estimated, collapse, metric)
+        is_in_doubt = bool(collapse) or estimated.excess > 1 or not evidence.prospects
+        calibrator = self._calibrator(estimated.value, is_in_doubt)
+        risks = calibrator(outputs).numpy()
+        weights = self._decision_weights(calibrator, risks, settings)
+        labels, promised = (risks * weights).argmax(1), metric.expected_score(risks, self.labels)
+
+        def of_final_labels(other: Metric) -> Estimate:
+            return carried_over(estimated, promised, other.expected_score(risks, labels))
+
+        accuracy, least_confidence = of_final_labels(Accuracy()), 0.0
+        if settings.abstain:
+            confidence = risks[np.arange(len(risks)), labels]
+            least_confidence = decision_rule.least_confidence_for(
+                settings.abstain, confidence, accuracy.value, accuracy.low
+            )
+        in_metric = of_final_labels(metric) if settings.sets_threshold else estimated
+        auc = in_metric if isinstance(metric, Auc) else None
+        if metric.positive is not None and not (auc or collapse):
+            expected = Prospects(Auc().expected_score(risks, labels))
+            auc = self._estimate(Auc(), of_auc.prospects or expected, of_auc)
+        return Assessment(
+            estimate=in_metric,
+            accuracy=in_metric if metric.is_an_accuracy else accuracy,
+            auc=auc,
+            metric=metric,
+            signal=prospects.signal,
+            distance=self.distance,
+            folds=evidence.folds,
+            collapse=collapse,
+            findings=self.findings,
+            calibrator=calibrator,
+            rule=DecisionRule(decision_weights=weights, least_confidence=least_confidence),
+            novelty=NoveltyDetector.fit(self.data, self.values, outputs, self.preprocessor.sketch),
         )
-    return Assessment(
-        estimate=estimated,
-        metric=metric,
-        signal=signal,
-        distance=distance,
-        folds=folds,
-        collapse=collapse,
-        findings=findings,
-        calibrator=calibrator,
-        novelty=NoveltyDetector.fit(data, values, outputs, preprocessor.sketch),
-    )
+
+    def _prospects(self, evidence: Evidence) -> Prospects:
+        ceiling = self.metric.ceiling(self.label_counts > 0, rare_classes(self.source_counts))
+        if evidence.prospects:
+            return evidence.prospects._replace(signal=min(evidence.prospects.signal, ceiling))
+        first = self.values[:PERTURBED_SAMPLES], self.outputs[:PERTURBED_SAMPLES]
+        signal = stability(
+            self.classifier, *first, preprocessor=self.preprocessor, metric=self.metric
+        )
+        if len(self.values) < MEMORISED and evidence.folds:
+            signal = min(signal, fmean(fold.signal for fold in evidence.folds))
+        return Prospects(min(signal, ceiling))
+
+    def _estimate(self, metric: Metric, prospects: Prospects, evidence: Evidence) -> Estimate:
+        data, sketch = self.data, self.preprocessor.sketch
+        usual = estimate(
+            prospects,
+            self.distance,
+            metric.effective_samples(len(data.target), self.source_counts),
+            evidence.folds,
+            constants=FOR_ENSEMBLES if evidence.prospects else FITTED,
+            between_sources=math.inf if evidence.folds else distances.between_sources(data, sketch),
+        )
+        return towards_chance(usual, metric.chance(data.smoothed_shares()), self.status)
+
+    def _collapse(self, estimated: Estimate, folds: Sequence[FoldScore]) -> Collapse | None:
+        """With no doubts, the model was seen to bear such a shift, and missing classes are real.
+
+        But one label for nearly all is suspect on any target that is further off than the folds.
+        """
+        if self.classifier.collapse or self.status == "unreliable":
+            return self.classifier.collapse
+        is_beyond = self.distance > max((fold.distance for fold in folds), default=math.inf)
+        if estimated.doubts or (is_beyond and is_one_label(self.label_counts)):
+            return suspected(self.label_counts, self.source_counts)
+        return None
+
+    def _calibrator(self, estimated: float, is_in_doubt: bool) -> Calibrator:
+        """Scale the confidence to the estimate, which moves the mean probabilities a little.
+
+        So risks are left as the folds calibrated them, unless the estimate `is_in_doubt`.
+        """
+        metric, ratio, towards = self.metric, self.risk_ratio, torch.ones(self.data.n_classes)
+        favours_classes = not metric.is_mean_over_samples or ratio.max() > 1.001 * ratio.min()
+        if self.status == "unreliable":
+            metric, ratio = Accuracy(), towards
+        elif not is_in_doubt and (favours_classes or metric.positive is not None):
+            return Calibrator(inverse_temperature=1.0, class_prior_ratio=ratio)
+        elif favours_classes:
+            towards = torch.from_numpy(self.data.smoothed_shares())
+        return Calibrator.fit(
+            torch.from_numpy(self.outputs),
+            ratio,
+            towards=towards,
+            expected_score=lambda risks: metric.expected_score(risks.numpy(), self.labels),
+            estimate=estimated,
+        )
+
+    def _decision_weights(
+        self, calibrator: Calibrator, risks: Floats, settings: Settings
+    ) -> Floats:
+        """Without a threshold from the user, they give the labels that the outputs gave."""
+        if (positive := self.metric.positive) is not None and settings.sets_threshold:
+            threshold = settings.threshold or decision_rule.threshold_for(
+                settings.sensitivity or 1, risks[:, positive]
+            )
+            return threshold_weights(threshold, positive)
+        weights = self.metric.decision_weights(self.outputs) ** float(
+            calibrator.inverse_temperature
+        )
+        return np.asarray(weights / calibrator.class_prior_ratio.numpy(), np.float32)

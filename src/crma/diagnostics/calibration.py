@@ -1,6 +1,6 @@
-"""From a classifier's outputs to calibrated probabilities, and the rule that picks a label."""
+"""From a classifier's outputs to calibrated probabilities at the target."""
 
-from typing import Self
+from collections.abc import Callable
 
 import numpy as np
 from torch import Tensor
@@ -14,31 +14,41 @@ BOUNDS = (-3, 1.5)
 
 
 class Calibrator(FittedModule):
-    """The label is the class with the highest probability times its decision weight.
+    """A classifier's outputs may favour the classes that suit its metric, and this undoes that."""
 
-    A classifier's own outputs include those weights, so calibration never changes a label.
-    """
-
-    tensors = ("inverse_temperature", "decision_weights")
+    tensors = ("inverse_temperature", "class_prior_ratio")
     inverse_temperature: Tensor
-    decision_weights: Tensor  # [K], or one number for all classes
+    class_prior_ratio: Tensor  # [K], or one number for all classes
 
     @classmethod
-    def fit(cls, probabilities: Tensor, mean_confidence: float) -> Self:
-        """Return the temperature scaling that comes nearest to the `mean_confidence`."""
+    def fit(
+        cls,
+        outputs: Tensor,
+        class_prior_ratio: Tensor,
+        *,
+        towards: Tensor,
+        expected_score: Callable[[Tensor], float],
+        estimate: float,
+    ) -> Calibrator:
+        """Return the temperature scaling whose probabilities come nearest to promise `estimate`.
+
+        The flatter it makes them, the nearer they come to the class shares `towards`.
+        """
         from scipy.optimize import brentq  # slow to import, and `crma predict` does without
 
+        def at(logarithm: float) -> Calibrator:
+            power = float(np.exp(logarithm))
+            ratio = class_prior_ratio**power * towards ** (1 - power)
+            return cls(inverse_temperature=power, class_prior_ratio=ratio / ratio.max())
+
         def excess(logarithm: float) -> float:
-            scaled = temperature_scaled(probabilities, np.exp(logarithm))
-            return float(scaled.amax(1).mean()) - mean_confidence
+            return expected_score(at(logarithm)(outputs)) - estimate
 
         least, most = BOUNDS
         if excess(least) * excess(most) >= 0:
-            best = least if excess(least) >= 0 else most
-        else:
-            best = brentq(excess, least, most, xtol=1e-4)
-        return cls(inverse_temperature=float(np.exp(best)), decision_weights=1.0)
+            return at(least if excess(least) >= 0 else most)
+        return at(brentq(excess, least, most, xtol=1e-4))
 
-    def forward(self, probabilities: Tensor) -> Tensor:
-        scaled = temperature_scaled(probabilities, self.inverse_temperature)
-        return functional.normalize(scaled / self.decision_weights, p=1)
+    def forward(self, outputs: Tensor) -> Tensor:
+        scaled = temperature_scaled(outputs, self.inverse_temperature)
+        return functional.normalize(scaled * self.class_prior_ratio, p=1, eps=1e-37)

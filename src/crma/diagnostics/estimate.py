@@ -7,7 +7,7 @@ factor that signal was off, and how much the factor varies from one domain to th
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,8 @@ from crma.tasks.metrics import Metric
 
 ERROR_FLOOR = 0.02  # is added to an error rate, to keep its logarithm finite
 STANDARD_ERRORS = 1.64  # of a count, on each side of a 90% interval
+UNVALIDATED = "the model was never tested on a source that it had not trained on"
+OUT_OF_RANGE = "the target is further from the sources than they are from each other"
 
 
 @dataclass(frozen=True)
@@ -112,10 +114,10 @@ def estimate(
         widths.append(constants.width_per_scatter * scatter)
     if not any(fold.whole_source for fold in folds):
         widths.append(constants.unvalidated_width)
-        doubts.append("the model was never tested on a source that it had not trained on")
+        doubts.append(UNVALIDATED)
     if excess > 1:
         widths.append(constants.out_of_range_width)
-        doubts.append("the target is further from the sources than they are from each other")
+        doubts.append(OUT_OF_RANGE)
     half_width = math.hypot(*widths)
     low, value, high = (_score(centre + side * half_width) for side in (1, 0, -1))
     # Even a known rate of error leaves the count of errors in a small target to chance.
@@ -124,14 +126,13 @@ def estimate(
     return Estimate(value, max(float(low), 0), min(float(high), 1), doubts, excess)
 
 
-def towards_chance(usual: Estimate, n_classes: int, status: Status) -> Estimate:
+def towards_chance(usual: Estimate, chance: float, status: Status) -> Estimate:
     """Lower the estimate for a target that nothing validated vouches for.
 
     The interval then reaches down to chance, and the value falls towards it with the distance.
     A target that is plainly broken may even be labelled worse than by chance. `status` is the
     worst that the checks of the data found.
     """
-    chance = 1 / n_classes
     if status == "unreliable":
         return replace(usual, value=min(usual.value, chance), low=0)
     if usual.excess == 1 and status == "ok":
@@ -153,6 +154,17 @@ def after_collapse(usual: Estimate, collapse: Collapse, metric: Metric) -> Estim
     chance = 1 / np.count_nonzero(collapse.expected)
     high = min(usual.high, (1 + ceiling) / 2)
     return replace(usual, value=value, low=min(low, float(chance) * usual.low), high=high)
+
+
+def carried_over(estimated: Estimate, promised: float, other: float) -> Estimate:
+    """Return the estimate of another score of the same model, with the same doubts.
+
+    The model's probabilities have `promised` the first score, and promise the `other`.
+    """
+    shift = _log_odds(other) - _log_odds(promised)
+    ends = {name: getattr(estimated, name) for name in ("value", "low", "high")}
+    moved: dict[str, Any] = {n: x and _score(_log_odds(x) + shift) for n, x in ends.items()}
+    return replace(estimated, **moved)
 
 
 def _log_odds(score: float) -> float:

@@ -12,3 +12,9 @@ def nearest_mixture(parts: NDArray[np.float64], goal: NDArray[np.float64]) -> ND
     equations = np.vstack([parts, np.full(parts.shape[1], SUM_WEIGHT)])
     shares, _ = nnls(equations, np.append(goal, SUM_WEIGHT))
     return np.asarray(shares)
+
+
+def stacking_weights(gram: NDArray[np.float64], penalty: float) -> NDArray[np.float64]:
+    """Return the shares of the mixture with the least squared error, from the errors' products."""
+    penalised = gram + (penalty + 1e-4) * np.eye(len(gram))
+    return nearest_mixture(np.linalg.cholesky(penalised).T, np.zeros(len(gram)))

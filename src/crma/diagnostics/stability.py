@@ -31,5 +31,5 @@ def stability(
             perturbed = inference.probabilities(
                 classifier, values, batch_size, preprocessor.perturb
             )
-            votes[np.arange(len(votes)), perturbed.argmax(1)] += 1 / REPEATS
-    return metric.expected_score(votes, probabilities.argmax(1))
+            votes[np.arange(len(votes)), metric.labels(perturbed)] += 1 / REPEATS
+    return metric.score_against(votes, probabilities)

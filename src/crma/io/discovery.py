@@ -4,7 +4,6 @@ import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +14,10 @@ from crma.config import limits
 from crma.config.settings import ReadOptions, Settings
 from crma.data.raw import ALL_ROWS, RawDomain, column_key, spans
 from crma.errors import CrmaError, list_of, plural
-from crma.io import folders, paths, review, run_folder
+from crma.io import folders, outcomes, paths, review, run_folder
 from crma.io.tables import kinds, layout, memory
 from crma.tasks import classes, labels
+from crma.tasks.regression import Regression
 
 COMPRESSED = (".gz", ".zip", ".bz2", ".xz", ".zst")
 
@@ -30,15 +30,21 @@ class RawDomains:
     target_value: str | None = None  # the target's value in the --domain column, if it is one
     labelled_rows: list[int] = field(default_factory=list)  # the target's rows in --target-labels
     classes: list[str] = field(init=False)  # in the order that they are shown in
+    regression: Regression | None = field(init=False)  # whose ranges are then the classes
 
     def __post_init__(self) -> None:
         # Sorted, so that their order on the command line plays no part.
-        object.__setattr__(
-            self, "sources", unify_label_spellings(dict(sorted(self.sources.items())))
-        )
-        by_source = {name: source.labels or [] for name, source in self.sources.items()}
-        shared = classes.shared_classes(by_source, exempt=review.TARGET_LABELS)
-        object.__setattr__(self, "classes", labels.in_order(shared))
+        sources = dict(sorted(self.sources.items()))
+        true_sources = [s for name, s in sources.items() if name != review.TARGET_LABELS]
+        if regression := outcomes.regression_of(true_sources):
+            sources = {name: outcomes.with_ranges(s, regression) for name, s in sources.items()}
+            names = regression.classes
+        else:
+            sources = unify_label_spellings(sources)
+            by_source = {name: source.labels or [] for name, source in sources.items()}
+            names = labels.in_order(classes.shared_classes(by_source, exempt=review.TARGET_LABELS))
+        for name, value in {"sources": sources, "classes": names, "regression": regression}.items():
+            object.__setattr__(self, name, value)
 
     def with_labels(self, path: Path, options: ReadOptions) -> RawDomains:
         """Return these domains, with the target samples that a file labels as one more source."""
@@ -67,16 +73,8 @@ def unify_label_spellings(sources: dict[str, RawDomain]) -> dict[str, RawDomain]
     return {name: respell(source) for name, source in sources.items()}
 
 
-def must_have_classes(sources: Collection[RawDomain], options: ReadOptions) -> None:
-    """Refuse labels that are a quantity, unless the user has said that they are classes."""
-    if isinstance(options, Settings) and not options.task:
-        tables = [source for source in sources if source.noun != "image"]
-        where = list_of(list(dict.fromkeys(table.origin for table in tables)), 3)
-        labels.must_be_classes(Counter(chain(*(table.labels or () for table in tables))), where)
-
-
 def find_domains(
-    inputs: Any, target: Any, options: ReadOptions, out: Path | None = None
+    inputs: Any, target: Any, options: Settings, out: Path | None = None
 ) -> RawDomains:
     """Read the domains. `inputs` is one source, several, or a mapping from names to sources."""
     notes: list[str] = []
@@ -116,7 +114,7 @@ def find_domains(
             sources = _without_target_domains(split(sources, options), raw, options.domain, notes)
     for name, source in sources.items():
         sources[name] = source if source.noun == "image" else layout.with_labels(source, options)
-    must_have_classes(sources.values(), options)
+    sources = outcomes.for_task(sources, options, notes)
     raw = layout.features_only(raw, options)
     return RawDomains(_without_target_images(raw, sources, notes), raw, notes, value)
 

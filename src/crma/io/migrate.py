@@ -5,9 +5,11 @@ Every release must open every earlier format. `tests/saved_runs` has runs of eac
 
 from typing import Any
 
+from crma.tasks.positive import usual_positive
+
 Json = dict[str, Any]
 
-FORMAT = 7
+FORMAT = 8
 
 
 def migrate(file: str, content: Json) -> Json:
@@ -36,6 +38,8 @@ def _description(content: Json) -> Json:
         "target_value": None,
         "members": {},
         "trained_on": {},
+        "positive": usual_positive(spec["classes"], spec["source_counts"]),
+        "regression": None,
     }
     return content | {"blueprint": added | spec}
 
@@ -43,16 +47,24 @@ def _description(content: Json) -> Json:
 def _weights(tensors: Json) -> Json:
     """Before format 5, a network kept a count that only training used.
 
-    Before format 6, the label was always the likeliest class.
+    Before format 6, the label was always the likeliest class. Before format 8, the calibrator only
+    undid the decision weights, and every sample got a label.
     """
     if "watch.power" in tensors:
-        tensors = {"watch.decision_weights": tensors["watch.power"].new_ones(())} | tensors
+        weights = tensors.get("watch.decision_weights", tensors["watch.power"].new_ones(()))
+        added = {"decision_weights": weights, "class_prior_ratio": 1 / weights}
+        added["least_confidence"] = weights.new_zeros(())
+        tensors = {f"watch.{name}": tensor for name, tensor in added.items()} | tensors
     return {name: tensor for name, tensor in tensors.items() if not name.endswith("first_shares")}
 
 
 def _summary(content: Json) -> Json:
     added: Json = {"estimated_accuracy": None, "verdict": None, "auto": None, "unfamiliar": 0}
     content = added | {"checks": [], "columns": {}, "unused_columns": {}} | content
+    added = dict.fromkeys(("estimated_auc", "class_shares", "decision_rule", "predicted_values"))
+    content = (
+        added | {"task": "classification", "estimate": content["estimated_accuracy"]} | content
+    )
     if content["verdict"]:
         content["verdict"] = {"status": None, "copies": 0, "collapse": None} | content["verdict"]
     return content

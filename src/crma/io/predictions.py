@@ -2,6 +2,7 @@
 
 import csv
 import io
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -9,23 +10,32 @@ from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import NamedTuple
+from typing import ClassVar
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from crma import files
 from crma.data.finding import Finding
 from crma.errors import CrmaError
-from crma.tasks.classification import Classification
+from crma.tasks.metrics import threshold_of
 
 STEPS = 10_000  # Probabilities are written with four decimal places.
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
-class Answer(NamedTuple):
-    label: str  # empty for an unreadable image
-    confidence: float
+@dataclass(frozen=True, eq=False)
+class Answers:
+    """What a classifier is scored on. A run's predictions.csv holds as much."""
+
+    classes: list[str]
+    label_indices: NDArray[np.intp]
+    confidence: NDArray[np.float32]  # NaN for an unreadable image
+    abstained: NDArray[np.bool_]
+    probabilities: NDArray[np.float32]  # The file has them only for two classes.
+    positive_index: int | None
+    threshold: float | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,15 +51,15 @@ class Predictions:
     checks: Sequence[Finding] = ()  # what the checks of new data found
     # The label is the class with the highest probability times its weight, [K].
     decision_weights: NDArray[np.float32] | float = 1
+    least_confidence: float = 0  # Below this, a sample gets no label.
+    positive: str | None = None  # of two classes
 
     @classmethod
     def concat(cls, blocks: Sequence[Predictions]) -> Predictions:
         flags = [block.unfamiliar for block in blocks if block.unfamiliar is not None]
         return replace(
-            blocks[-1],
-            ids=list(chain.from_iterable(block.ids for block in blocks)),
+            _joined(blocks),
             probabilities=np.concatenate([block.probabilities for block in blocks]),
-            unreadable={k: why for block in blocks for k, why in block.unreadable.items()},
             unfamiliar=np.concatenate(flags) if flags else None,
         )
 
@@ -64,9 +74,25 @@ class Predictions:
         return self.probabilities[np.arange(len(self.probabilities)), self.label_indices]
 
     @property
+    def abstained(self) -> NDArray[np.bool_]:
+        """Whether the model declined to label each sample."""
+        return self.confidence < np.float32(self.least_confidence)
+
+    @property
+    def is_labelled(self) -> NDArray[np.bool_]:
+        return self.confidence >= np.float32(self.least_confidence)
+
+    @property
     def labels(self) -> NDArray[np.str_]:
-        """The label of each sample, or "" for an unreadable one."""
-        return Classification(self.classes).decode(self.probabilities * self.decision_weights)
+        """The label of each sample, or "" if it is unreadable or the model abstained."""
+        return np.where(self.is_labelled, np.array(self.classes)[self.label_indices], "")
+
+    @property
+    def risk(self) -> NDArray[np.float32] | None:
+        """Each sample's probability of the positive class, if there are two classes."""
+        if self.positive is None:
+            return None
+        return self.probabilities[:, self.classes.index(self.positive)]
 
     @property
     def n_unfamiliar(self) -> int:
@@ -75,7 +101,7 @@ class Predictions:
 
     def counts(self) -> dict[str, int]:
         """Return the number of samples predicted as each class."""
-        predicted = self.label_indices[~np.isnan(self.confidence)]
+        predicted = self.label_indices[self.is_labelled]
         counts = np.bincount(predicted, minlength=len(self.classes))
         return dict(zip(self.classes, counts.tolist(), strict=True))
 
@@ -89,13 +115,22 @@ class Predictions:
             flags = flags & ~np.isin(np.arange(len(flags)), rows)
         return replace(self, probabilities=probabilities, unfamiliar=flags)
 
-    def answers(self) -> list[Answer]:
-        return [*map(Answer, self.labels.tolist(), self.confidence.tolist(), strict=True)]
+    def answers(self) -> Answers:
+        positive = None if self.positive is None else self.classes.index(self.positive)
+        return Answers(
+            self.classes,
+            self.label_indices,
+            self.confidence,
+            self.abstained,
+            self.probabilities,
+            positive,
+            threshold_of(self.decision_weights, positive),
+        )
 
     def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
         """Return the CSV file. With `probabilities`, it has a column `p_CLASS` for each class."""
         blank, names = np.isnan(self.confidence), [*map(escape_formula, self.classes), ""]
-        labels = np.where(blank, -1, self.label_indices)
+        labels = np.where(self.is_labelled, self.label_indices, -1)
         columns: dict[str, Iterable[str]] = {
             "id": map(escape_formula, self.ids),
             "label": map(names.__getitem__, labels.tolist()),
@@ -104,10 +139,67 @@ class Predictions:
         if self.unfamiliar is not None:
             marks = np.where(self.unfamiliar, "yes", "no")
             columns["unfamiliar"] = np.where(blank, "", marks).tolist()
+        if (risk := self.risk) is not None:
+            columns["risk"] = _format(risk)
         if probabilities:
             by_class = zip(self.classes, self.probabilities.T, strict=True)
             columns |= {f"p_{name}": _format(p) for name, p in by_class}
         return files.csv_bytes(chain([columns] * header, zip(*columns.values(), strict=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class NumericPredictions:
+    """A regression's predictions: one row per sample, as in `Predictions`."""
+
+    ids: list[str]
+    values: NDArray[np.float64]  # NaN for an unreadable image
+    intervals: NDArray[np.float64]  # [N, 2]: each is meant to hold the truth nine times in ten
+    unreadable: dict[str, str]
+    unlike_target: bool = False
+    checks: Sequence[Finding] = ()
+    decimals: int = 6  # that are written
+
+    n_unfamiliar: ClassVar[int] = 0  # A wide interval does that job.
+
+    @classmethod
+    def concat(cls, blocks: Sequence[NumericPredictions]) -> NumericPredictions:
+        return replace(
+            _joined(blocks),
+            values=np.concatenate([block.values for block in blocks]),
+            intervals=np.concatenate([block.intervals for block in blocks]),
+        )
+
+    @property
+    def is_labelled(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.values)
+
+    def with_known(self, rows: Sequence[int], known: Sequence[float]) -> NumericPredictions:
+        """Return a copy in which each of the `rows` has its known value, with no interval."""
+        values, intervals = self.values.copy(), self.intervals.copy()
+        values[rows], intervals[rows] = known, np.array(known)[:, None]
+        return replace(self, values=values, intervals=intervals)
+
+    def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
+        if probabilities:
+            raise CrmaError("This model predicts a number, not classes. Leave out --probabilities.")
+        columns = (
+            ["" if math.isnan(x) else f"{x:z.{self.decimals}f}" for x in column.tolist()]
+            for column in (self.values, *self.intervals.T)
+        )
+        rows = zip(map(escape_formula, self.ids), *columns, strict=True)
+        return files.csv_bytes(chain([("id", "value", "low", "high")] * header, rows))
+
+
+type AnyPredictions = Predictions | NumericPredictions
+
+
+def _joined[Block: (Predictions, NumericPredictions)](blocks: Sequence[Block]) -> Block:
+    """Return the last block, with the ids of all."""
+    return replace(
+        blocks[-1],
+        ids=list(chain.from_iterable(block.ids for block in blocks)),
+        unreadable={k: why for block in blocks for k, why in block.unreadable.items()},
+    )
 
 
 @cache
@@ -121,24 +213,30 @@ def _format(p: NDArray[np.float32]) -> Iterable[str]:
     return _formatted_steps()[steps].tolist()
 
 
-def write(path: Path, blocks: Iterable[Predictions], probabilities: bool) -> Counter[str]:
-    """Write a CSV file as the blocks come, and count its `rows`, `unreadable` and `unfamiliar`."""
+def write(path: Path, blocks: Iterable[AnyPredictions], probabilities: bool) -> Counter[str]:
+    """Write a CSV file as the blocks come, and count its `rows`, `blank` ones and `unfamiliar`."""
     totals = Counter[str]()
     with files.atomic(path) as draft, draft.open("wb") as file:
         for block in blocks:
             file.write(block.csv(probabilities, header=not totals))
             totals.update(
-                rows=len(block.ids), unreadable=len(block.unreadable), unfamiliar=block.n_unfamiliar
+                rows=len(block.ids),
+                blank=int((~block.is_labelled).sum()),
+                unfamiliar=block.n_unfamiliar,
             )
     return totals
 
 
-def parse_csv(content: bytes) -> tuple[list[str], list[Answer]]:
-    """Return the ids and answers in a run's predictions.csv, exactly as they are written there."""
+def parse_csv(content: bytes) -> pl.DataFrame:
+    """Return a run's predictions.csv, with its ids and labels exactly as they are written there."""
     try:
-        _, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
-        return [row[0] for row in rows], [Answer(row[1], float(row[2] or 0)) for row in rows]
-    except (IndexError, ValueError, csv.Error) as error:
+        header, *rows = csv.reader(io.StringIO(content.decode(), newline=""))
+        if ",".join(header[:3]) not in ("id,label,confidence", "id,value,low"):
+            raise ValueError("other columns")
+        table = pl.DataFrame(rows, dict.fromkeys(header, pl.String), orient="row")
+        numbers = pl.exclude("id", "label", "unfamiliar")
+        return table.with_columns(numbers.replace("", "nan").cast(pl.Float64))
+    except (ValueError, csv.Error, pl.exceptions.PolarsError) as error:
         raise CrmaError(
             "This run's predictions.csv is not as crma wrote it. Restore it from a copy."
         ) from error

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from crma import files
 from crma.config.settings import ReadOptions
 from crma.data.raw import RawDomain, column_key
 from crma.errors import CrmaError, list_of, plural
-from crma.io import decode
+from crma.io import decode, outcomes
 from crma.io.predictions import escape_formula
 from crma.io.tables import kinds, layout, values
 from crma.tasks.classes import class_key
@@ -26,6 +27,7 @@ from crma.tasks.metrics import binomial_interval
 MARK = "crma_review"
 TARGET_LABELS = "target labels"
 FINGERPRINT_SAMPLES = 64  # Hashing every image of a large target would be slow.
+ERROR_MARGIN = 1.8  # of a mean error, times the root of the samples: two standard errors
 LEAST_FOR_A_CLASS = 3  # samples of a label that no source has. Fewer are likely typing mistakes.
 
 
@@ -35,7 +37,7 @@ class Target:
 
     ids: Sequence[str]
     fingerprint: str
-    classes: Collection[str]
+    classes: Collection[str]  # none, for a regression
     other_ids: bool = False  # whether it has a column `id`, and these ids are not from there
 
 
@@ -45,7 +47,7 @@ class Review:
 
     ids: list[str]
     csv: bytes
-    margin: float  # half the width of the confidence interval, at the estimated accuracy
+    margin: float  # half the width of the confidence interval, at the estimated accuracy or error
     widest_margin: float  # the same at an accuracy of 50%
 
 
@@ -54,7 +56,7 @@ def draw(
     eligible: Sequence[int],
     size: int,
     seed: int,
-    accuracy: float,
+    estimate: float,
     shown: RawDomain | None,
 ) -> Review:
     """Draw `size` of the `eligible` rows at random. If `shown` is given, include their cells."""
@@ -77,9 +79,12 @@ def draw(
     columns[MARK] = [f"{mark}-{row + 1}" for row in rows]
     lines = [list(columns), *zip(*columns.values(), strict=True)]
     content = files.csv_bytes(map(escape_formula, line) for line in lines)
-    intervals = (binomial_interval(round(a * len(rows)), len(rows)) for a in (accuracy, 0.5))
-    margins = (float(hi - lo) / 2 if len(rows) < len(eligible) else 0.0 for lo, hi in intervals)
-    return Review(columns["id"], content, *margins)
+    if target.classes:
+        intervals = (binomial_interval(round(a * len(rows)), len(rows)) for a in (estimate, 0.5))
+        margins = [(high - low) / 2 for low, high in intervals]
+    else:
+        margins = [ERROR_MARGIN * estimate / len(rows) ** 0.5] * 2
+    return Review(columns["id"], content, *(m * (len(rows) < len(eligible)) for m in margins))
 
 
 def fingerprint(target: RawDomain) -> str:
@@ -130,8 +135,10 @@ def _spellings(classes: Collection[str]) -> dict[str, str]:
     )
 
 
-def read_labels(table: RawDomain, target: Target, options: ReadOptions) -> dict[int, str]:
-    """Return the label that `table` gives each row of the target."""
+def read_labels(
+    table: RawDomain, target: Target, options: ReadOptions
+) -> tuple[list[int], RawDomain, NDArray[np.int64]]:
+    """Return the target's rows that `table` labels, their labels, and their rows in the table."""
     key, spellings = column_key(options.label or "label"), _spellings(target.classes)
     is_review = column_key(MARK) in table.columns and "label" in table.columns
     name = key if key in table.columns and not is_review else "label"
@@ -139,15 +146,28 @@ def read_labels(table: RawDomain, target: Target, options: ReadOptions) -> dict[
     class_of = {
         cell: spellings.get(cell) or match_class(cell, target.classes) for cell in set(cells)
     }
-    labels = [class_of[cell] for cell in cells]
+    labels = [class_of[cell] for cell in cells] if target.classes else _numbers(table, name, cells)
     filled = np.flatnonzero([label not in layout.NO_LABEL for label in labels])
     if not len(filled):
         raise CrmaError(f"No row of {table} has a label. Fill in its column {name}.")
-    by_row: dict[int, str] = {}
-    for i, row in zip(filled, _target_rows(table.take(filled), target, options), strict=True):
-        if class_key(by_row.setdefault(row, labels[i])) != class_key(labels[i]):
+    places: dict[int, int] = {}
+    for i, row in zip(
+        filled.tolist(), _target_rows(table.take(filled), target, options), strict=True
+    ):
+        if class_key(labels[places.setdefault(row, i)]) != class_key(labels[i]):
             raise CrmaError(f"{table} gives {target.ids[row]} two labels. Keep one.")
-    return by_row
+    rows = sorted(places)
+    kept = [labels[places[row]] for row in rows]
+    numbers = None if target.classes else np.array(kept, float)
+    truth = RawDomain(str(table), [target.ids[row] for row in rows], {}, kept, outcomes=numbers)
+    return rows, truth, np.array([places[row] for row in rows])
+
+
+def _numbers(table: RawDomain, name: str, cells: list[str]) -> list[str]:
+    """Return each cell's number as Python writes it, or "" if it has none."""
+    is_numeric = table.columns[column_key(name)].dtype.is_numeric()
+    given = replace(table, labels=cells, has_numeric_labels=is_numeric)
+    return ["" if np.isnan(x) else repr(x) for x in outcomes.numbers(given, name).tolist()]
 
 
 def _target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list[int]:
@@ -186,15 +206,17 @@ def labelled_source(
             f"{'not one' if path.exists() else 'missing'}. `crma review` writes one to fill in."
         )
     table = layout.read(path, str(path), replace(options, label=None, missing=()), ["id"])
-    classes = {label for source in sources for label in source.labels or ()}
+    classes = {y for source in sources if source.outcomes is None for y in source.labels or ()}
     other_ids = "id" in target.columns and _cells(target, "id") != target.ids
-    by_row = read_labels(
+    rows, truth, _ = read_labels(
         table, Target(target.ids, fingerprint(target), classes, other_ids), options
     )
-    rows = sorted(by_row)
     raw, used = target.take(np.array(rows)), {key for s in sources for key in s.columns}
     columns = {key: column for key, column in raw.columns.items() if key in used} or raw.columns
-    labels = [by_row[row] for row in rows]
+    labels, subset = truth.labels or [], f"the labelled {raw.noun}s"
+    raw = replace(raw, columns=columns, labels=labels, outcomes=truth.outcomes, subset_name=subset)
+    if not classes:
+        return replace(raw, notes=[]), rows
     known = set(map(class_key, classes))
     new = sorted({label for label in labels if class_key(label) not in known})
     typos = [label for label in new if labels.count(label) < LEAST_FOR_A_CLASS]
@@ -208,7 +230,6 @@ def labelled_source(
             f"No source has the labels {list_of(typos or new)} in {path}. Spell them as the "
             f"sources do ({list_of(sorted(classes))}). {fix}"
         )
-    raw = replace(raw, columns=columns, labels=labels, subset_name=f"the labelled {raw.noun}s")
     if new:
         note = f"{path} has classes that no source has: {list_of(new)}. Check their spelling."
         return replace(raw, label_type="str", notes=[note]), rows

@@ -3,7 +3,7 @@
 docs/reference.md says what each means. A "rehearsal" in a key is a fold of cross-validation.
 """
 
-from typing import Any, NotRequired, TypedDict
+from typing import Any, Literal, NotRequired, TypedDict
 
 from crma.data.finding import Status
 
@@ -34,7 +34,7 @@ class Verdict(TypedDict):
     status: Status | None  # None before format 5
     text: str
     metric: str
-    commonest_class: str
+    commonest_class: str | None  # None for a regression
     baseline: float
     copies: int
     doubts: list[str]
@@ -81,16 +81,52 @@ class DataSummary(TypedDict):
     target: DomainSummary
 
 
-class Summary(TypedDict):
+class Abstention(TypedDict):
+    accuracy: float  # that was asked for
+    least_confidence: float
+    share: float  # of the target, that has a label
+
+
+class RuleSummary(TypedDict):
+    kind: Literal["likeliest", "metric", "threshold", "sensitivity"]  # what set the rule
+    positive: str | None  # This and the next four are for two classes.
+    threshold: float | None
+    sensitivity: float | None  # as expected on the target, like the next two
+    specificity: float | None
+    precision: float | None
+    abstention: Abstention | None
+
+
+class ValuesSummary(TypedDict):
+    """What a regression predicts for the target."""
+
+    median: float
+    low: float  # A twentieth of the predictions lie below this, and as many above `high`.
+    high: float
+    interval_width: float  # the median one
+
+
+class Outlook(TypedDict):
+    """What a run expects of its predictions."""
+
+    estimate: Interval | None  # in the verdict's metric. None before format 3, like the verdict.
+    estimated_accuracy: Interval | None  # None for a regression too
+    estimated_auc: Interval | None  # This and the next three are None where they do not apply.
+    class_shares: dict[str, Interval] | None
+    decision_rule: RuleSummary | None
+    predicted_values: ValuesSummary | None
+    verdict: Verdict | None
+    predicted: dict[str, int]  # the samples of each class, or of each range of a number
+
+
+class Summary(Outlook):
+    task: str
     method: str
     sources: dict[str, float] | None
     authority: dict[str, float] | None
-    estimated_accuracy: Interval | None  # None before format 3, like the verdict
     seconds: float
-    verdict: Verdict | None
     checks: list[FindingSummary]
     auto: SelectionSummary | None
-    predicted: dict[str, int]
     unfamiliar: int
     data: DataSummary
     columns: dict[str, str]

@@ -69,10 +69,10 @@ class Crma(Method):
                 with torch.no_grad():
                     sources = features(batch.sources, heads.sources)
                 loss = self.source_loss(sources, batch.labels)
-                loss = loss - losses.intra_loss(heads(target.detach()).exp())
+                loss = loss - losses.intra_loss(self.compared(heads(target.detach())))
                 yield Update("disagree", loss, (heads,))  # Eq. 2
 
-            p = heads(target).exp()
+            p = self.compared(heads(target))
             loss = options.intra * losses.intra_loss(p)
             loss = loss + inter * options.alpha * losses.inter_loss(p)
             yield Update("align", loss, (extractor,))  # Eq. 7
@@ -80,6 +80,10 @@ class Crma(Method):
         if options.ast and progress >= (options.ast_start or 0):
             loss = self.self_training(heads(features(batch.target)))
             yield Update("self-train", loss, (extractor, heads))
+
+    def compared(self, outputs: Tensor) -> Tensor:
+        """Return the heads' outputs in the form that their discrepancies are measured in."""
+        return outputs.exp()
 
     def self_training(self, log_p: Tensor) -> Tensor:
         """Eq. 8 to 11. The authorities, beta and the pseudo labels carry no gradient."""
@@ -99,7 +103,7 @@ class Crma(Method):
 
     def weigh(self, log_p: Tensor) -> Tensor:
         """Eq. 9's authorities [M, B], after this batch has joined the running means."""
-        discrepancies = losses.pair_discrepancy(log_p.exp())
+        discrepancies = losses.pair_discrepancy(self.compared(log_p))
         self.seen += discrepancies.shape[1]
         new = discrepancies.shape[1] / self.seen.to(log_p.dtype)
         self.mean_discrepancy.lerp_(ranks.mean(discrepancies.mean(1)), new)

@@ -8,9 +8,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
-from crma import files
 from crma.encoders import graphs
 from crma.encoders.frozen import WINDOW, EncoderGraph
 from crma.encoders.tokens import PAD, Tokeniser
@@ -194,27 +191,6 @@ def prepend(model: Any, name: str, step: Step) -> None:
     opsets = [onnx.helper.make_opsetid(ML, 3), *encoder_opsets]
     missing = domains - {opset.domain for opset in model.opset_import}
     model.opset_import.extend(opset for opset in opsets if opset.domain in missing)
-
-
-def append_labels(model: Any, classes: list[str], decision_weights: Any) -> None:
-    onnx = graphs.onnx()
-    tail = onnx.parser.parse_graph(
-        """labels (float[N, K] probabilities) => (string[N] label, float[N] confidence) {
-            decision_scores = Mul (probabilities, decision_weights)
-            label_column = ArgMax <axis = 1, keepdims = 1> (decision_scores)
-            class_axis = Constant <value_ints = [1]> ()
-            label_indices = Squeeze (label_column, class_axis)
-            label = Gather (classes, label_indices)
-            confidence_column = GatherElements <axis = 1> (probabilities, label_column)
-            confidence = Squeeze (confidence_column, class_axis)
-        }"""
-    )
-    names = [*map(files.encode, classes)]
-    stored = onnx.helper.make_tensor("classes", onnx.TensorProto.STRING, [len(names)], names)
-    weights = onnx.numpy_helper.from_array(np.asarray(decision_weights, "f"), "decision_weights")
-    model.graph.initializer.extend([stored, weights])
-    model.graph.node.extend(tail.node)
-    model.graph.output.extend(tail.output)
 
 
 def _splice(graph: Any, encoder: Any) -> None:

@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from crma.diagnostics.calibration import Calibrator
 from crma.encoders import graphs
 from crma.errors import CrmaError
 from crma.methods.base import Classifier
 from crma.modalities import onnx_steps
 from crma.modalities.onnx_inputs import InputGraph
+from crma.model.decoders import Decoder
 from crma.model.spec import ModelSpec
 from crma.version import __version__
 
@@ -22,19 +22,18 @@ BATCH = "N"
 TOLERANCE = 2e-3  # of a probability, between ONNX Runtime and PyTorch
 
 
-def onnx_bytes(spec: ModelSpec, classifier: Classifier, calibrator: Calibrator | None) -> bytes:
+def onnx_bytes(spec: ModelSpec, classifier: Classifier, decoder: Decoder) -> bytes:
     onnx = graphs.onnx()
     input_graph = spec.preprocessor.onnx_inputs(spec.read_options)
-    model = _traced(_Predictor(input_graph, classifier, calibrator).eval())
+    model = _traced(_Predictor(input_graph, classifier, decoder).eval())
     for onnx_input in input_graph.inputs:
         if onnx_input.step:
             onnx_steps.prepend(model, onnx_input.name, onnx_input.step)
-    weights = calibrator.decision_weights.numpy() if calibrator else 1
-    onnx_steps.append_labels(model, spec.task.classes, weights)
+    of_outputs = decoder.finish_onnx(model)
     graphs.anonymise(model)
     inputs = {onnx_input.name: onnx_input.metadata for onnx_input in input_graph.inputs}
-    properties = {"classes": json.dumps(spec.task.classes), "inputs": json.dumps(inputs)}
-    onnx.helper.set_model_props(model, properties | {"method": spec.method})
+    properties = {name: json.dumps(x) for name, x in (of_outputs | {"inputs": inputs}).items()}
+    onnx.helper.set_model_props(model, properties | {"method": spec.method, "task": spec.task.name})
     model.producer_name, model.producer_version = "crma", __version__
     try:
         content = model.SerializeToString()
@@ -48,15 +47,13 @@ def onnx_bytes(spec: ModelSpec, classifier: Classifier, calibrator: Calibrator |
 class _Predictor(nn.Module):
     """The part of an exported model that PyTorch can write."""
 
-    def __init__(
-        self, input_graph: InputGraph, classifier: Classifier, calibrator: Calibrator | None
-    ) -> None:
+    def __init__(self, input_graph: InputGraph, classifier: Classifier, decoder: Decoder) -> None:
         super().__init__()
-        self.input_graph, self.calibrator = input_graph, calibrator or nn.Identity()
+        self.input_graph, self.decoder = input_graph, decoder
         self.classifier = copy.deepcopy(classifier).cpu()
 
     def forward(self, *given: Tensor) -> Tensor:
-        return self.calibrator(self.classifier(self.input_graph(*given)))
+        return self.decoder(self.classifier(self.input_graph(*given)))
 
 
 def _traced(predictor: _Predictor) -> Any:
@@ -65,7 +62,7 @@ def _traced(predictor: _Predictor) -> Any:
     try:
         shapes = (tuple({0: torch.export.Dim.DYNAMIC} for _ in examples),)
         program = graphs.export(
-            predictor, (*examples.values(),), [*examples], shapes, "probabilities"
+            predictor, (*examples.values(),), [*examples], shapes, predictor.decoder.output_name
         )
         model = program.model_proto
         session = graphs.session(model.SerializeToString(), threads=0)
@@ -73,7 +70,10 @@ def _traced(predictor: _Predictor) -> Any:
             batch = {name: _varied(example, size) for name, example in examples.items()}
             (exported,) = session.run(None, {name: x.numpy() for name, x in batch.items()})
             with torch.no_grad():
-                if not np.allclose(exported, predictor(*batch.values()), atol=TOLERANCE):
+                expected = predictor(*batch.values()).numpy()
+                if not np.allclose(
+                    exported, expected, atol=TOLERANCE * max(abs(expected).max(), 1)
+                ):
                     raise ValueError("its graph gives other answers")
     except CrmaError, OSError:
         raise

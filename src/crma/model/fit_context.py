@@ -40,7 +40,9 @@ class FitContext:
 
     @property
     def metric(self) -> Metric:
-        return METRICS[self.settings.metric or self.spec.task.default_metric]()
+        metric = METRICS[self.settings.metric or self.spec.task.default_metric]()
+        metric.positive = self.spec.task.positive_index
+        return metric
 
     def with_settings(self, **changes: Any) -> Self:
         return replace(self, settings=replace(self.settings, **changes))
@@ -87,6 +89,7 @@ class FitContext:
             target_size=settings.batch_size * target_factor,
             seed=settings.seed,
             augmented=settings.augment
+            and not self.spec.regression  # Size or brightness may be just what is predicted.
             and self.preprocessor.gives_pixels
             and not method.augments_itself,
             device=self.device,
@@ -112,6 +115,8 @@ class FitContext:
             trainer, batches = self.set_up(data)
             if initialise:
                 initialise(trainer.method)
-            monitor = CollapseMonitor(trainer, data, batches.size, not self.settings.full_length)
+            monitor, stops = None, not self.settings.full_length
+            if not self.spec.regression:
+                monitor = CollapseMonitor(trainer, data, batches.size, stops)
             loop.train(trainer, batches, monitor, self.reporter, self.checkpoint)
         return trainer.method

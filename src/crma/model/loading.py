@@ -35,7 +35,7 @@ def load(
         with torch.random.fork_rng(devices=[]):
             classifier = spec.build(_options_of_method(spec.method, plan), extractor)
         try:
-            calibrator, novelty = weights.load_into(classifier, content)
+            decoder, novelty = weights.load_into(classifier, spec.task, content)
         except RuntimeError as error:
             if extractor is None:
                 raise
@@ -44,7 +44,7 @@ def load(
             ) from error
         records = run_folder.records(path)
     classifier = classifier.to(devices.select(device)).eval()
-    return Model(spec, classifier, plan, calibrator=calibrator, novelty=novelty, records=records)
+    return Model(spec, classifier, plan, decoder=decoder, novelty=novelty, records=records)
 
 
 def from_files(contents: dict[str, bytes], device: str, extractor: nn.Module | None) -> Model:

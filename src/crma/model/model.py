@@ -1,4 +1,4 @@
-"""A trained classifier, and its saved form."""
+"""A trained model, and its saved form."""
 
 import hashlib
 import os
@@ -15,24 +15,24 @@ from crma import files
 from crma.data.domain import Chunk
 from crma.data.finding import Finding
 from crma.data.raw import RawDomain
-from crma.diagnostics.calibration import Calibrator
 from crma.diagnostics.checks import of_new_data
-from crma.diagnostics.evaluation import Scores, score
 from crma.diagnostics.novelty import NoveltyDetector
 from crma.errors import CrmaError, plural
-from crma.io import folders, review, run_folder
+from crma.io import run_folder
 from crma.io.migrate import FORMAT
-from crma.io.predictions import Predictions
+from crma.io.predictions import AnyPredictions, NumericPredictions, Predictions
 from crma.io.review import Review
 from crma.io.summary import Summary
-from crma.io.tables import layout
 from crma.io.unreadable import must_have_readable, with_rows
 from crma.methods.base import Classifier
 from crma.modalities import ReadContext
-from crma.model import reviewing, weights
+from crma.model import reviewing, scoring, weights
+from crma.model.decoders import Decoder
 from crma.model.new_data import NewData
+from crma.model.scoring import AnyScores
 from crma.model.spec import ModelSpec
 from crma.progress import Reporter
+from crma.tasks.classification import Classification
 from crma.training import inference
 from crma.version import __version__
 
@@ -41,7 +41,7 @@ StrPath = str | os.PathLike[str]
 
 @dataclass(eq=False, repr=False)
 class Model:
-    """A classifier for the target. `crma.adapt` and `crma.load` make one.
+    """A classifier or a regressor for the target. `crma.adapt` and `crma.load` make one.
 
     `data` below is of the kind that the model was trained on: a folder of images at any depth, an
     image, a table's file, a DataFrame, an array, a list of texts or images, or a Dataset.
@@ -54,18 +54,24 @@ class Model:
     classifier: Classifier
     plan: run_folder.Plan
     _: KW_ONLY
-    calibrator: Calibrator | None = None  # Formats 1 and 2 have neither this nor the next.
-    novelty: NoveltyDetector | None = None
+    decoder: Decoder
+    novelty: NoveltyDetector | None = None  # Formats 1 and 2 have none.
     records: dict[str, bytes] = field(default_factory=dict)  # the run's other files
 
     def __repr__(self) -> str:
         built_on = f"{self.spec.method} on {self.spec.describe()}"
-        return f"<crma.Model: {built_on}, {len(self.classes)} classes>"
+        predicts = "a number" if self.is_regression else f"{len(self.classes)} classes"
+        return f"<crma.Model: {built_on}, {predicts}>"
+
+    @property
+    def is_regression(self) -> bool:
+        """Whether the model predicts a number."""
+        return self.spec.regression is not None
 
     @property
     def classes(self) -> list[str]:
-        """The class names, in the order of `predict_proba`'s columns."""
-        return self.spec.task.classes
+        """The class names, in the order of `predict_proba`'s columns. A regression has none."""
+        return [] if self.is_regression else self.spec.task.classes
 
     @property
     def summary(self) -> Summary:
@@ -76,46 +82,54 @@ class Model:
     def predict(self, data: Any, **options: Any) -> NDArray[Any]:
         """Return a label for each sample in order. A folder's are in alphabetical order of path.
 
-        Labels are text, unless training had them as numbers or booleans in memory. An unreadable
-        image's is empty.
+        Labels are text, unless training had them as numbers or booleans in memory. One is empty if
+        its image is unreadable or the model abstains. A regression gives floats.
         """
-        return self.spec.task.in_given_type(self.predictions(data, **options).labels)
+        predictions, task = self.predictions(data, **options), self.spec.task
+        if isinstance(predictions, NumericPredictions):
+            return predictions.values
+        assert isinstance(task, Classification)
+        return task.in_given_type(predictions.labels)
 
     def predict_proba(self, data: Any, **options: Any) -> NDArray[np.float32]:
         """Return each sample's class probabilities, [N, K], with NaN for an unreadable image."""
-        return self.predictions(data, **options).probabilities
+        if self.is_regression:
+            raise CrmaError("This model predicts a number. Use predict or predict_interval.")
+        return cast(Predictions, self.predictions(data, **options)).probabilities
 
-    def predictions(self, data: Any, *, quiet: bool = True, **options: Any) -> Predictions:
-        """Return the labels and probabilities, with the samples' ids."""
-        return Predictions.concat(list(self.stream(data, quiet=quiet, **options)))
+    def predict_interval(self, data: Any, **options: Any) -> NDArray[np.float64]:
+        """Return the ends of each sample's 90% prediction interval, [N, 2]."""
+        if not self.is_regression:
+            raise CrmaError("This model predicts classes. Use predict or predict_proba.")
+        return cast(NumericPredictions, self.predictions(data, **options)).intervals
 
-    def stream(self, data: Any, *, quiet: bool = True, **options: Any) -> Iterator[Predictions]:
+    def predictions(self, data: Any, *, quiet: bool = True, **options: Any) -> AnyPredictions:
+        """Return the labels and probabilities, or the values and intervals, with the ids."""
+        blocks: list[Any] = list(self.stream(data, quiet=quiet, **options))
+        return (NumericPredictions if self.is_regression else Predictions).concat(blocks)
+
+    def stream(self, data: Any, *, quiet: bool = True, **options: Any) -> Iterator[AnyPredictions]:
         """Yield the same for one block of samples at a time, so that no file is held whole."""
         reporter = Reporter(quiet)
         blocks = NewData(self.spec, data, options, reporter).blocks()
         return self._classified(((raw, None) for raw in blocks), reporter)
 
-    def evaluate(self, data: Any, *, quiet: bool = True, **options: Any) -> Scores:
+    def evaluate(
+        self,
+        data: Any,
+        *,
+        by: str | None = None,
+        group: str | None = None,
+        quiet: bool = True,
+        **options: Any,
+    ) -> AnyScores:
         """Score on labelled data: class folders (those in `test`, if it is split), or a table.
 
         A filled-in review scores the run's own labels. Samples that were trained on, through
-        `target_labels`, are left out.
+        `target_labels`, are left out. The column `by` splits the scores into subgroups. `group`
+        names the subjects for the intervals, unless the run's own such column is there.
         """
-        reporter = Reporter(quiet)
-        if isinstance(data, str | os.PathLike) and not files.is_table(files.as_path(data)):
-            listing = folders.list_images(files.as_path(data))
-            raw = folders.labelled(listing, prefer=folders.HELD_OUT).to_raw(labelled=True)
-        else:
-            new = NewData(self.spec, data, options, reporter)
-            table, features = (
-                new.whole(ids=False),
-                [column.key for column in self.spec.preprocessor.columns],
-            )
-            if review.is_label_file(table, features, new.read_options):
-                return reviewing.scores(self, table, new.read_options, reporter)
-            raw = layout.with_labels(new.target_rows(table), new.read_options)
-        predictions, left_out = self.classify(raw, reporter), self._trained_on(raw, reporter)
-        return score(predictions.answers(), self.classes, raw, reporter, left_out)
+        return scoring.evaluate(self, data, Reporter(quiet), by=by, group=group, **options)
 
     def review(self, n: int = 100, *, seed: int = 0, data: Any = None) -> Review:
         """Draw a random sample of the target for a person to label, which `evaluate` then scores.
@@ -137,11 +151,11 @@ class Model:
         run_folder.must_be_free_for_export(file, overwrite)
         from crma.model.export import onnx_bytes
 
-        files.write(file, onnx_bytes(self.spec, self.classifier, self.calibrator))
+        files.write(file, onnx_bytes(self.spec, self.classifier, self.decoder))
 
     def files(self) -> dict[str, bytes]:
         """Return the content of the model's run folder."""
-        tensors = weights.to_bytes(self.classifier, self.calibrator, self.novelty)
+        tensors = weights.to_bytes(self.classifier, self.decoder, self.novelty)
         description = {
             "format": FORMAT,
             "crma": __version__,
@@ -155,7 +169,7 @@ class Model:
 
     def classify(
         self, raw: RawDomain, reporter: Reporter, chunks: Iterable[Chunk] | None = None
-    ) -> Predictions:
+    ) -> AnyPredictions:
         """Predict samples, reading a little at a time unless their `chunks` are at hand."""
         (predictions,) = self._classified([(raw, chunks)], reporter)
         return predictions
@@ -165,9 +179,9 @@ class Model:
 
     def _classified(
         self, blocks: Iterable[tuple[RawDomain, Iterable[Chunk] | None]], reporter: Reporter
-    ) -> Iterator[Predictions]:
+    ) -> Iterator[AnyPredictions]:
         """Each block's `unlike_target` is about all the samples so far."""
-        preprocessor, novelty = self.spec.preprocessor, self.novelty
+        preprocessor, novelty, decoder = self.spec.preprocessor, self.novelty, self.decoder
         drift: Any = 0
         n_done = n_readable = 0
         findings: list[Finding] = []
@@ -176,7 +190,7 @@ class Model:
             if not (n_done or given):
                 findings = of_new_data.check(preprocessor, raw)
                 reporter.note(*(finding.text for finding in findings))
-            probabilities = np.full((len(raw), len(self.classes)), np.nan, np.float32)
+            decoded = np.full((len(raw), decoder.width), np.nan, decoder.dtype)
             unfamiliar, unreadable = np.zeros(len(raw), bool), dict[int, str]()
             chunks = given or preprocessor.transform(raw, self.read_context(reporter))
             for rows, values in with_rows(raw, chunks, unreadable, reporter):
@@ -184,30 +198,27 @@ class Model:
                 outputs = torch.from_numpy(
                     inference.probabilities(self.classifier, values, batch_size)
                 )
-                probabilities[rows] = (
-                    self.calibrator(outputs) if self.calibrator else outputs
-                ).numpy()
+                decoded[rows] = decoder(outputs).numpy()
                 if novelty:
+                    outputs = decoder.for_novelty(outputs)
                     x, is_readable = (
                         preprocessor.sketch(values),
                         ~np.isin(np.r_[rows], [*unreadable]),
                     )
                     unfamiliar[rows] = novelty.is_unfamiliar(x, outputs)
                     drift += novelty.drift_statistics(x, outputs)[is_readable].sum(0)
-            if not np.isfinite(probabilities).all():
-                raise CrmaError(f"The model gives no probabilities for {raw}. Train it again.")
-            probabilities[list(unreadable)], unfamiliar[list(unreadable)] = np.nan, False
+            if not np.isfinite(decoded).all():
+                raise CrmaError(f"The model gives no predictions for {raw}. Train it again.")
+            decoded[list(unreadable)], unfamiliar[list(unreadable)] = np.nan, False
             n_done, n_readable = n_done + len(raw), n_readable + len(raw) - len(unreadable)
             has_drifted = bool(novelty and novelty.has_drifted(drift))
-            yield Predictions(
+            yield decoder.predictions(
                 raw.ids,
-                self.classes,
-                probabilities,
+                decoded,
                 unreadable={raw.ids[row]: reason for row, reason in unreadable.items()},
                 unfamiliar=unfamiliar if novelty else None,
                 unlike_target=has_drifted,
                 checks=findings,
-                decision_weights=self.calibrator.decision_weights.numpy() if self.calibrator else 1,
             )
             if raw.partial:
                 reporter.info_throttled(f"Labelled {plural(n_done, raw.noun)} so far")
@@ -216,10 +227,10 @@ class Model:
         if has_drifted:
             reporter.note(
                 f"{raw} is unlike the target that the model was adapted to, so the run's "
-                "estimate and these confidences may be too high for it. Adapt to it as the target."
+                "estimate and these predictions may be too sure for it. Adapt to it as the target."
             )
 
-    def _trained_on(self, raw: RawDomain, reporter: Reporter) -> list[int]:
+    def trained_rows(self, raw: RawDomain, reporter: Reporter) -> list[int]:
         """Return the rows that were trained on. Of equal rows, only as many as training had."""
         remaining, rows = Counter(self.spec.trained_on.values()), list[int]()
         if not remaining:

@@ -1,53 +1,66 @@
 """Drawing a review from a run's target, and scoring the run's labels against a filled-in one."""
 
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from crma.config.settings import ReadOptions
+import numpy as np
+import polars as pl
+
 from crma.data.raw import RawDomain, column_key
-from crma.diagnostics.evaluation import Scores, score
-from crma.errors import CrmaError, plural
+from crma.errors import CrmaError
 from crma.io import predictions, review
-from crma.io.predictions import Answer
+from crma.io.predictions import Answers, NumericPredictions
 from crma.io.run_folder import PREDICTIONS, SUMMARY
 from crma.io.tables import layout
+from crma.model.decoders import ClassDecoder
 from crma.model.new_data import NewData
 from crma.progress import Reporter
+from crma.tasks.metrics import threshold_of
 
 if TYPE_CHECKING:
     from crma.model.model import Model
 
 
 def draw(model: Model, size: int, seed: int, data: Any) -> review.Review:
-    (target, answers), trained_on = _stored_answers(model), model.spec.trained_on
-    eligible = [row for row, a in enumerate(answers) if a.label and str(row) not in trained_on]
-    estimate = model.summary["estimated_accuracy"]
-    accuracy = estimate["value"] if estimate else 0.5
-    return review.draw(target, eligible, size, seed, accuracy, _samples(model, data, target))
+    (target, stored), trained_on = stored_predictions(model), model.spec.trained_on
+    readable = stored["value" if model.is_regression else "confidence"].is_not_nan().arg_true()
+    eligible = [row for row in readable if str(row) not in trained_on]
+    estimate = model.summary["estimated_accuracy"] or model.summary["estimate"]
+    value = estimate["value"] if estimate else 0.5
+    return review.draw(target, eligible, size, seed, value, _samples(model, data, target))
 
 
-def scores(model: Model, table: RawDomain, options: ReadOptions, reporter: Reporter) -> Scores:
-    target, stored = _stored_answers(model)
-    labels = review.read_labels(table, target, options)
-    if (n_blank := len(table) - len(labels)) > 0:
-        reporter.note(
-            f"{table} has no label in {plural(n_blank, 'row')}. If they were passed over for "
-            "being hard, the score is too high."
-        )
-    classes = {predictions.escape_formula(name): name for name in model.classes}
-    truth = RawDomain(str(table), [target.ids[row] for row in labels], {}, list(labels.values()))
-    trained_on = [index for index, row in enumerate(labels) if str(row) in model.spec.trained_on]
-    answers = [stored[row]._replace(label=classes.get(stored[row].label, "")) for row in labels]
-    return replace(score(answers, model.classes, truth, reporter, trained_on), of_target=True)
-
-
-def _stored_answers(model: Model) -> tuple[review.Target, list[Answer]]:
+def stored_predictions(model: Model) -> tuple[review.Target, pl.DataFrame]:
     if PREDICTIONS not in model.records or SUMMARY not in model.records:
         raise CrmaError(f"This run has lost its {PREDICTIONS} or {SUMMARY}. Restore it.")
-    (ids, answers), summary = predictions.parse_csv(model.records[PREDICTIONS]), model.summary
+    stored, summary = predictions.parse_csv(model.records[PREDICTIONS]), model.summary
     fingerprint = summary["data"]["target"].get("fingerprint", "t" + model.plan["data"][:8])
     has_id_column = "id" in map(column_key, [*summary["columns"], *summary["unused_columns"]])
-    return review.Target(ids, fingerprint, model.classes, has_id_column), answers
+    return review.Target(stored["id"].to_list(), fingerprint, model.classes, has_id_column), stored
+
+
+def as_answers(model: Model, stored: pl.DataFrame) -> Answers | NumericPredictions:
+    """Return some rows of the run's predictions.csv in the form that is scored."""
+    if not isinstance(decoder := model.decoder, ClassDecoder):
+        intervals = stored["low", "high"].to_numpy()
+        return NumericPredictions(stored["id"].to_list(), stored["value"].to_numpy(), intervals, {})
+    places = {predictions.escape_formula(name): k for k, name in enumerate(model.classes)}
+    labels = np.array([places.get(label, -1) for label in stored["label"]])
+    confidence, positive = stored["confidence"].to_numpy().astype("f"), decoder.task.positive_index
+    probabilities = np.empty((len(stored), 0), np.float32)
+    if positive is not None:
+        # A file from before format 8 has no risk, but every sample in it has a label.
+        implied = np.where(labels == positive, confidence, 1 - confidence)
+        risk = stored["risk"].to_numpy() if "risk" in stored else implied
+        probabilities = np.roll(np.column_stack([risk, 1 - risk]).astype("f"), positive, axis=1)
+    return Answers(
+        classes=model.classes,
+        label_indices=labels.clip(0),
+        confidence=confidence,
+        abstained=(labels < 0) & ~np.isnan(confidence),
+        probabilities=probabilities,
+        positive_index=positive,
+        threshold=threshold_of(decoder.decision["decision_weights"], positive),
+    )
 
 
 def _samples(model: Model, data: Any, target: review.Target) -> RawDomain | None:

@@ -9,17 +9,19 @@ from torch import nn
 
 from crma import modalities
 from crma.config.options import Options
-from crma.config.registry import METHODS, method_options
+from crma.config.registry import METHODS, REGRESSION_METHODS, method_options
 from crma.config.settings import ReadOptions
+from crma.data.adaptation import Task
 from crma.data.batches import as_inputs
 from crma.encoders import hub
 from crma.errors import CrmaError
 from crma.methods.base import Classifier, Method
-from crma.methods.ensemble import WeightedEnsemble
+from crma.methods.ensemble import RegressionEnsemble, WeightedEnsemble
 from crma.modalities import Preprocessor
 from crma.nn import extractors, shallow
 from crma.nn.architecture import ADAPTER, CUSTOM, Architecture
 from crma.tasks.classification import Classification
+from crma.tasks.regression import Regression
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,7 @@ class MemberSpec:
 @dataclass(frozen=True, kw_only=True)
 class ModelSpec:
     method: str
-    task: Classification
+    task: Task
     preprocessor: Preprocessor
     architecture: Architecture
     source_counts: list[list[int]]  # [M, K]: each source's samples of each class
@@ -42,6 +44,10 @@ class ModelSpec:
     target_value: str | None = None  # in the domain column
     members: dict[str, MemberSpec] = field(default_factory=dict)  # of a model that `auto` made
     trained_on: dict[str, str] = field(default_factory=dict)  # labelled target rows, to identities
+
+    @property
+    def regression(self) -> Regression | None:
+        return self.task if isinstance(self.task, Regression) else None
 
     def describe(self) -> str:
         return describe(self.architecture, self.preprocessor)
@@ -52,6 +58,8 @@ class ModelSpec:
         if not self.members:
             return self.build_method(self.method, options, self.source_counts, extractor=extractor)
         members = {name: self._build_member(m, extractor) for name, m in self.members.items()}
+        if self.regression:
+            return RegressionEnsemble(members)
         return WeightedEnsemble(members, self.task.n_outputs)
 
     def build_method(
@@ -66,7 +74,8 @@ class ModelSpec:
         """`extractor` is the user's own module, if the model has one."""
         _must_be_known(name)
         outputs = torch.from_numpy(self.task.learnt_outputs(source_counts))
-        return METHODS[name].build(self.build_extractor(extractor, pretrained), outputs, options)
+        method = (REGRESSION_METHODS if self.regression else METHODS)[name]
+        return method.build(self.build_extractor(extractor, pretrained), outputs, options)
 
     def build_extractor(
         self, custom: nn.Module | None, pretrained: bool = False
@@ -92,18 +101,21 @@ class ModelSpec:
             "inputs": self.preprocessor.to_json(),
             "classes": self.task.classes,
             "source_counts": self.source_counts,
-            "label_type": self.task.label_type,
+            "label_type": getattr(self.task, "label_type", "float"),
             "layout": asdict(self.read_options),
             "target_value": self.target_value,
             "members": {name: asdict(member) for name, member in self.members.items()},
             "trained_on": self.trained_on,
+            "positive": getattr(self.task, "positive", None),
+            "regression": self.regression and asdict(self.regression),
         }
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> Self:
+        classes = Classification(saved["classes"], saved["label_type"], saved["positive"])
         return cls(
             method=saved["method"],
-            task=Classification(saved["classes"], saved["label_type"]),
+            task=Regression(**saved["regression"]) if saved["regression"] else classes,
             preprocessor=modalities.from_json(saved["inputs"]),
             architecture=Architecture(**saved["architecture"]),
             source_counts=saved["source_counts"],

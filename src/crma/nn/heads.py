@@ -37,7 +37,10 @@ class StackedBatchNorm(nn.BatchNorm1d):
 
 
 class Heads(nn.Module):
-    """`n_heads` classifiers for each source. `known` [M, K] says which classes each source has."""
+    """`n_heads` classifiers for each source. `known` [M, K] says which classes each source has.
+
+    If K is 1 they are regressors, and give numbers in place of log-probabilities.
+    """
 
     absent: Tensor
 
@@ -79,7 +82,7 @@ class Heads(nn.Module):
         logits = at_least_float32(self.layers(by_head).unflatten(0, (self.sources, self.n_heads)))
         if not self.complete:
             logits = logits.masked_fill(self.absent, IMPOSSIBLE)
-        return logits.log_softmax(-1)
+        return logits if logits.shape[-1] == 1 else logits.log_softmax(-1)
 
     def _defer(self, log_p: Tensor) -> Tensor:
         """Keep heads from voting against classes that their source lacks.

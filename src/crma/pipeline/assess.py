@@ -1,7 +1,7 @@
 """The third step: estimate the model's score, calibrate it, label the target and sum it all up."""
 
 from dataclasses import asdict, replace
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -9,24 +9,29 @@ import torch
 from crma import ranks
 from crma.data.adaptation import AdaptationData
 from crma.data.domain import DomainData
+from crma.diagnostics import outlooks
 from crma.diagnostics.assessment import Assessment
-from crma.diagnostics.verdict import verdict
+from crma.diagnostics.regression_assessment import RegressionAssessment
 from crma.io import review
-from crma.io.predictions import Predictions
+from crma.io.predictions import AnyPredictions, NumericPredictions, Predictions
 from crma.io.run_folder import Plan
-from crma.io.summary import DataSummary, DomainSummary, FindingSummary, Interval, Summary
+from crma.io.summary import DataSummary, DomainSummary, FindingSummary, Summary
+from crma.model.decoders import ClassDecoder, Decoder, NumberDecoder
 from crma.model.fit_context import FitContext
 from crma.model.model import Model
 from crma.pipeline import overview
 from crma.pipeline.config import ResolvedConfig
 from crma.reporting.finished_run import FinishedRun
 from crma.selection.ablation import with_estimate
-from crma.selection.result import FitResult
+from crma.selection.regression.fit import RegressionResult
+from crma.selection.result import FitResult, Fitted
+from crma.tasks.classification import Classification
+from crma.tasks.regression import Regression
 from crma.version import __version__
 
 
 def assess(
-    result: FitResult,
+    result: FitResult | RegressionResult,
     data: AdaptationData,
     *,
     context: FitContext,
@@ -34,19 +39,22 @@ def assess(
     plan: Plan,
 ) -> FinishedRun:
     findings = [with_estimate(finding, context, data) for finding in resolved.findings]
-    assessment = result.assess(context, data, findings)
-    model = Model(
-        replace(context.spec, members=result.members),
-        result.classifier,
-        plan,
-        calibrator=assessment.calibrator,
-        novelty=assessment.novelty,
-    )
+    assessment, spec = result.assess(context, data, findings), context.spec
+    decoder: Decoder
+    if isinstance(assessment, Assessment):
+        decoder = ClassDecoder(
+            cast(Classification, spec.task), assessment.calibrator, assessment.rule
+        )
+    else:
+        decoder = NumberDecoder(cast(Regression, spec.task), assessment.calibrator)
+    spec = replace(spec, members=result.members)
+    model = Model(spec, result.classifier, plan, decoder=decoder, novelty=assessment.novelty)
     predictions = model.classify(data.target.raw, context.reporter, data.target.chunks())
     for source in data.sources:
         if source.from_target:
             rows = [resolved.domains.labelled_rows[row] for row in source.rows]
-            predictions = predictions.with_known(rows, source.y.tolist())
+            known: Any = source.labels if source.raw.outcomes is None else source.raw.outcomes
+            predictions = predictions.with_known(rows, known[source.rows].tolist())
     summary = _summary(
         result, assessment, predictions, data=data, context=context, resolved=resolved
     )
@@ -54,30 +62,36 @@ def assess(
 
 
 def _summary(
-    result: FitResult,
-    assessment: Assessment,
-    predictions: Predictions,
+    result: Fitted,
+    assessment: Assessment | RegressionAssessment,
+    predictions: AnyPredictions,
     *,
     data: AdaptationData,
     context: FitContext,
     resolved: ResolvedConfig,
 ) -> Summary:
     copied = overview.copied(data, context.spec, adapts=resolved.adapts)
-    n_copies, estimate = int(np.any([*copied.values()], axis=0).sum()), assessment.estimate
-    target = _domain_summary(data.target)
+    n_copies, target = int(np.any([*copied.values()], axis=0).sum()), _domain_summary(data.target)
     target["fingerprint"] = review.fingerprint(data.target.raw)
+    if isinstance(assessment, Assessment):
+        outlook = outlooks.of_classes(
+            assessment, cast(Predictions, predictions), data, resolved.settings, n_copies
+        )
+    else:
+        outlook = outlooks.of_numbers(
+            assessment, cast(NumericPredictions, predictions), data, n_copies
+        )
+    # A regression's networks never learn from the target's labelled samples.
+    unused = [*result.excluded_sources, *[review.TARGET_LABELS] * bool(context.spec.regression)]
     return Summary(
+        task=context.spec.task.name,
         method=resolved.settings.method,
-        sources=data.by_source(result.classifier.shares(), result.excluded_sources),
-        authority=data.by_source(result.classifier.authority(), result.excluded_sources),
-        estimated_accuracy=Interval(
-            value=round(estimate.value, 4), low=round(estimate.low, 4), high=round(estimate.high, 4)
-        ),
+        sources=data.by_source(result.classifier.shares(), unused),
+        authority=data.by_source(result.classifier.authority(), unused),
         seconds=result.classifier.resumed_seconds,  # Writing adds this attempt's.
-        verdict=verdict(assessment, predictions, data.target.raw.noun, n_copies),
+        **outlook,
         checks=[cast(FindingSummary, asdict(finding)) for finding in assessment.findings],
         auto=result.summary(),
-        predicted=predictions.counts(),
         unfamiliar=predictions.n_unfamiliar,
         data=DataSummary(sources={s.name: _domain_summary(s) for s in data.sources}, target=target),
         columns={c.name: c.kind for c in resolved.columns if c.kind != "unused"},

@@ -90,7 +90,13 @@ def resolve(
     )
     (*ready, target), of_images = images.with_levels(used, [*sources.values(), domains.target])
     settings, of_text = _for_language(settings, used, [*ready, target])
-    settings, of_classes = _for_rare_class(settings, ready)
+    of_classes: list[Finding] = []
+    if domains.regression:
+        settings = replace(settings, task=domains.regression.name)
+    else:
+        _must_fit_the_classes(settings, domains.classes)
+        settings, of_classes = _for_rare_class(settings, ready)
+        of_classes += _of_tags(ready)
 
     request = Request(settings, used, ready, device, has_extractor, resolve_revision)
     settings, preprocessor, architecture = modalities.choose(request)
@@ -105,7 +111,7 @@ def resolve(
         preprocessor=preprocessor,
         architecture=architecture,
         notes=notes,
-        findings=[*checked.findings, *of_images, *of_text, *of_classes, *_of_tags(ready)],
+        findings=[*checked.findings, *of_images, *of_text, *of_classes],
     )
 
 
@@ -203,6 +209,20 @@ def _for_language(
     text += f", so the multilingual encoder {better} is used. {flag(option)} names another."
     changed: dict[str, Any] = {option: better}
     return replace(settings, **changed), [Finding("language", text)]
+
+
+def _must_fit_the_classes(settings: Settings, classes: Sequence[str]) -> None:
+    for name in ("positive", "threshold", "sensitivity"):
+        if getattr(settings, name) is not None and len(classes) != 2:
+            raise CrmaError(
+                f"{flag(name)} is for two classes, and there are {len(classes):,}: "
+                f"{list_of(classes)}. Leave it out, or join all but one class into one."
+            )
+    if (
+        settings.positive is not None
+        and labels.match_class(settings.positive, classes) not in classes
+    ):
+        raise CrmaError(f"--positive must be {' or '.join(classes)}, not {settings.positive!r}.")
 
 
 def _for_rare_class(

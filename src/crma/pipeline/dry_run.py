@@ -39,8 +39,9 @@ class Preview:
     """What `crma.adapt(..., dry_run=True)` returns."""
 
     description: str
+    task: str  # classification or regression
     sources: list[str]
-    classes: dict[str, list[int]]  # each class's samples in each source
+    classes: dict[str, list[int]]  # each class's samples in each source, or each range's
     columns: dict[str, str]  # each column's kind, or `unused`
     seconds: dict[str, float]  # expected, for each stage
     untimed: list[str]  # what the run would do besides
@@ -83,6 +84,7 @@ def preview(
         seconds["training"] = _time_training(resolved, preprocessor)
     return Preview(
         description=overview.describe(resolved, MOST_NAMES),
+        task=resolved.settings.task or "classification",
         sources=list(domains.sources),
         classes=overview.class_counts(domains),
         columns={column.name: column.kind for column in resolved.columns},
@@ -142,12 +144,12 @@ def _time_training(resolved: config.ResolvedConfig, preprocessor: Preprocessor) 
         values = np.repeat(example[:1], len(labels) if labels else LEAST_TARGET, axis=0)
         if values.dtype.kind != "i":
             values = rng.integers(3, size=values.shape).astype(values.dtype)
-        return DomainData.from_raw(
-            RawDomain(raw.origin, [""] * len(values), {}, labels), values, {}
-        )
+        outcomes = None if raw.outcomes is None else raw.outcomes[: len(values)]
+        made = RawDomain(raw.origin, [""] * len(values), {}, labels, outcomes=outcomes)
+        return DomainData.from_raw(made, values, {})
 
     domains = [*map(made_up, [*resolved.sources.values(), resolved.domains.target])]
-    data = adaptation_data([*resolved.sources], domains, has_target_labels=True)
+    data = adaptation_data([*resolved.sources], domains, resolved.domains)
     sizes = [*map(len, resolved.sources.values())]
     context, times, operations = cost(fit_context(resolved, preprocessor, data), sizes)
     training = _time_steps(context.with_settings(pretrained=False), data)

@@ -5,11 +5,15 @@ from crma.config.registry import AUTO
 from crma.data.adaptation import AdaptationData
 from crma.model.fit_context import FitContext
 from crma.selection import networks, vectors
+from crma.selection.regression import fit as regression
+from crma.selection.regression.fit import RegressionResult
 from crma.selection.result import FitResult
 
 
-def fit(context: FitContext, data: AdaptationData) -> FitResult | None:
+def fit(context: FitContext, data: AdaptationData) -> FitResult | RegressionResult | None:
     """An ensemble is fitted by the first rank alone, and the others get None."""
+    if context.spec.regression:
+        return None if ranks.rank() else regression.fit(context, data)
     if context.settings.method != AUTO:
         return FitResult(context.train(data))
     if not context.spec.architecture.takes_vectors:
@@ -19,6 +23,8 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult | None:
 
 def cost(context: FitContext, sizes: list[int]) -> tuple[FitContext, float, float]:
     """Return the rough cost of `fit`: a network's training, how often, and other operations."""
+    if context.spec.regression:
+        return regression.cost(context, sizes)
     if context.settings.method != AUTO:
         return context, 1, 0
     return (vectors if context.spec.architecture.takes_vectors else networks).cost(context, sizes)

@@ -34,7 +34,7 @@ def describe(resolved: ResolvedConfig, most: int = 12) -> str:
             [f"{name} ({len(raw):,})" for name, raw in domains.sources.items()], most
         ),
         "Target": f"{target} ({plural(len(target), target.noun)})",
-        "Classes": list_of(domains.classes, most),
+        **_outcome(resolved, most),
     }
     if any(source.names for source in domains.sources.values()):
         by_kind = defaultdict(list)
@@ -52,6 +52,12 @@ def describe(resolved: ResolvedConfig, most: int = 12) -> str:
         lines["Method"] += f", {plural(settings.steps or 0, 'step')} on {resolved.device}"
     width = max(map(len, lines)) + 2
     return "\n".join(f"{title:<{width}}{line}" for title, line in lines.items())
+
+
+def _outcome(resolved: ResolvedConfig, most: int) -> dict[str, str]:
+    if resolved.domains.regression:
+        return {"Task": f"regression, to predict {resolved.settings.label or 'label'} as a number"}
+    return {"Classes": list_of(resolved.domains.classes, most)}
 
 
 def notes(resolved: ResolvedConfig) -> list[str]:
@@ -76,7 +82,7 @@ def data_notes(data: AdaptationData, model: ModelSpec, *, adapts: bool) -> list[
     noun, said = data.target.raw.noun, []
     for source, counts in zip(data.sources, data.class_counts(), strict=True):
         absent = [name for name, n in zip(data.task.classes, counts, strict=True) if not n]
-        if absent and not source.from_target:
+        if absent and not (source.from_target or model.regression):
             said.append(
                 f"{source.name} has no {noun}s of {list_of(absent)}, so only the other sources "
                 f"teach {'those classes' if absent[1:] else 'that class'}."

@@ -7,11 +7,13 @@ from crma.data.adaptation import AdaptationData
 from crma.data.domain import DomainData
 from crma.data.raw import RawDomain
 from crma.io import review
+from crma.io.discovery import RawDomains
 from crma.modalities import Preprocessor, ReadContext
 from crma.model.fit_context import FitContext
 from crma.model.spec import ModelSpec
 from crma.pipeline.config import ResolvedConfig
 from crma.progress import Reporter
+from crma.tasks.classification import Classification
 from crma.training import devices
 
 
@@ -54,7 +56,7 @@ def prepare(
         preprocessor = cache.fit(resolved.preprocessor, sources, reading)
         domains = cache.read(preprocessor, [*sources, resolved.domains.target], reading)
     labelled_rows, trained_on = resolved.domains.labelled_rows, {}
-    data = adaptation_data([*resolved.sources], domains, has_target_labels=bool(labelled_rows))
+    data = adaptation_data([*resolved.sources], domains, resolved.domains)
     if labelled_rows:
         identities = preprocessor.identities(resolved.sources[review.TARGET_LABELS], reading)
         trained_on = dict(zip([str(row) for row in labelled_rows], identities, strict=True))
@@ -65,23 +67,26 @@ def prepare(
 
 
 def adaptation_data(
-    names: Sequence[str], domains: Sequence[DomainData], *, has_target_labels: bool
+    names: Sequence[str], domains: Sequence[DomainData], raw: RawDomains
 ) -> AdaptationData:
     """`domains` are the sources of these `names`, and then the target."""
     sources = dict(zip(names, domains[:-1], strict=True))
-    from_target = review.TARGET_LABELS if has_target_labels else None
-    return AdaptationData.from_domains(sources, domains[-1], from_target)
+    from_target = review.TARGET_LABELS if raw.labelled_rows else None
+    return AdaptationData.from_domains(sources, domains[-1], from_target, raw.regression)
 
 
 def fit_context(
     resolved: ResolvedConfig, preprocessor: Preprocessor, data: AdaptationData
 ) -> FitContext:
+    counts, task = data.class_counts().tolist(), data.task
+    if isinstance(task, Classification):
+        task = task.with_positive(resolved.settings.positive, counts)
     spec = ModelSpec(
         method=resolved.settings.method,
-        task=data.task,
+        task=task,
         preprocessor=preprocessor,
         architecture=resolved.architecture,
-        source_counts=data.class_counts().tolist(),
+        source_counts=counts,
         read_options=resolved.settings.read_options(),
         target_value=resolved.domains.target_value,
     )

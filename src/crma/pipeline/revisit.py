@@ -1,6 +1,6 @@
 """The report's costly views, for which a finished run's data is prepared again."""
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from torch import nn
@@ -45,9 +45,9 @@ def prepare_again(model: Model, sources: Any, target: Any, reporter: Reporter) -
         raw, _ = images.with_levels(preprocessor.columns, raw)
     with devices.explain_out_of_memory():
         read = preprocessor.read_all(raw, model.read_context(reporter))
-    data = adaptation_data([*repaired], read, has_target_labels=bool(domains.labelled_rows))
+    data = adaptation_data([*repaired], read, domains)
     if (data.task.classes, data.class_counts().tolist()) != (
-        model.classes,
+        model.spec.task.classes,
         model.spec.source_counts,
     ):
         raise CrmaError(f"A source {CHANGED}.")
@@ -71,7 +71,7 @@ def gather(
     report = earlier | findings.gather(run, notes, shows_samples)
     report["more"] = ""
     report["notes"] = max(report["notes"], earlier.get("notes", 0))
-    if shows_samples and (cams := cam.heat_maps(run)):
+    if shows_samples and not model.is_regression and (cams := cam.heat_maps(run)):
         report["samples"]["cams"] = cams
     return report
 
@@ -83,7 +83,7 @@ def _find_again(model: Model, sources: Any, target: Any) -> RawDomains:
         sources = list(dict.fromkeys(paths.values())) if options.domain else paths
     if target is None:
         target = model.spec.target_value or recorded["target"]["path"]
-    domains = find_domains(sources, target, options)
+    domains = find_domains(sources, target, Settings(**asdict(options), task=model.spec.task.name))
     if labels := model.plan.get("target_labels"):
         domains = domains.with_labels(files.as_path(labels), options)
     if recorded["target"].get("fingerprint") not in (None, review.fingerprint(domains.target)):
@@ -100,6 +100,8 @@ def _unadapted(
 ) -> nn.Module | None:
     """Return the same model as far as can be, trained without the target, unless it was so."""
     spec, summary = model.spec, model.summary
+    if spec.regression:
+        return None
     shared = {key: value for key, value in model.plan.items() if key in names(Settings)}
     settings = Settings.of(shared | {"method": "source-only", "metric": None})
     context = FitContext(

@@ -14,6 +14,7 @@ from torch.nn import functional
 from crma.data.batches import as_inputs
 from crma.encoders.frozen import with_normalisation
 from crma.io.decode import Framing
+from crma.io.predictions import Predictions
 from crma.modalities import TablePreprocessor
 from crma.reporting import gallery
 from crma.reporting.finished_run import FinishedRun
@@ -45,6 +46,7 @@ def heat_maps(run: FinishedRun) -> list[dict[str, Any]] | None:
         labels = {"before": run.labels.copy()} | labels
         labels["before"][run.rows] = run.unadapted_labels
     models = {"before": run.unadapted, "after": run.model.classifier}
+    assert isinstance(run.predictions, Predictions)
     compared = run.rows[np.argsort(-run.predictions.confidence[run.rows])]
     sure = gallery.varied(compared, run.labels)
     cards = []

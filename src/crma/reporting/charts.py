@@ -1,5 +1,6 @@
 """Compute the geometry of the report's charts. Their text is in the page, so that it can wrap."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -74,6 +75,17 @@ def line(points: Sequence[Sequence[float]], steps: int, low: float, high: float)
     span = (high - low) or 1
     places = [f"{100 * x / steps:.1f} {100 - 100 * (y - low) / span:.1f}" for x, y in points]
     return f"M{'L'.join(places)}h0"
+
+
+def axis_top(shares: Sequence[float]) -> float:
+    """Return a round end for an axis from 0, so that small risks do not crowd in its corner."""
+    return next(top for top in (0.02, 0.05, 0.1, 0.2, 0.3, 0.5, 0.8, 1) if top >= max(shares))
+
+
+def axis_ends(values: Sequence[float]) -> tuple[float, float]:
+    """Return round ends for an axis that holds the values."""
+    step = 10 ** math.floor(math.log10((max(values) - min(values)) / 2 or 1))
+    return math.floor(min(values) / step) * step, (math.floor(max(values) / step) + 1) * step
 
 
 def over_time(curves: Data, name: str) -> Data | None:

@@ -81,16 +81,20 @@ def _shifts(sources: NDArray[Any], target: NDArray[Any], columns: list[Column]) 
 
 
 def _importance(run: FinishedRun, columns: list[Column]) -> dict[int, float]:
-    """Return how much probability moves to other classes when each column is shuffled."""
+    """Return how much probability moves to other classes when each column is shuffled.
+
+    For a regression, it is how many of the outcome's standard deviations a prediction moves.
+    """
     classifier, x = run.model.classifier, run.values[:SHUFFLED_ROWS]
-    p, other = inference.probabilities(classifier, x), np.roll(x, 1, axis=0)
+    n_outputs = run.data.task.n_outputs
+    p, other = inference.probabilities(classifier, x)[:, :n_outputs], np.roll(x, 1, axis=0)
     tried = range(len(columns)) if len(columns) <= TRIED else _shortlist(run, x, p, columns)
     importance = {}
     for j in tried:
         changed, place = x.copy(), columns[j].place
         changed[:, place] = other[:, place]
-        moved = np.abs(inference.probabilities(classifier, changed) - p)
-        importance[j] = float(moved.sum(1).mean() / 2)
+        moved = np.abs(inference.probabilities(classifier, changed)[:, :n_outputs] - p)
+        importance[j] = float(moved.sum(1).mean() / min(n_outputs, 2))
     return importance
 
 
@@ -102,7 +106,7 @@ def _shortlist(
     signs = [np.abs((p - p.mean(0)).T @ x).sum(0)]
     with torch.inference_mode(False), torch.enable_grad():
         given = torch.tensor(x, device=inference.device_of(classifier), requires_grad=True)
-        if (sure := classifier(given).amax(1).sum()).requires_grad:
+        if (sure := classifier(given)[:, : p.shape[1]].amax(1).sum()).requires_grad:
             (slopes,) = torch.autograd.grad(sure, given, materialize_grads=True)
             signs.insert(0, slopes.abs().mean(0).cpu().numpy() * x.std(0))
     ranks = [np.argsort([-sign[c.place].sum() for c in columns], kind="stable") for sign in signs]

@@ -38,7 +38,8 @@ def gather(run: FinishedRun, notes: Iterable[str], samples: bool) -> dict[str, A
         and words.is_adapted(summary),
         "heat maps of where the model looks": shows_images,
     }
-    findings["more"] = " and ".join(view for view, lacking in costly.items() if lacking)
+    lacking = [view for view, is_lacking in costly.items() if is_lacking]
+    findings["more"] = "" if run.model.is_regression else " and ".join(lacking)
     notes = list(notes)
     findings["notes"], findings["private"] = len(notes), not samples
     if samples:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from crma.data.adaptation import AdaptationData
 from crma.data.domain import Indices
-from crma.io.predictions import Predictions
+from crma.io.predictions import AnyPredictions, Predictions
 from crma.io.summary import Summary
 from crma.modalities import Preprocessor
 from crma.model.model import Model
@@ -26,7 +26,7 @@ class FinishedRun:
     model: Model
     summary: Summary
     data: AdaptationData
-    predictions: Predictions  # for the target
+    predictions: AnyPredictions  # for the target
     unadapted: nn.Module | None  # a classifier of the same inputs that never saw the target
 
     @property
@@ -35,8 +35,11 @@ class FinishedRun:
 
     @cached_property
     def labels(self) -> Indices:
-        """Return the class that each target sample was given."""
-        return self.predictions.label_indices
+        """Return the class that each target sample was given, or the range of its value."""
+        if isinstance(self.predictions, Predictions):
+            return self.predictions.label_indices
+        assert self.model.spec.regression
+        return self.model.spec.regression.ranges(self.predictions.values)
 
     @cached_property
     def shuffled(self) -> Indices:

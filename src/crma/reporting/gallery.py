@@ -12,8 +12,10 @@ from PIL import Image
 
 from crma.data.domain import Indices, rank_in_class
 from crma.io.decode import Framing, decode_all
+from crma.io.predictions import NumericPredictions
 from crma.io.tables import values
 from crma.reporting.finished_run import FinishedRun
+from crma.reporting.measured import SIZE
 
 IMAGES, ROWS = 12, 6  # Each gallery fills two lines of the page.
 SIDE, JPEG_QUALITY = 128, 80  # A thumbnail takes a few kB, so that the page can be emailed.
@@ -22,6 +24,9 @@ CELLS, CHARACTERS = 6, 280  # No more of a row, and of a cell, fits on a card.
 
 def chosen(run: FinishedRun, most: int) -> dict[str, Indices]:
     """Return the target's rows for each gallery."""
+    if isinstance(run.predictions, NumericPredictions):
+        ordered = run.shuffled[np.argsort(run.predictions.values[run.shuffled], kind="stable")]
+        return {"lowest": ordered[:most], "highest": ordered[::-1][:most]}
     confidence, rows = run.predictions.confidence, run.shuffled
     rising = rows[np.argsort(confidence[rows], kind="stable")]
     ranked = {"sure": varied(rising[::-1], run.labels), "unsure": rising}
@@ -51,12 +56,19 @@ def galleries(run: FinishedRun, first: Sequence[str]) -> dict[str, list[dict[str
     before = {} if labels_before is None else dict(zip(run.rows, labels_before, strict=True))
 
     def card(row: int) -> dict[str, Any]:
-        label = run.labels[row]
+        label, predictions = run.labels[row], run.predictions
+        if isinstance(predictions, NumericPredictions):
+            value, low, high = map(SIZE, (predictions.values[row], *predictions.intervals[row]))
+            answer: dict[str, Any] = {"label": value, "interval": f"({low} to {high})"}
+        else:
+            answer = {
+                "label": classes[label],
+                "confidence": float(predictions.probabilities[row, label]),
+            }
         cells = {name: values.texts(column[[row]])[0] for name, column in series.items()}
         return {
             "id": target.ids[row],
-            "label": classes[label],
-            "confidence": float(run.predictions.probabilities[row, label]),
+            **answer,
             "was": classes[before[row]] if before.get(row, label) != label else None,
             "cells": {n: c[:CHARACTERS] + "…" * (len(c) > CHARACTERS) for n, c in cells.items()},
             "image": jpeg(pixels(run, row, Framing(SIDE))) if has_images else None,

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from crma.methods.base import Method
-from crma.methods.ensemble import WeightedEnsemble
+from crma.methods.ensemble import Ensemble
 from crma.reporting.finished_run import FinishedRun
 
 CLASSES = 10  # Only the commonest are drawn, as more could not be told apart.
@@ -42,7 +42,7 @@ def before_and_after(run: FinishedRun) -> dict[str, Any] | None:
             return tsne_positions(run.outputs(model, model.representation, points))
         return tsne_positions(run.preprocessor.sketch(points).numpy())
 
-    network = classifier.lone_network() if isinstance(classifier, WeightedEnsemble) else classifier
+    network = classifier.lone_network() if isinstance(classifier, Ensemble) else classifier
     unadapted = run.unadapted if network else None
     before = layout(unadapted)
     return {

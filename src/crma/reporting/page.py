@@ -13,12 +13,13 @@ import jinja2
 
 from crma import files
 from crma.diagnostics.evaluation import Scores
+from crma.diagnostics.regression_scores import RegressionScores
 from crma.errors import CrmaError, plural
 from crma.io import run_folder
 from crma.io.folders import SPLITS
 from crma.io.summary import Summary, noun_of, size_of
 from crma.progress import printable
-from crma.reporting import charts, words
+from crma.reporting import charts, expectations, measured, words
 from crma.reporting.charts import Data
 from crma.version import __version__
 
@@ -56,7 +57,7 @@ def rewrite(run: Path, findings: Data) -> Path:
     return run / run_folder.REPORT
 
 
-def with_scores(findings: Data, scores: Scores) -> Data:
+def with_scores(findings: Data, scores: Scores | RegressionScores) -> Data:
     """Return the findings with these scores first, replacing any on the same data."""
     new = asdict(scores) | {"unreadable": len(scores.unreadable)}
     others = [old for old in findings.get("scores", ()) if old["data"] != scores.data]
@@ -70,7 +71,7 @@ def without_samples(findings: Data) -> Data:
 
 def _known_classes_only(scores: Data, classes: Collection[str]) -> Data:
     """Drop the labels that are not classes, as a person may have typed anything there."""
-    tables = ("classes", "confusion")
+    tables = scores.keys() & {"classes", "confusion"}
     return scores | {t: {n: row for n, row in scores[t].items() if n in classes} for t in tables}
 
 
@@ -84,6 +85,8 @@ def _html(summary: Summary, findings: Data) -> str:
         size=size_of(data["target"]),
         sources={name: size_of(source) for name, source in data["sources"].items()},
         version=__version__,
+        is_regression=(is_regression := summary["task"] == "regression"),
+        part="range" if is_regression else "class",
     )
 
 
@@ -110,6 +113,8 @@ def _template() -> jinja2.Template:
     loader = jinja2.PackageLoader("crma.reporting")
     environment = jinja2.Environment(loader=loader, autoescape=True, lstrip_blocks=True)
     environment.filters.update(name=_name, short_paths=_short_paths, counted=plural, mean=fmean)
-    environment.filters.update(percent=words.percent, width=charts.width)
-    environment.globals.update(charts=charts, words=words, zip=zip)
+    environment.filters.update(percent=words.percent, width=charts.width, size=measured.SIZE)
+    environment.globals.update(
+        charts=charts, words=words, measured=measured, expectations=expectations, zip=zip
+    )
     return environment.get_template("page.html")

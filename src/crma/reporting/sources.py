@@ -46,7 +46,7 @@ def _similarity(run: FinishedRun) -> NDArray[Any]:
 def _head_weights(run: FinishedRun) -> dict[str, NDArray[Any]]:
     """Return each source's part of the predicted class's probability, and its weight in Eq. 9."""
     classifier, network = run.model.classifier, network_of(run.model.classifier)
-    if network is None or network.pools_heads():
+    if network is None or network.pools_heads() or run.model.is_regression:
         return {}
     shares, is_weighted = network.shares(), isinstance(network, Crma) and network.authority()
 

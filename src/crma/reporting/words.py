@@ -1,26 +1,27 @@
 """The report's opening sentences: the headline, whether adaptation helped, and what to check."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import fmean
 
 from crma.config.registry import METHODS, METRICS
 from crma.diagnostics.verdict import HIGHEST_SHOWN
 from crma.errors import list_of, plural
-from crma.io.summary import Summary
+from crma.io.summary import Summary, size_of
 from crma.reporting.charts import Data
+from crma.reporting.measured import value as measured_value
 from crma.tasks.metrics import Metric
 
 CLEAR_GAIN = 0.02  # A smaller difference in cross-validation may be luck.
 MANY_CHANGED = 0.1  # With more of the predictions changed, a tie on the sources proves little.
 LARGE_SHIFT, IMPORTANT = 0.3, 0.05  # A column that exceeds both can change many predictions.
-LARGE_LABEL_SHIFT = 0.15  # Class shares often differ by less between sites, without any fault.
+LARGE_LABEL_SHIFT = 0.15  # Class shares often differ by less between sites, besides chance.
 MANY_CLASSES = 20  # With more, whole percents would not tell their shares apart.
 ROUNDING = 5e-5  # The summary has four decimals, while its sentences use the exact figures.
 HARM = "Adaptation may have done harm"
 PSEUDO_LABEL_WEIGHT = (
     "The network also trained on its own guesses for the target (pseudo labels). A source has more "
-    "weight in those guesses when its two classifiers agree, which does not prove them right."
+    "weight in those guesses when its two models agree, which does not prove them right."
 )
 
 
@@ -32,10 +33,18 @@ def class_share_places(summary: Summary) -> int:
     return int(len(summary["predicted"]) > MANY_CLASSES)
 
 
-def estimate(value: float, verdict_text: str) -> str:
-    """Return the estimate as a percentage, rounded in the same way as in the verdict's text."""
-    roundings = [f"{min(value + e, HIGHEST_SHOWN):.0%}" for e in (0, -ROUNDING, ROUNDING)]
-    return min(roundings, key=lambda figure: len(verdict_text.partition(f" {figure}")[0]))
+def estimate(summary: Summary) -> str:
+    """Return the estimate, rounded in the same way as in the verdict's text."""
+    assert summary["estimate"] and summary["verdict"]
+    value, text, shown = (
+        summary["estimate"]["value"],
+        summary["verdict"]["text"],
+        _metric(summary).shown,
+    )
+    if summary["task"] == "regression":
+        return shown(value)
+    roundings = [shown(min(value + e, HIGHEST_SHOWN)) for e in (0, -ROUNDING, ROUNDING)]
+    return min(roundings, key=lambda figure: len(text.partition(f" {figure}")[0]))
 
 
 def outcome(summary: Summary) -> str:
@@ -43,11 +52,26 @@ def outcome(summary: Summary) -> str:
     return summary["settings"].get("label") or "label"  # The first format had no such setting.
 
 
-def metric(summary: Summary) -> dict[str, str]:
-    """Return the run's metric in words, and the measured score that stands for it."""
+def _metric(summary: Summary) -> type[Metric]:
     name = summary["verdict"]["metric"] if summary["verdict"] else "accuracy"
-    known = METRICS.get(name)  # A plugin's may not be loaded.
-    return {"title": known.title if known else name, "headline": (known or Metric).headline}
+    return METRICS.get(name, Metric)  # A plugin's may not be loaded.
+
+
+def metric(summary: Summary) -> dict[str, str]:
+    """Return the run's metric in words."""
+    name = summary["verdict"]["metric"] if summary["verdict"] else "accuracy"
+    return {"title": getattr(_metric(summary), "title", name)}
+
+
+def headline(summary: Summary, scores: Data) -> tuple[str, str]:
+    """Return the measured score that stands for the run's metric, and its title."""
+    known = _metric(summary)
+    if not known.is_an_accuracy and scores.get("metrics", {}).get(known.headline):
+        return measured_value(known.headline, scores["metrics"]), known.title
+    if summary["task"] == "regression":
+        return known.shown(scores[known.headline]), known.title
+    name = known.headline if known.is_an_accuracy else "accuracy"
+    return percent(scores[name], 1), name.replace("_", " ")
 
 
 def is_adapted(summary: Summary) -> bool:
@@ -60,9 +84,12 @@ def _fold_scores(summary: Summary) -> tuple[list[float], list[float]]:
     """Return the model's scores in the folds, and those of the best unadapted candidate, if any."""
     if not (summary["auto"] and summary["verdict"]):
         return [], []
+    if summary["task"] == "regression" and summary["settings"]["target_labels"]:
+        return [], []  # The model's errors in the folds were rescaled to those on the labels.
     chosen = [fold["score"] for fold in summary["verdict"]["rehearsals"]]
     rivals = (c["rehearsed"] for c in summary["auto"]["candidates"].values() if not c["adapted"])
-    return chosen, max((s for s in rivals if len(s) == len(chosen) > 0), key=fmean, default=[])
+    best = min if summary["task"] == "regression" else max
+    return chosen, best((s for s in rivals if len(s) == len(chosen) > 0), key=fmean, default=[])
 
 
 def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
@@ -72,16 +99,26 @@ def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
         return "The model collapsed", "It puts nearly all samples into too few classes."
     if verdict and verdict["status"] == "unreliable":
         return "The run is unreliable", "Fix the target's data, and run the command again."
+    if (
+        not is_adapted(summary)
+        and summary["task"] == "regression"
+        and summary["settings"]["target_labels"]
+    ):
+        return "The model was corrected", "It learnt from the sources and the target's labels."
     if not is_adapted(summary):
         why = " Such models did best in cross-validation." if unadapted else ""
         return "The model was not adapted", f"It learnt from the sources alone.{why}"
     reasons = "Adaptation means that the model also learnt from the target's unlabelled data."
+    gains = [ours - theirs for ours, theirs in zip(chosen, unadapted, strict=False)]
+    shown: Callable[[float], str] = "{:.1%}".format
+    if summary["task"] == "regression":  # A gain is then the part of the error that is saved.
+        gains, shown = [-gain / (fmean(unadapted) or 1) for gain in gains], _metric(summary).shown
     if unadapted:
-        n_won = sum(ours > theirs for ours, theirs in zip(chosen, unadapted, strict=True))
+        n_won = sum(gain > 0 for gain in gains)
         reasons += (
-            f" In cross-validation on the sources, the model averaged {fmean(chosen):.1%}, against "
-            f"{fmean(unadapted):.1%} for the best model without adaptation, and was ahead in "
-            f"{n_won} of {plural(len(chosen), 'fold')}."
+            f" In cross-validation on the sources, the model averaged {shown(fmean(chosen))}, "
+            f"against {shown(fmean(unadapted))} for the best model without adaptation, and was "
+            f"ahead in {n_won} of {plural(len(chosen), 'fold')}."
         )
     else:
         reasons += " It was not cross-validated against a model without adaptation."
@@ -94,7 +131,7 @@ def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
         return "Adaptation made little difference", reasons
     if not unadapted:
         return "Whether adaptation helped is unknown", reasons
-    if abs(gain := fmean(chosen) - fmean(unadapted)) >= CLEAR_GAIN:
+    if abs(gain := fmean(gains)) >= CLEAR_GAIN:
         return "Adaptation probably helped" if gain > 0 else HARM, reasons
     if changed is None or changed > MANY_CHANGED:
         return "Whether adaptation helped is unclear", reasons
@@ -132,12 +169,19 @@ def warnings(summary: Summary, findings: Data) -> Iterator[str]:
             f"{list_of(risky)}. Check that they are measured and recorded in the same way."
         )
     counts, in_sources = summary["predicted"], findings.get("class_shares", {})
-    total, places = sum(counts.values()), class_share_places(summary)
-    gaps = {name: abs(counts[name] / total - share) for name, share in in_sources.items()}
-    if sum(gaps.values()) / 2 > LARGE_LABEL_SHIFT + (len(gaps) / total) ** 0.5 / 2:  # plus chance
+    total, places = size_of(summary["data"]["target"]), class_share_places(summary)
+    in_target, rule = {name: n / total for name, n in counts.items()}, summary["decision_rule"]
+    if rule and (rule["kind"] != "likeliest" or rule["abstention"]):  # Its labels are no guide.
+        in_target = {name: each["value"] for name, each in (summary["class_shares"] or {}).items()}
+    gaps = {name: abs(in_target[name] - share) for name, share in in_sources.items()}
+    is_classification = summary["task"] == "classification"
+    if (
+        is_classification
+        and sum(gaps.values()) / 2 > LARGE_LABEL_SHIFT + (len(gaps) / total) ** 0.5 / 2
+    ):
         name = max(gaps, key=lambda name: gaps[name])
         yield (
-            f'The class "{name}" is predicted for {percent(counts[name] / total, places)} of the '
+            f'The class "{name}" is predicted for {percent(in_target[name], places)} of the '
             f"target, but makes up {percent(in_sources[name], places)} of the sources. Ask someone "
             "who knows the target whether that is plausible."
         )

@@ -1,22 +1,20 @@
 """Every candidate's probabilities in every fold, and what follows from them."""
 
-import warnings
 from collections.abc import Mapping
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 
 import numpy as np
 import torch
 from scipy.optimize import minimize_scalar
 from torch import Tensor
 
-from crma.diagnostics.mixture import nearest_mixture
+from crma.diagnostics.mixture import stacking_weights
 from crma.methods.ensemble import SMOOTHING
 from crma.model.fit_context import FitContext
 from crma.nn.temperature import temperature_scaled
 from crma.selection.candidates.base import Candidate
 from crma.selection.candidates.pooled import PooledData, fold_rows
 from crma.selection.folds import Fold, weighted_mean
+from crma.selection.parallel import in_parallel
 from crma.tasks.metrics import Metric
 from crma.training.inference import probabilities
 
@@ -71,14 +69,7 @@ def _fitted_in_parallel(
             if candidate.is_thread_safe and not (candidate.is_slow and data is whole):
                 data.fit(candidate)
 
-    n_threads = torch.get_num_threads()
-    pool = ThreadPoolExecutor(n_threads, initializer=partial(torch.set_num_threads, 1))
-    try:
-        with warnings.catch_warnings():  # The threads' own filters may be restored in any order.
-            list(pool.map(fit, [whole, *folds]))
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(n_threads)
+    in_parallel(fit, [whole, *folds])
     return folds
 
 
@@ -109,7 +100,7 @@ class CrossValidation:
         ]
 
     def score_at_usual_prior(self, fold: Fold, outputs: Tensor) -> float:
-        corrected = outputs / outputs.mean(0) ** self.metric.uniformity
+        corrected = outputs / outputs.mean(0) ** self.metric.exponent_towards_uniform()
         return self.metric.score(fold.held_out.y, corrected.numpy())
 
     def stacking_weights(self) -> dict[str, float]:
@@ -121,8 +112,7 @@ class CrossValidation:
             errors = errors.flatten(1).double()
             by_fold.append((errors @ errors.T).numpy() / len(fold.held_out))
         gram = np.average(by_fold, axis=0, weights=[fold.weight for fold in self.folds])
-        gram += (STACKING_PENALTY * gram.diagonal().mean() + 1e-4) * np.eye(len(gram))
-        weights = nearest_mixture(np.linalg.cholesky(gram).T, np.zeros(len(gram)))
+        weights = stacking_weights(gram, STACKING_PENALTY * gram.diagonal().mean())
         return dict(zip(self.outputs[0], weights.tolist(), strict=True))
 
     def _inverse_temperature(self, name: str) -> float:

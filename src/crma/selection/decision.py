@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from crma.diagnostics.assessment import Evidence
 from crma.diagnostics.estimate import FoldScore, Prospects
 from crma.selection import label_shift
 from crma.selection.candidates.base import Candidate
@@ -27,6 +28,7 @@ from crma.selection.signals import (
 from crma.selection.weighting import FITTED, Selector, Signals
 from crma.tasks import collapse
 from crma.tasks.metrics import BalancedAccuracy
+from crma.tasks.risk_metrics import Auc
 
 LEAST_TO_ADAPT = 20  # target rows
 EMPTIED = 0.2  # Stricter than for a lone model, since another candidate can take this one's place.
@@ -44,6 +46,8 @@ class Decision:
     outputs: Tensor  # of the finished ensemble, on the target
     prospects: Prospects
     folds: list[FoldScore]
+    risk_ratio: Tensor  # from those outputs to the probabilities at the target's class shares
+    of_auc: Evidence  # for two classes
 
 
 class Contest:
@@ -112,26 +116,31 @@ class Contest:
         weights = self._weights(selector)
         members = {name: self.on_target(name) for name in weights}
         plain, correction = _mean(members, weights), self._correction(weights)
-        ratio = label_shift.class_prior_ratio(
-            plain[: len(plain) * self.adapts], self.data.class_prior, correction
+        ratio, at_target = (
+            label_shift.class_prior_ratio(
+                plain[: len(plain) * self.adapts], self.data.class_prior, c
+            )
+            for c in (correction, Correction(self._strength))
         )
         outputs = torch.nn.functional.normalize(plain * ratio, p=1)
-        sketch, fold_scores = self.data.context.preprocessor.sketch, []
+        sketch, fold_scores, auc_scores = self.data.context.preprocessor.sketch, [], []
         for fold, held_out in zip(self.validation.folds, self.validation.outputs, strict=True):
-            corrected = self._corrected(fold, _mean(held_out, weights), correction)
+            y, mean = fold.held_out.y, _mean(held_out, weights)
+            corrected = self._corrected(fold, mean, correction)
             signal, agreement = self._prospects(held_out, weights, corrected)
-            fold_scores.append(
-                fold.scored(
-                    self.metric.score(fold.held_out.y, corrected.numpy()), signal, sketch, agreement
-                )
-            )
+            scored = fold.scored(self.metric.score(y, corrected.numpy()), signal, sketch, agreement)
+            fold_scores.append(scored)
+            if self.data.n_classes == 2 and y.min() < y.max():
+                auc = Auc().score(y, mean.numpy())
+                auc_scores.append(replace(scored, score=auc, signal=_expected_auc(mean)))
+        prospects = self._prospects(members, weights, outputs)
+        of_auc = (
+            Evidence(prospects._replace(signal=_expected_auc(plain)), auc_scores)
+            if auc_scores
+            else Evidence()
+        )
         return Decision(
-            weights,
-            correction,
-            ratio,
-            outputs,
-            self._prospects(members, weights, outputs),
-            fold_scores,
+            weights, correction, ratio, outputs, prospects, fold_scores, at_target / ratio, of_auc
         )
 
     def centring_misfits(self, name: str) -> bool:
@@ -144,9 +153,7 @@ class Contest:
         return dict.fromkeys(safe or self.candidates, 1 / len(safe or self.candidates))
 
     def _correction(self, weights: Mapping[str, float]) -> Correction:
-        adapts = self.adapts and len(self.candidates) > 1
-        strength = label_shift.strength(self._misfit) if adapts else 0
-        handicaps = label_shift.corrections(self._source_counts, self.metric, strength)
+        handicaps = label_shift.corrections(self._source_counts, self.metric, self._strength)
         if len(handicaps) == 1 or not (folds := self.validation.folds):
             return min(handicaps, key=handicaps.__getitem__)
 
@@ -175,11 +182,17 @@ class Contest:
     ) -> Prospects:
         """Return the signal, from the confidence before any correction, and the agreement."""
         plain, labels = _mean(members, weights), corrected.argmax(1)
-        signal = self.metric.expected_score(plain.numpy(), labels.numpy())
+        signal = self.metric.expected_score(plain.numpy(), self.metric.labels(corrected.numpy()))
         # Each member is corrected as the ensemble was.
         ratio = corrected / plain
         agreeing = {name: ((members[name] * ratio).argmax(1) == labels).float() for name in weights}
         return Prospects(signal, float(_mean(agreeing, weights).mean()))
+
+    @cached_property
+    def _strength(self) -> float:
+        """How far to move towards the target's class shares."""
+        adapts = self.adapts and len(self.candidates) > 1
+        return label_shift.strength(self._misfit) if adapts else 0
 
     @cached_property
     def _geometry(self) -> TargetGeometry:
@@ -200,6 +213,10 @@ class Contest:
 
 def _mean(outputs: Outputs, weights: Mapping[str, float]) -> Tensor:
     return torch.stack([weight * outputs[name] for name, weight in weights.items()]).sum(0)
+
+
+def _expected_auc(outputs: Tensor) -> float:
+    return Auc().score_against(outputs.numpy(), outputs.numpy())
 
 
 def _label_counts(outputs: Tensor) -> NDArray[np.int64]:

@@ -12,6 +12,7 @@ from crma.diagnostics import distances
 from crma.diagnostics.distances import Sketch
 from crma.diagnostics.estimate import FoldScore
 from crma.tasks.metrics import Metric
+from crma.tasks.regression import Regression
 
 LEAST_HELD_OUT, LEAST_IN_A_SPLIT = 10, 3  # rows to score, of a source and of a random split
 AMPLE = 100  # rows. A source with fewer is held out only for want of others.
@@ -33,10 +34,11 @@ class Fold:
     def scored(
         self, score: float, signal: float, sketch: Sketch, agreement: float = 1
     ) -> FoldScore:
-        distance = distances.to_sources(replace(self.data, target=self.held_out), sketch)
-        return FoldScore(
-            self.held_out.name, self.whole_source, self.weight, score, signal, distance, agreement
-        )
+        name, distance = self.held_out.name, self.distance(sketch)
+        return FoldScore(name, self.whole_source, self.weight, score, signal, distance, agreement)
+
+    def distance(self, sketch: Sketch) -> float:
+        return distances.to_sources(replace(self.data, target=self.held_out), sketch)
 
 
 def weighted_mean(scores: Any, folds: list[Fold]) -> float:
@@ -66,6 +68,7 @@ def make_folds(
             return
         others = [source.subsample(train_rows // len(others), rng) for source in others]
         is_learnt = replace(data, sources=others).class_counts().sum(0) > 0
+        is_learnt |= isinstance(data.task, Regression)  # A new range is a fair test of a regressor.
         held_out = held_out.subset(held_out.rows[is_learnt[held_out.y]])
         least = LEAST_HELD_OUT if whole_source else LEAST_IN_A_SPLIT
         if is_learnt.sum() < 2 or len(held_out) < least:
@@ -120,4 +123,7 @@ def _joined(parts: list[DomainData]) -> DomainData:
     values = np.concatenate([part.x for part in parts])
     labels = np.concatenate([part.y for part in parts])
     groups = np.concatenate([part.subjects for part in parts])
-    return DomainData(values, np.arange(len(values)), labels, groups, RANDOM_SPLIT)
+    outcomes = np.concatenate([p.outcomes[p.rows[: len(p.outcomes)]] for p in parts])
+    return DomainData(
+        values, np.arange(len(values)), labels, groups, RANDOM_SPLIT, outcomes=outcomes
+    )

@@ -35,6 +35,8 @@ def corrections(
     source_counts: NDArray[np.int64], metric: Metric, towards_target: float
 ) -> dict[Correction, float]:
     """Return those that are worth trying, each with its handicap in cross-validation."""
+    if metric.picks_threshold:
+        return {Correction(towards_target): 0.0}
     if not metric.is_mean_over_samples:
         return {Correction(0, s): HANDICAP * abs(s - metric.uniformity) for s in UNIFORM_STEPS}
     steps = UNIFORM_STEPS[:3] if rare_classes(source_counts).any() else UNIFORM_STEPS[:1]

@@ -146,9 +146,8 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
     for result in results.values():  # Labels that are noise can score nothing.
         result["rehearsed"] = list(compress(result["rehearsed"], is_telling))
     ensemble = WeightedEnsemble({recipe.name: method}, data.n_classes).to(context.device).eval()
-    ensemble.class_prior_ratio.copy_(
-        torch.from_numpy(data.smoothed_shares()) ** -context.metric.uniformity
-    )
+    ratio = torch.from_numpy(data.smoothed_shares()) ** -context.metric.exponent_towards_uniform()
+    ensemble.class_prior_ratio.copy_(ratio)
     ensemble.collapse, ensemble.resumed_seconds = method.collapse, resumed_seconds
     return FitResult(
         ensemble,
@@ -157,6 +156,7 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
         folds=list(compress(selection.folds, is_telling)),
         excluded_sources=excluded,
         remarks=remarks,
+        risk_ratio=1 / ratio,
     )
 
 

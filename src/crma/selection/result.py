@@ -2,14 +2,15 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from crma.config.method_options import AutoOptions
 from crma.config.settings import Settings
 from crma.data.adaptation import AdaptationData
 from crma.data.finding import Finding
-from crma.diagnostics.assessment import Assessment, assess
+from crma.diagnostics.assessment import Assessment, Assessor, Evidence
 from crma.diagnostics.estimate import FoldScore, Prospects
 from crma.errors import CrmaError, list_of, plural
 from crma.io.summary import CandidateSummary, SelectionSummary
@@ -19,29 +20,20 @@ from crma.model.spec import MemberSpec
 
 
 @dataclass(frozen=True)
-class FitResult:
+class Fitted:
     classifier: Classifier
     members: dict[str, MemberSpec] = field(default_factory=dict)
     candidates: dict[str, CandidateSummary] = field(default_factory=dict)
-    folds: list[FoldScore] = field(default_factory=list)
     excluded_sources: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    prospects: Prospects | None = None  # of an ensemble. A network's stability is measured instead.
     unadapted: nn.Module | None = None  # the best such model, if any was fitted on the way
 
-    def assess(
-        self, context: FitContext, data: AdaptationData, findings: Sequence[Finding] = ()
-    ) -> Assessment:
-        return assess(
-            self.classifier,
-            data,
-            preprocessor=context.preprocessor,
-            metric=context.metric,
-            folds=self.folds,
-            prospects=self.prospects,
-            findings=[*findings, *self.findings],
-        )
+    weighted_by: ClassVar[str] = "those scores"
+
+    @property
+    def fold_names(self) -> list[str]:
+        """What each fold held out."""
+        raise NotImplementedError
 
     def summary(self) -> SelectionSummary | None:
         if not self.candidates:
@@ -65,10 +57,10 @@ class FitResult:
         n_tested = sum(bool(each["rehearsed"]) for each in self.candidates.values())
         if not n_tested:
             return []
-        held_out = list(dict.fromkeys(fold.held_out for fold in self.folds))
+        held_out = list(dict.fromkeys(self.fold_names))
         return [
             f"Cross-validated {plural(n_tested, 'candidate model')} in "
-            f"{plural(len(self.folds), 'fold')}, holding out "
+            f"{plural(len(self.fold_names), 'fold')}, holding out "
             f"{list_of(held_out)}{' in turn' * (len(held_out) > 1)}."
         ]
 
@@ -78,13 +70,40 @@ class FitResult:
         )
         if len(used) == 1:
             return f"The model is {used[0]['about']}."
-        if not self.folds:
+        if not self.fold_names:
             return f"The model is the mean of {list_of([each['about'] for each in used])}."
         return (
-            f"The model is an ensemble of {len(used)} of them, weighted by those scores and by "
-            "how well each fits the target. The "
+            f"The model is an ensemble of {len(used)} of them, weighted by {self.weighted_by}. The "
             f"largest weight ({used[0]['weight']:.0%}) goes to {used[0]['about']}."
         )
+
+
+@dataclass(frozen=True)
+class FitResult(Fitted):
+    folds: list[FoldScore] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    prospects: Prospects | None = None  # of an ensemble. A network's stability is measured instead.
+    of_auc: Evidence = field(default_factory=Evidence)
+    risk_ratio: Tensor | None = None  # undoes what the classifier does only to suit the metric
+
+    weighted_by = "those scores and by how well each fits the target"
+
+    @property
+    def fold_names(self) -> list[str]:
+        return [fold.held_out for fold in self.folds]
+
+    def assess(
+        self, context: FitContext, data: AdaptationData, findings: Sequence[Finding] = ()
+    ) -> Assessment:
+        assessor = Assessor(
+            self.classifier,
+            data,
+            preprocessor=context.preprocessor,
+            metric=context.metric,
+            risk_ratio=self.risk_ratio,
+            findings=[*findings, *self.findings],
+        )
+        return assessor.assess(Evidence(self.prospects, self.folds), self.of_auc, context.settings)
 
 
 def candidate_summary(

@@ -83,6 +83,8 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
         findings=[MISCENTRED] if only and contest.centring_misfits(only) else [],
         remarks=[remark for remark, holds in remarks.items() if holds],
         prospects=decision.prospects,
+        of_auc=decision.of_auc,
+        risk_ratio=decision.risk_ratio,
         unadapted=pooled.fit(unadapted) if unadapted else pooled.kernel,
     )
 

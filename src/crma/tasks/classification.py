@@ -1,13 +1,15 @@
 """Classification: how labels become a model's outputs, and how outputs become labels again."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from crma.tasks.classes import class_key, shared_classes
+from crma.tasks.labels import match_class
+from crma.tasks.positive import usual_positive
 
 RARE_SHARE = 0.25  # of an even share. Accuracy alone gives no reason to predict a rarer class.
 
@@ -16,10 +18,12 @@ RARE_SHARE = 0.25  # of an even share. Accuracy alone gives no reason to predict
 class Classification:
     """The task of predicting one of several classes. A model has one output for each."""
 
+    name: ClassVar[str] = "classification"
     default_metric: ClassVar[str] = "accuracy"
 
     classes: list[str]
     label_type: str = "str"  # of labels that came as Python values: str, int, float or bool
+    positive: str | None = None  # of two classes, the one whose probability is the risk
 
     @classmethod
     def from_labels(
@@ -38,16 +42,20 @@ class Classification:
     def n_outputs(self) -> int:
         return len(self.classes)
 
+    @property
+    def positive_index(self) -> int | None:
+        return None if self.positive is None else self.classes.index(self.positive)
+
+    def with_positive(self, given: str | None, source_counts: Sequence[Sequence[int]]) -> Self:
+        if given is None:
+            return replace(self, positive=usual_positive(self.classes, source_counts))
+        return replace(self, positive=match_class(given, self.classes))
+
     def encode(self, labels: Sequence[str]) -> NDArray[np.int64]:
         """Return the index of each label's class, or -1 if it has none."""
         by_key = {class_key(name): index for index, name in enumerate(self.classes)}
         indices = {label: by_key.get(class_key(label), -1) for label in set(labels)}
         return np.array([indices[label] for label in labels])
-
-    def decode(self, probabilities: NDArray[Any]) -> NDArray[np.str_]:
-        """Return each sample's likeliest class, or empty text where the probabilities are NaN."""
-        likeliest = np.array(self.classes)[probabilities.argmax(axis=1)]
-        return np.where(np.isnan(probabilities[:, 0]), "", likeliest)
 
     def in_given_type(self, labels: NDArray[np.str_]) -> NDArray[Any]:
         """Return labels in the type that training had them in, unless any is empty."""

@@ -14,17 +14,18 @@ EMPTIED = 0.1  # A class is emptied when it keeps less than this much of its sha
 MOST_EMPTIED = 0.25  # The share of the samples that emptied classes may have held.
 LEAST_VARIETY = 0.6  # The part of the effective number of classes that must remain.
 LEAST_EXPECTED = 3  # A class with fewer samples than this is often empty by chance.
+NEARLY_ALL = 0.98
 # A target may really have few of a class, so against the sources only near-absence counts.
 ABSENT, LEAST_EXPECTED_FROM_SOURCES = 0.03, 10
 
 # What the labels were compared with: the sources' true labels, on source samples; an earlier
 # model's labels of the target; or, as a suspicion only, the sources' class shares.
-FinishedRun = Literal["source labels", "earlier labels", "source shares"]
+ComparedWith = Literal["source labels", "earlier labels", "source shares"]
 
 
 @dataclass(frozen=True)
 class Collapse:
-    evidence: FinishedRun
+    evidence: ComparedWith
     classes: list[int]  # that were emptied
     held: float  # the share of the samples that they should have
     kept: list[float]  # for each class, the part of its expected share that it has, at most 1
@@ -46,7 +47,7 @@ def between(
     before: Counts,
     sources: Counts,
     *,
-    evidence: FinishedRun = "earlier labels",
+    evidence: ComparedWith = "earlier labels",
     emptied: float = EMPTIED,
     most: float = MOST_EMPTIED,
 ) -> Collapse | None:
@@ -67,6 +68,10 @@ def between(
     return None
 
 
+def is_one_label(labels: Counts) -> bool:
+    return bool(labels.max() >= NEARLY_ALL * labels.sum())
+
+
 def suspected(labels: Counts, sources: Counts) -> Collapse | None:
     """Return a possible collapse if the labels lack classes that are common in the sources."""
     expected = _shares(sources)
@@ -78,7 +83,7 @@ def suspected(labels: Counts, sources: Counts) -> Collapse | None:
     return None
 
 
-def _collapse(evidence: FinishedRun, lost: Counts, after: Counts, before: Counts) -> Collapse:
+def _collapse(evidence: ComparedWith, lost: Counts, after: Counts, before: Counts) -> Collapse:
     kept = np.minimum(after / before.clip(1e-12), 1)
     classes = np.flatnonzero(lost).tolist()
     return Collapse(evidence, classes, float(before[lost].sum()), kept.tolist(), before.tolist())

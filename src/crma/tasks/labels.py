@@ -6,16 +6,21 @@ from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 
-from crma.errors import CrmaError, list_of
 from crma.tasks.classes import class_key
 
 FEW_VALUES = 10  # Up to so many different numbers are taken as classes, such as grades.
+MANY_VALUES = 20
 RARE = 3  # A value with fewer samples than this is too rare to be learnt as a class.
 NUMERIC_SHARE = 0.9  # of the labels. A quantity may have a few others, such as `unknown`.
 TAIL_SHARE, TAIL_RATIO = 0.1, 10  # A long tail has this share of rare values, this much rarer.
 THINNING = -0.7  # the correlation of log counts with distance from the median, in a quantity
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?", re.IGNORECASE)
-_QUANTITY = re.compile(rf"[$€£¥]? ?({_NUMBER.pattern})( ?%| [^\W\d]\S{{0,5}})?", re.IGNORECASE)
+_THOUSANDS = re.compile(r"[., '](?=\d{3}[.,]\d|\d{3} \d)|[ '](?=\d{3})")  # A last one may stay.
+_QUANTITY = re.compile(
+    rf"[$€£¥]? ?([-+]?(\d{{1,3}}[., '](?=\d{{3}}))*{_NUMBER.pattern})"
+    rf"( ?[%$€£¥]| [^\W\d]\S{{0,5}})?",
+    re.IGNORECASE,
+)
 _TAG_SEPARATOR = re.compile(r"\s*[;|,]\s*")
 
 
@@ -71,29 +76,35 @@ def in_order(classes: list[str]) -> list[str]:
     return sorted(classes, key=_value) if all(map(_NUMBER.fullmatch, classes)) else classes
 
 
-def must_be_classes(counts: Mapping[str, int], column: str) -> None:
-    """Refuse labels that are a measurement or a count."""
-    numeric = Counter[str]()
-    for label, n in counts.items():
-        if match := _QUANTITY.fullmatch(label):
-            numeric[match[1]] += n
+def are_many_numbers(counts: Mapping[str, int]) -> bool:
+    return len(_numbers(counts)) > max(MANY_VALUES, NUMERIC_SHARE * len(counts))
+
+
+def is_quantity(counts: Mapping[str, int]) -> bool:
+    """Return whether the labels look like a measurement or a count, and not numbered classes."""
+    numeric = _numbers(counts)
     if len(numeric) <= max(FEW_VALUES, NUMERIC_SHARE * len(counts)):
-        return
-    ordered = in_order(list(numeric))
-    values, sizes = np.array([*map(_value, ordered)]), np.array([numeric[x] for x in ordered])
+        return False
+    values, sizes = map(np.array, zip(*sorted(numeric.items()), strict=True))
     # A quantity's values get rarer away from its median. Numbered classes show no such pattern.
     typical = np.median(np.repeat(np.arange(len(sizes)), sizes))
     distance = np.abs(np.arange(len(sizes)) - typical)
     thinning = np.ptp(sizes) > 0 and np.corrcoef(distance, np.log(sizes))[0, 1] < THINNING
     has_tail = (sizes < RARE).mean() > TAIL_SHARE and sizes.max() > TAIL_RATIO * sizes.min()
     fractions = (values % 1 != 0).mean() > 0.5
-    mostly_rare = (sizes < RARE).mean() > 0.5 and sizes.sum() > 3 * FEW_VALUES
-    if mostly_rare or (has_tail and (thinning or fractions)):
-        raise CrmaError(
-            f"The labels in {column} look like a measurement or a count: they are {len(sizes):,} "
-            f"different numbers ({list_of(ordered, 3)}), many of them rare. crma predicts classes, "
-            "so group the numbers into ranges. If each is a class, add --task classification."
-        )
+    mostly_rare = (sizes < RARE).mean() > 0.5 and (fractions or sizes.sum() > 3 * FEW_VALUES)
+    # Codes such as 250.01 have fractions too, but they do not fill a scale step by step.
+    fills_a_scale = np.quantile(steps := np.diff(values), 0.75) < 1.5 * steps.min()
+    is_scale = len(values) > MANY_VALUES and fills_a_scale and (thinning or fractions)
+    return bool(mostly_rare or is_scale or (has_tail and (thinning or fractions)))
+
+
+def _numbers(counts: Mapping[str, int]) -> Counter[float]:
+    numeric = Counter[float]()
+    for label, n in counts.items():
+        if match := _QUANTITY.fullmatch(label):
+            numeric[_value(_THOUSANDS.sub("", match[1]))] += n
+    return numeric
 
 
 def _value(label: str) -> float:

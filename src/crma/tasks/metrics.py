@@ -27,8 +27,12 @@ class Metric:
     is_mean_over_samples: ClassVar[bool] = False
     # How far the best class prior for the score usually lies from the true one towards uniform.
     uniformity: ClassVar[float] = 0.5
-    # The field of `Scores` that heads the report, once the run has been scored.
+    # The measured score that heads the report, once the run has been scored.
     headline: ClassVar[str] = "accuracy"
+    is_an_accuracy: ClassVar[bool] = True  # If not, a run estimates the plain accuracy too.
+    task: ClassVar[str] = "classification"
+
+    positive: int | None = None  # the positive class's index, if there are two classes
 
     def __init_subclass__(cls, name: str | None = None) -> None:
         if name:
@@ -39,9 +43,28 @@ class Metric:
         """Return the score, with the arguments of a function of `sklearn.metrics`."""
         raise NotImplementedError
 
+    @staticmethod
+    def shown(score: float) -> str:
+        return f"{score:.0%}"
+
+    @property
+    def picks_threshold(self) -> bool:
+        """Whether its `decision_weights` do all the favouring of a class that it needs."""
+        return False
+
+    def decision_weights(self, probabilities: Floats) -> Floats:
+        """Return what to multiply a domain's probabilities by, before the highest is taken."""
+        return np.ones(probabilities.shape[1], np.float32)
+
+    def labels(self, probabilities: Floats) -> Labels:
+        return (probabilities * self.decision_weights(probabilities)).argmax(1)
+
     def score(self, y_true: Labels, probabilities: Floats) -> float:
-        """Return the score of giving each sample its likeliest class."""
-        return self._in_range(self.compute(y_true, probabilities.argmax(1)))
+        return self._in_range(self.compute(y_true, self.labels(probabilities)))
+
+    def score_against(self, truth: Floats, probabilities: Floats) -> float:
+        """Return the score, if the classes were drawn from `truth` [N, K]."""
+        return self.expected_score(truth, self.labels(probabilities))
 
     def expected_score(self, probabilities: Floats, y_pred: Labels) -> float:
         """Return the score of `y_pred`, if the classes were drawn from `probabilities` [N, K]."""
@@ -53,8 +76,19 @@ class Metric:
         return self._in_range(self.compute(true, predicted[given], confusion[given, true]))
 
     def baseline(self, class_shares: Floats) -> float:
-        """Return the score of always predicting the commonest class."""
-        return self.expected_score(class_shares[None], class_shares.argmax(keepdims=True))
+        """Return the score of always giving the `constant_answer`."""
+        answer = np.array([self.constant_answer(class_shares)])
+        return self.expected_score(class_shares[None], answer)
+
+    def constant_answer(self, class_shares: Floats) -> int:
+        return int(class_shares.argmax())
+
+    def chance(self, class_shares: Floats) -> float:
+        """Return the score of a model that knows nothing."""
+        return 1 / len(class_shares)
+
+    def exponent_towards_uniform(self) -> float:
+        return 0 if self.picks_threshold else self.uniformity
 
     def class_weight(self, class_shares: Floats) -> Floats:
         """Return how much each class's recall counts towards the score."""
@@ -129,10 +163,23 @@ class BalancedAccuracy(Metric):
         return float(len(counts) ** 2 / (1 / counts.clip(1)).sum())
 
 
-def binomial_interval(successes: int, trials: int) -> tuple[float, float]:
+def threshold_weights(threshold: float, positive: int) -> Floats:
+    """Return the decision weights that predict the `positive` class above this risk."""
+    return np.roll(np.array([1 - threshold, threshold], np.float32), positive)
+
+
+def threshold_of(decision_weights: Any, positive: int | None) -> float | None:
+    """The inverse of `threshold_weights`."""
+    if positive is None:
+        return None
+    weights = np.broadcast_to(decision_weights, 2)
+    return float(weights[1 - positive] / weights.sum())
+
+
+def binomial_interval(successes: float, trials: float) -> tuple[float, float]:
     """Return the Clopper-Pearson interval, which keeps its level for any number of trials."""
     from scipy.special import betaincinv
 
     failures, tail = trials - successes, (1 - CONFIDENCE_LEVEL) / 2
-    low = float(betaincinv(successes, failures + 1, tail)) if successes else 0.0
-    return low, float(betaincinv(successes + 1, failures, 1 - tail)) if failures else 1.0
+    low = float(betaincinv(successes, failures + 1, tail)) if successes > 0 else 0.0
+    return low, float(betaincinv(successes + 1, failures, 1 - tail)) if failures > 0 else 1.0

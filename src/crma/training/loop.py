@@ -27,7 +27,7 @@ def checkpoint_gap(seconds_to_save: float) -> float:
 def train(
     trainer: Trainer,
     batches: Batches,
-    monitor: CollapseMonitor,
+    monitor: CollapseMonitor | None,
     reporter: Reporter,
     path: Path | None,
 ) -> None:
@@ -49,13 +49,14 @@ def train(
     due = start + checkpoint_gap(0)
     stream = batches.starting_at(trainer.done)
     with reporter.task("Training", trainer.steps, trainer.done) as advance:
-        while trainer.done < trainer.steps and not monitor.should_stop():
+        while trainer.done < trainer.steps and not (monitor and monitor.should_stop()):
             if ranks.world_size() > 1:  # each rank has draws of its own, which need no saving
                 key = np.random.SeedSequence([batches.seed, ranks.rank(), trainer.done])
                 devices.seed(trainer.device, int(key.generate_state(1)[0]))
             losses = trainer.step(next(stream))
             trainer.history.add(trainer.done, losses, method)
-            monitor.after_step()
+            if monitor:
+                monitor.after_step()
             advance(1)
             if (now := time.monotonic()) >= due:
                 _must_be_finite(trainer)
@@ -68,7 +69,7 @@ def train(
     estimate_statistics(method, batches.unaugmented(STATISTICS_SAMPLES))
     _must_be_finite(trainer)
     method.eval().curves = trainer.history.curves()
-    method.collapse = monitor.finish()
+    method.collapse = monitor.finish() if monitor else None
     method.resumed_seconds = earlier_seconds
 
 

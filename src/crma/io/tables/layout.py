@@ -129,6 +129,7 @@ def with_labels(table: RawDomain, options: ReadOptions) -> RawDomain:
         column = _scalar_column(table, name, "--label")
         label_type = memory.label_type(column) if table.in_memory else "str"
         table = replace(table, labels=[*values.texts(column)], label_type=label_type)
+        table = replace(table, has_numeric_labels=column.dtype.is_numeric())
     labels = [label.strip() for label in table.labels or ()]
     table = replace(features_only(table, options), labels=labels)
     empty = {*NO_LABEL, *_missing_marks(set(labels) - {*NO_LABEL})}
@@ -156,7 +157,7 @@ def features_only(table: RawDomain, options: ReadOptions) -> RawDomain:
         table = replace(table, groups=texts(table, options.group, "--group"))
     reserved = {column_key(name) for name in roles if name}
     columns = {key: column for key, column in table.columns.items() if key not in reserved}
-    return replace(table, columns=columns, labels=None)
+    return replace(table, columns=columns, labels=None, outcomes=None)
 
 
 def with_ids(table: RawDomain, options: ReadOptions) -> RawDomain:

@@ -1,0 +1,236 @@
+"""Fitting a regression. Every method is cross-validated, since the intervals need its errors."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from crma import ranks
+from crma.config.registry import AUTO, METHODS, REGRESSORS
+from crma.data.adaptation import AdaptationData
+from crma.data.domain import DomainData
+from crma.data.finding import Finding
+from crma.diagnostics import regression_assessment
+from crma.diagnostics.intervals import HeldOut
+from crma.diagnostics.mixture import stacking_weights
+from crma.diagnostics.regression_assessment import RegressionAssessment
+from crma.methods.ensemble import RegressionEnsemble
+from crma.model.fit_context import FitContext
+from crma.selection import folds as folding
+from crma.selection import vectors
+from crma.selection.candidates.pooled import TRAINED_PER_SCORED, fold_rows
+from crma.selection.decision import LEAST_TO_ADAPT
+from crma.selection.folds import Fold
+from crma.selection.parallel import in_parallel
+from crma.selection.regression import networks, ridges, site_correction
+from crma.selection.regression.base import RegressionCandidate, RegressionData
+from crma.selection.result import Fitted, candidate_summary, requested_candidate
+from crma.selection.weighting import LEAST_WEIGHT
+from crma.tasks.error_metrics import ErrorMetric
+from crma.training.inference import probabilities
+
+Candidates = Mapping[str, RegressionCandidate]
+Outputs = dict[str, Tensor]  # each candidate's, for the same rows, [N]
+
+STACKING_PENALTY = 0.1  # It shares the weight among like candidates.
+NETWORK_FOLDS, NETWORK_ROWS = 2, 100_000  # for a network that is trained whole
+
+
+@dataclass(frozen=True)
+class RegressionResult(Fitted):
+    held_out: list[HeldOut] = field(default_factory=list)
+
+    @property
+    def fold_names(self) -> list[str]:
+        return [fold.name for fold in self.held_out]
+
+    def assess(
+        self, context: FitContext, data: AdaptationData, findings: Sequence[Finding] = ()
+    ) -> RegressionAssessment:
+        return regression_assessment.assess(
+            self.classifier,
+            data,
+            self.held_out,
+            preprocessor=context.preprocessor,
+            metric=cast(ErrorMetric, context.metric),
+            findings=findings,
+        )
+
+
+@torch.no_grad()
+@ranks.alone()
+def fit(context: FitContext, data: AdaptationData) -> RegressionResult:
+    """The target's labelled samples are kept from the candidates, to correct their ensemble."""
+    labelled = next((source for source in data.sources if source.from_target), None)
+    data = replace(data, sources=[source for source in data.sources if source is not labelled])
+    whole = RegressionData(data, context, is_fold=False)
+    candidates, folds = _applicable(whole), _folds(whole)
+    by_fold = _cross_validated(candidates, folds, context)
+    errors = [
+        _errors(f, outputs, labelled is not None) for f, outputs in zip(folds, by_fold, strict=True)
+    ]
+    weights = _weights(candidates, errors, folds, lone=not context.spec.architecture.takes_vectors)
+    members = _fitted({name: candidates[name] for name in weights}, [whole])[0]
+    ensemble = RegressionEnsemble(members)
+    ensemble.weights = torch.tensor([*weights.values()])
+    ensemble.resumed_seconds = sum(getattr(m, "resumed_seconds", 0) for m in members.values())
+    held_out = [
+        HeldOut(
+            name=fold.held_out.name,
+            whole_source=fold.whole_source,
+            weight=fold.weight,
+            distance=fold.distance(context.preprocessor.sketch),
+            outputs=ensemble.combined(torch.stack([outputs[name] for name in weights])),
+            y=_outcomes(fold.held_out),
+        )
+        for fold, outputs in zip(folds, by_fold, strict=True)
+    ]
+    ensemble, remarks = ensemble.to(context.device).eval(), []
+    if labelled:
+        held_out = _correct(ensemble, labelled, held_out, whole)
+        remarks.append(f"It was then corrected by its errors on {len(labelled):,} target labels.")
+    if not folds:
+        remarks.append("The sources have too few samples, or subjects, to cross-validate on.")
+
+    results = {}
+    for name, each in candidates.items() if context.settings.method == AUTO else ():
+        scores = [
+            _score(f, outputs[name], whole) for f, outputs in zip(folds, by_fold, strict=True)
+        ]
+        results[name] = candidate_summary(each.description, each.uses_target, scores)
+        results[name]["weight"] = weights.get(name, 0)
+    return RegressionResult(
+        ensemble.to(context.device),
+        members={n: candidates[n].member_spec(model, whole) for n, model in members.items()},
+        candidates=results,
+        remarks=remarks,
+        held_out=held_out,
+    )
+
+
+def cost(context: FitContext, sizes: list[int]) -> tuple[FitContext, float, float]:
+    """Return the rough cost of `fit`: a network's training, how often, and other operations."""
+    takes_vectors = context.spec.architecture.takes_vectors
+    network = networks.CrmaNetwork().configure(context)
+    if context.settings.method == AUTO and takes_vectors:
+        return network, 0, vectors.cost(context, sizes)[2]
+    n_folds = min(max(len(sizes), vectors.LEAST_FOLDS), vectors.MOST_FOLDS)
+    # Without adaptation, a step costs about half as much.
+    n_trials = (n_folds if takes_vectors else NETWORK_FOLDS) * (
+        1.5 if context.settings.method == AUTO else 1
+    )
+    return network, 1 + n_trials * networks.fold_steps(context) / (context.settings.steps or 1), 0
+
+
+def _applicable(data: RegressionData) -> dict[str, RegressionCandidate]:
+    settings, adapts = data.context.settings, len(data.adaptation.target) >= LEAST_TO_ADAPT
+    if settings.method != AUTO:
+        sees_target = METHODS[settings.method].sees_target
+        return {
+            settings.method: (networks.CrmaNetwork if sees_target else networks.UnadaptedNetwork)()
+        }
+    takes_vectors = data.context.spec.architecture.takes_vectors
+    candidates = {
+        name: candidate
+        for name, cls in REGRESSORS.items()
+        if (takes_vectors or issubclass(cls, networks.CrmaNetwork))
+        and (adapts or not cls.uses_target)
+        and (candidate := cls()).applies(data)
+    }
+    only = requested_candidate(settings, candidates)
+    return {only: candidates[only]} if only else candidates
+
+
+def _folds(data: RegressionData) -> list[Fold]:
+    rows, n_folds = fold_rows(sum(data.sizes)), (vectors.LEAST_FOLDS, vectors.MOST_FOLDS)
+    takes_vectors = data.context.spec.architecture.takes_vectors
+    return folding.make_folds(
+        data.adaptation,
+        np.random.default_rng(data.seed),
+        sketch=data.context.preprocessor.sketch,
+        metric=data.context.metric,
+        n_folds=n_folds if takes_vectors else (NETWORK_FOLDS, NETWORK_FOLDS),
+        train_rows=rows if takes_vectors else NETWORK_ROWS,
+        test_rows=rows // TRAINED_PER_SCORED,
+    )
+
+
+def _cross_validated(
+    candidates: Candidates, folds: list[Fold], context: FitContext
+) -> list[Outputs]:
+    batch_size = context.preprocessor.inference_batch_size
+    with context.reporter.task("Cross-validating", 1, counts=False) as advance:
+        models = _fitted(candidates, [RegressionData(f.data, context, is_fold=True) for f in folds])
+        advance(1)
+    return [
+        {
+            name: torch.from_numpy(probabilities(model, fold.held_out.x, batch_size)[:, 0])
+            for name, model in by_name.items()
+        }
+        for fold, by_name in zip(folds, models, strict=True)
+    ]
+
+
+def _fitted(candidates: Candidates, parts: list[RegressionData]) -> list[dict[str, nn.Module]]:
+    jobs = [(c, data) for data in parts for c in candidates.values() if c.is_thread_safe]
+    models = dict(zip(jobs, in_parallel(lambda job: job[0].fit(job[1]), jobs), strict=True))
+    return [
+        {n: models[c, data] if c.is_thread_safe else c.fit(data) for n, c in candidates.items()}
+        for data in parts
+    ]
+
+
+def _outcomes(domain: DomainData) -> Tensor:
+    return torch.from_numpy(domain.outcomes[domain.rows])
+
+
+def _errors(fold: Fold, outputs: Outputs, without_offset: bool) -> Tensor:
+    """Return each candidate's errors, [C, N]. An offset is none if target labels will remove it."""
+    errors = torch.stack([*outputs.values()]).double() - _outcomes(fold.held_out)
+    return errors - errors.mean(1, keepdim=True) * without_offset
+
+
+def _weights(
+    candidates: Candidates, errors: list[Tensor], folds: list[Fold], *, lone: bool
+) -> dict[str, float]:
+    """Return the weights of the mean that does best in the folds, or else the `lone` best one's."""
+    if not folds:
+        safe = [name for name in ("ridge", "source-only") if name in candidates]
+        return {next(iter(safe or candidates)): 1.0}
+    grams = [(each @ each.T).numpy() / each.shape[1] for each in errors]
+    # Each fold counts by the errors' ratios, or one hard source would decide alone.
+    relative = [gram / (gram.diagonal().min() + 1e-9) for gram in grams]
+    gram = np.average(relative, axis=0, weights=[fold.weight for fold in folds])
+    weights = stacking_weights(gram, STACKING_PENALTY * gram.diagonal().min())
+    is_kept = weights >= min(LEAST_WEIGHT, weights.max())
+    if lone:
+        is_kept, weights = np.arange(len(gram)) == gram.diagonal().argmin(), np.ones(len(gram))
+    weights = weights * is_kept / weights[is_kept].sum()
+    return {name: w for name, w in zip(candidates, weights.tolist(), strict=True) if w}
+
+
+def _score(fold: Fold, outputs: Tensor, data: RegressionData) -> float:
+    errors = data.task.decode(outputs) - data.task.decode(_outcomes(fold.held_out))
+    return cast(ErrorMetric, data.context.metric).of_errors(errors.numpy())
+
+
+def _correct(
+    ensemble: RegressionEnsemble, labelled: DomainData, folds: list[HeldOut], data: RegressionData
+) -> list[HeldOut]:
+    """Correct the ensemble, and return the folds with the errors that are then to be expected."""
+    context = data.context
+    labelled = labelled.subsample(site_correction.MOST_LABELS, np.random.default_rng(data.seed))
+    outputs = probabilities(ensemble, labelled.x, context.preprocessor.inference_batch_size)
+    has_function = context.spec.architecture.takes_vectors and data.width <= ridges.WIDEST_KERNEL
+    ensemble.offset, ensemble.slope, function, held_out = site_correction.fit(
+        torch.from_numpy(outputs),
+        torch.from_numpy(labelled.x),
+        _outcomes(labelled),
+        folds,
+        ridges.kernel(data) if has_function else None,
+    )
+    ensemble.correction = function or ensemble.correction
+    return held_out

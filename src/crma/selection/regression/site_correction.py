@@ -1,0 +1,83 @@
+"""Correcting a regression by the errors that it makes on the target's labelled samples.
+
+The correction is a Gaussian process on those errors: an offset, a change of slope and, for
+vectors, a smooth function. A few labels move the first, and many move all three.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crma.diagnostics.intervals import LEAST_NOISE, HeldOut
+from crma.nn.regressors import Ridge
+
+# Prior standard deviations: of the offset, in those of the outcome; of the change of slope; and of
+# the smooth function, in those of the noise. With enough labels, leaving one out picks the last.
+LEAST_OFFSET, SLOPE, USUAL_FUNCTION, FUNCTIONS = 0.3, 0.25, 0.7, (0.01, 0.3, 0.7, 1.5, 3, 6, 12)
+LEAST_TO_CHOOSE, FOLDS_WORTH, OUTLYING = 30, 5, 4  # labels, labels, and robust standard deviations
+MOST_LABELS = 10_000
+
+
+class SiteCorrection(NamedTuple):
+    offset: Tensor
+    slope: Tensor
+    function: Ridge | None
+    held_out: list[HeldOut]  # the folds, with errors of the size that is left in the target
+
+
+def fit(
+    outputs: Tensor, x: Tensor, y: Tensor, folds: Sequence[HeldOut], kernel: Ridge | None
+) -> SiteCorrection:
+    """`outputs` are the uncorrected model's on the labelled rows, whose outcomes are `y`."""
+    predicted, residuals = outputs[:, 0].double(), (y - outputs[:, 0]).double()
+    offsets = [float(fold.residuals.mean()) for fold in folds]
+    in_folds = [float(fold.residuals.std(correction=0)) for fold in folds]
+    usual = max(float(np.sqrt(np.mean(np.square(in_folds or 1.0)))), LEAST_NOISE)
+    # One mistyped label must not move every prediction.
+    middle = residuals.quantile(0.5)
+    reach = OUTLYING * max(usual, 1.5 * float((residuals - middle).abs().median()))
+    residuals = residuals.clamp(middle - reach, middle + reach)
+    noise = _pooled(usual, residuals - residuals.mean())
+    offset = max(LEAST_OFFSET, *np.abs([*offsets, float(residuals.mean())]))
+    features = [torch.ones(len(y), 1), (predicted - predicted.mean())[:, None]]
+    if kernel:
+        rows = kernel.features(x).double()
+        features.append(rows - rows.mean(0))
+    design = torch.cat(features, dim=1)
+
+    def solved(function: float) -> tuple[Tensor, Tensor]:
+        """Return the coefficients, and each row's error if it is left out."""
+        priors = torch.tensor([offset / noise, SLOPE / noise, *[function] * (design.shape[1] - 2)])
+        scaled = design * priors
+        gram = scaled.T @ scaled + torch.eye(len(priors))
+        solver = torch.linalg.solve(gram, scaled.T)
+        weights, leverage = solver @ residuals, (scaled * solver.T).sum(1)
+        return priors * weights, (residuals - scaled @ weights) / (1 - leverage).clamp_min(1e-9)
+
+    tried = FUNCTIONS if kernel and len(y) >= LEAST_TO_CHOOSE else (USUAL_FUNCTION,)
+    weights, left_out = min(map(solved, tried), key=lambda each: float(each[1].abs().mean()))
+    if kernel:
+        bias = -(rows.mean(0) @ weights[2:])
+        kernel = Ridge(**kernel.state_dict() | {"weight": weights[2:], "bias": bias})
+    # With one or two labels, leaving one out mostly measures the offset itself.
+    left = _pooled(usual * (1 + 1 / len(y)) ** 0.5, left_out if len(y) > 2 else left_out[:0])
+    return SiteCorrection(
+        offset=(weights[0] - weights[1] * predicted.mean()).float(),
+        slope=(1 + weights[1]).float(),
+        function=kernel,
+        held_out=[_with_errors_scaled(fold, left / usual) for fold in folds],
+    )
+
+
+def _pooled(usual: float, errors: Tensor) -> float:
+    total = FOLDS_WORTH * usual**2 + float(errors.square().sum())
+    return float((total / (FOLDS_WORTH + len(errors))) ** 0.5)
+
+
+def _with_errors_scaled(fold: HeldOut, factor: float) -> HeldOut:
+    errors = factor * (fold.residuals - fold.residuals.mean())
+    return replace(fold, outputs=torch.stack([fold.y - errors, fold.outputs[:, 1]], dim=1))
