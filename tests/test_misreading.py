@@ -128,14 +128,16 @@ def test_a_quantity_is_not_taken_for_classes(kind):
         "age": rng.normal(50, 12, 400).round(),
     }
     table = clinic(0, 400).assign(Result=drawn[kind])
-    with pytest.raises(crma.CrmaError, match="--task classification"):
-        find_domains(table, clinic(1), Settings(label="Result"))
-    assert find_domains(table, clinic(1), Settings(label="Result", task="classification")).sources
+    domains = find_domains(table, clinic(1), Settings(label="Result"))
+    assert domains.regression and "--task classification" in domains.notes[0]
+    settings = Settings(label="Result", task="classification")
+    assert not find_domains(table, clinic(1), settings).regression
 
 
 def test_many_numbered_classes_are_classes():
     table = clinic(0, 400).assign(Result=np.random.default_rng(0).integers(40, size=400))
-    assert find_domains(table, clinic(1), Settings(label="Result")).sources
+    domains = find_domains(table, clinic(1), Settings(label="Result"))
+    assert len(domains.classes) == 40 and "--task regression" in domains.notes[0]
 
 
 def test_tags_in_another_order_are_one_class():

@@ -140,7 +140,7 @@ def test_whether_adaptation_helped(score, changed, weight, title):
         "taught": {"adapted": True, "rehearsed": [score], "weight": weight},
     }
     verdict = {"rehearsals": [{"score": score}], "collapse": None, "status": "ok"}
-    summary = {"auto": {"candidates": candidates}, "verdict": verdict}
+    summary = {"task": "classification", "auto": {"candidates": candidates}, "verdict": verdict}
     assert title in words.helped(summary, changed)[0]
 
 
@@ -148,14 +148,17 @@ def test_whether_adaptation_helped(score, changed, weight, title):
 def test_the_headline_rounds_the_estimate_as_its_sentence_does(exact):
     shown = f"{min(exact, 0.99):.0%}"
     sentence = f"Estimated accuracy {shown}, likely between 92% and 94%."
-    assert words.estimate(round(exact, 4), sentence) == shown
+    summary = {"task": "classification", "estimate": {"value": round(exact, 4)}}
+    assert words.estimate(summary | {"verdict": {"metric": "accuracy", "text": sentence}}) == shown
 
 
 def test_a_table_report_names_its_column_and_shows_one_accuracy(here, run_cli):
     clinics().to_csv("all.csv", index=False)
     crma.adapt("all.csv", "c", out="run", domain="Site", label="Result", **FAST)
     said = run_cli("evaluate run all.csv").stdout
-    assert "<h1>Predicted Result for c</h1>" in page() and "Recall" in page() and "Recall" in said
+    assert (
+        "<h1>Predicted Result for c</h1>" in page() and "Recall" in page() and "Sensitivity" in said
+    )
     shown = re.findall(r'(?:class="figure">|The accuracy was <b>)([\d.]+%)', page())
     assert shown == [f"{findings()['scores'][0]['accuracy']:.1%}"] * 3
 

@@ -176,9 +176,14 @@ def test_a_run_saved_by_an_earlier_release_opens_whole(run, tmp_path):
     model, expected = crma.load(run, encoder=own), rows(run / "predictions.csv")
     predictions = model.predictions(run.with_name(model.summary["data"]["target"]["path"]))
     assert predictions.ids == [row["id"] for row in expected]
-    assert list(predictions.labels) == [row["label"] for row in expected]
-    confidence = [float(row["confidence"]) for row in expected]
-    np.testing.assert_allclose(predictions.confidence, confidence, atol=2e-3)
+    if model.is_regression:
+        numbers = dict(zip(("low", "high"), predictions.intervals.T, strict=True))
+        numbers["value"] = predictions.values
+    else:
+        assert list(predictions.labels) == [row["label"] for row in expected]
+        numbers = {"confidence": predictions.confidence, "risk": predictions.risk}
+    for name in numbers.keys() & expected[0].keys():
+        np.testing.assert_allclose(numbers[name], [float(row[name]) for row in expected], atol=2e-3)
     if "unfamiliar" in expected[0]:
         assert list(predictions.unfamiliar) == [row["unfamiliar"] == "yes" for row in expected]
     for key, stored in json.loads((run / "summary.json").read_bytes()).items():

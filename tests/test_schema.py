@@ -20,6 +20,7 @@ from crma.modalities.scaling import Scaling
 from crma.model.spec import MemberSpec
 from crma.nn import shallow
 from crma.nn.architecture import Architecture
+from crma.tasks.regression import Regression
 
 SAVED_BY_FIELD = {
     Architecture: "name revision listed rescaled",
@@ -29,6 +30,7 @@ SAVED_BY_FIELD = {
     FrozenEncoder: "kind name revision precision size prompt has_early_features",
     MemberSpec: "kind options source_counts",
     ReadOptions: "label domain id group missing ignore columns encoding decimal dates",
+    Regression: "origin knee mean spread is_never_negative edges decimals",
     Scaling: "centre knee mean spread",
 }
 PREPROCESSORS = {
@@ -44,6 +46,9 @@ MEMBERS = {
     "forest": "roots columns thresholds branches depth votes margins classes",
     "boosted": "roots columns thresholds branches depth steps bias",
     "names": "centre knee mean spread names",
+    "ridge": "input_bend centre scale directions phases weight bias bend",
+    "regression-trees": "roots columns thresholds branches depth steps weight bias",
+    "constant": "bias",
 }
 
 
@@ -72,7 +77,7 @@ def test_the_description_keeps_its_keys(files):
     assert " ".join(description) == "format crma blueprint weights_sha256 plan sha256"
     assert " ".join(description["blueprint"]) == (
         "method architecture inputs classes source_counts label_type layout target_value members "
-        "trained_on"
+        "trained_on positive regression"
     )
     assert [*description["blueprint"]["inputs"]][:3] == ["kind", "uses", "image_levels"]
 
@@ -85,7 +90,7 @@ def test_the_tensors_keep_their_names(files):
     ]
     assert safetensors.torch.load(files["model.safetensors"]).keys() == {
         *("weights", "powers", "class_factors", "members.linear.weight", "members.linear.bias"),
-        "watch.decision_weights",
+        *("watch.decision_weights", "watch.least_confidence", "watch.class_prior_ratio"),
         *(f"watch.{name}" for name in ("power", "shift", "usual", "spread", "seen", *gaussians)),
     }
 

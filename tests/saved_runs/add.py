@@ -32,8 +32,16 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     clinic(2, rows=40).fillna(-999).to_csv(saved / "table.csv", index=False)
     shutil.copy(saved / "table.csv", ".")
     crma.adapt([clinic(0, 20), clinic(1, 20)], "table.csv", label="Result", out="table-run", **FAST)
-    options = FAST | {"label": "Result", "only": "boosted", "report": False}
+    options = FAST | {
+        "label": "Result",
+        "only": "boosted",
+        "sensitivity": 0.8,
+        "abstain": 0.7,
+        "report": False,
+    }
     crma.adapt([clinic(0, 40), clinic(1, 40)], "table.csv", out="boosted-run", **options)
+    options = {"label": "Score", "ignore": ["Income"], "quiet": True}
+    crma.adapt([clinic(0, 30), clinic(1, 30)], "table.csv", out="number-run", **options)
     crma.report("run", scores=crma.load("run").evaluate("target"), quiet=True)
     save_sentences(Path("encoder"))
     reviews(2, rows=8).to_csv(saved / "texts.csv", index=False)
@@ -45,5 +53,5 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         content |= {"sha256": checksum(content)} if "sha256" in content else {}
         file.write_text(json.dumps(content, indent=2))
     crma.report("text-run", costly=False)
-    for name in ("run", "target", "table-run", "boosted-run", "encoder", "text-run"):
+    for name in ("run", "target", "table-run", "boosted-run", "number-run", "encoder", "text-run"):
         shutil.copytree(name, saved / name)

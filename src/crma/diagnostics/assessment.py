@@ -180,18 +180,16 @@ class Assessor:
 
         So risks are left as the folds calibrated them, unless the estimate `is_in_doubt`.
         """
-        metric, ratio, towards = self.metric, self.risk_ratio, torch.ones(self.data.n_classes)
-        favours_classes = not metric.is_mean_over_samples or ratio.max() > 1.001 * ratio.min()
+        metric, ratio = self.metric, self.risk_ratio
+        favours_classes = not metric.is_mean_over_samples or bool(ratio.max() > 1.001 * ratio.min())
         if self.status == "unreliable":
-            metric, ratio = Accuracy(), towards
+            metric, ratio, favours_classes = Accuracy(), torch.ones(self.data.n_classes), False
         elif not is_in_doubt and (favours_classes or metric.positive is not None):
             return Calibrator(inverse_temperature=1.0, class_prior_ratio=ratio)
-        elif favours_classes:
-            towards = torch.from_numpy(self.data.smoothed_shares())
         return Calibrator.fit(
             torch.from_numpy(self.outputs),
             ratio,
-            towards=towards,
+            keeps_shares=favours_classes,  # Otherwise the label must stay the likeliest class.
             expected_score=lambda risks: metric.expected_score(risks.numpy(), self.labels),
             estimate=estimated,
         )

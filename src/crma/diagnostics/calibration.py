@@ -11,6 +11,7 @@ from crma.nn.temperature import temperature_scaled
 
 # Of the inverse temperature's logarithm. Beyond these, confidences would be all alike.
 BOUNDS = (-3, 1.5)
+SHARE_ROUNDS, LEAST_SHARE = 12, 1e-4
 
 
 class Calibrator(FittedModule):
@@ -26,19 +27,23 @@ class Calibrator(FittedModule):
         outputs: Tensor,
         class_prior_ratio: Tensor,
         *,
-        towards: Tensor,
+        keeps_shares: bool,
         expected_score: Callable[[Tensor], float],
         estimate: float,
     ) -> Calibrator:
         """Return the temperature scaling whose probabilities come nearest to promise `estimate`.
 
-        The flatter it makes them, the nearer they come to the class shares `towards`.
+        Flatter ones inflate a rare class, unless it `keeps_shares` as they were on these samples.
         """
         from scipy.optimize import brentq  # slow to import, and `crma predict` does without
 
+        shares = _mean(outputs, class_prior_ratio)
+
         def at(logarithm: float) -> Calibrator:
             power = float(np.exp(logarithm))
-            ratio = class_prior_ratio**power * towards ** (1 - power)
+            scaled, ratio = temperature_scaled(outputs, power), class_prior_ratio**power
+            for _ in range(SHARE_ROUNDS * keeps_shares):
+                ratio = ratio * (shares / _mean(scaled, ratio / ratio.max()))
             return cls(inverse_temperature=power, class_prior_ratio=ratio / ratio.max())
 
         def excess(logarithm: float) -> float:
@@ -52,3 +57,7 @@ class Calibrator(FittedModule):
     def forward(self, outputs: Tensor) -> Tensor:
         scaled = temperature_scaled(outputs, self.inverse_temperature)
         return functional.normalize(scaled * self.class_prior_ratio, p=1, eps=1e-37)
+
+
+def _mean(probabilities: Tensor, ratio: Tensor) -> Tensor:
+    return functional.normalize(probabilities * ratio, p=1, eps=1e-37).mean(0) + LEAST_SHARE

@@ -35,6 +35,7 @@ EMPTIED = 0.2  # Stricter than for a lone model, since another candidate can tak
 # Balanced accuracy's part in choosing a prior, so that ignoring a class does not pay.
 BALANCE = 0.1
 STACKING_FLOOR = 0.05  # A candidate that the folds have no use for may still suit the target.
+LOW_RISK = 0.25
 CLEAR_MISFIT = 0.1  # Centring leaves the target about a tenth further from the classes.
 
 
@@ -115,10 +116,11 @@ class Contest:
     def decide(self, selector: Selector = FITTED) -> Decision:
         weights = self._weights(selector)
         members = {name: self.on_target(name) for name in weights}
-        plain, correction = _mean(members, weights), self._correction(weights)
+        plain, calibration = _mean(members, weights), self._calibration(weights)
+        correction = self._correction(weights, calibration)
         ratio, at_target = (
             label_shift.class_prior_ratio(
-                plain[: len(plain) * self.adapts], self.data.class_prior, c
+                plain[: len(plain) * self.adapts], self.data.class_prior, c, calibration
             )
             for c in (correction, Correction(self._strength))
         )
@@ -126,7 +128,7 @@ class Contest:
         sketch, fold_scores, auc_scores = self.data.context.preprocessor.sketch, [], []
         for fold, held_out in zip(self.validation.folds, self.validation.outputs, strict=True):
             y, mean = fold.held_out.y, _mean(held_out, weights)
-            corrected = self._corrected(fold, mean, correction)
+            corrected = self._corrected(fold, mean, correction, calibration)
             signal, agreement = self._prospects(held_out, weights, corrected)
             scored = fold.scored(self.metric.score(y, corrected.numpy()), signal, sketch, agreement)
             fold_scores.append(scored)
@@ -152,7 +154,24 @@ class Contest:
         safe = [n for n, c in self.candidates.items() if not (c.uses_target or c.needs_validation)]
         return dict.fromkeys(safe or self.candidates, 1 / len(safe or self.candidates))
 
-    def _correction(self, weights: Mapping[str, float]) -> Correction:
+    def _calibration(self, weights: Mapping[str, float]) -> Tensor:
+        """Flattening a member's probabilities inflates a low risk. The folds show by how much."""
+        folds, prior = self.validation.folds, self.data.class_prior
+        if len(prior) > 2 or prior.min() > LOW_RISK or not folds:
+            return torch.ones(len(prior))
+        by_fold = [
+            [
+                _mean(outputs, weights).mean(0).numpy(),
+                np.bincount(f.held_out.y, minlength=2) / len(f.held_out),
+            ]
+            for f, outputs in zip(folds, self.validation.outputs, strict=True)
+        ]
+        predicted, observed = torch.from_numpy(np.average(by_fold, 0, [f.weight for f in folds]))
+        return label_shift.calibration_ratio(
+            predicted, observed, sum(len(f.held_out) for f in folds)
+        )
+
+    def _correction(self, weights: Mapping[str, float], calibration: Tensor) -> Correction:
         handicaps = label_shift.corrections(self._source_counts, self.metric, self._strength)
         if len(handicaps) == 1 or not (folds := self.validation.folds):
             return min(handicaps, key=handicaps.__getitem__)
@@ -162,7 +181,7 @@ class Contest:
             for fold, outputs in zip(folds, self.validation.outputs, strict=True):
                 y, p = (
                     fold.held_out.y,
-                    self._corrected(fold, _mean(outputs, weights), correction).numpy(),
+                    self._corrected(fold, _mean(outputs, weights), correction, calibration).numpy(),
                 )
                 scores.append(
                     (1 - BALANCE) * self.metric.score(y, p)
@@ -172,10 +191,12 @@ class Contest:
 
         return max(handicaps, key=objective)
 
-    def _corrected(self, fold: Fold, outputs: Tensor, correction: Correction) -> Tensor:
+    def _corrected(
+        self, fold: Fold, outputs: Tensor, correction: Correction, calibration: Tensor
+    ) -> Tensor:
         prior = torch.from_numpy(fold.data.smoothed_shares())
         seen = outputs[: len(fold.data.target) * self.adapts]
-        return outputs * label_shift.class_prior_ratio(seen, prior, correction)
+        return outputs * label_shift.class_prior_ratio(seen, prior, correction, calibration)
 
     def _prospects(
         self, members: Outputs, weights: Mapping[str, float], corrected: Tensor

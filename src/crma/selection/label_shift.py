@@ -16,6 +16,7 @@ EM_ROUNDS, EM_PRIOR_ROWS = 20, 10  # The prior keeps a small target from emptyin
 LEAST_STRENGTH, MOST_STRENGTH, STRENGTH_PER_MISFIT = 0.2, 0.55, 3
 UNIFORM_STEPS = (0, 0.25, 0.5, 0.75, 1, 1.25)
 HANDICAP = 0.05  # in cross-validation, for each unit that a step is from the metric's usual one
+CALIBRATION_ROWS = 5  # of each class, which keep a few held-out samples from moving its share far
 LEAST_SHARE = 0.5  # of a class's prior. One that the target lacks must not be forced on it.
 
 
@@ -43,18 +44,28 @@ def corrections(
     return {Correction(towards_target, step): 0.0 for step in steps}
 
 
-def class_prior_ratio(outputs: Tensor, prior: Tensor, correction: Correction) -> Tensor:
+def calibration_ratio(predicted: Tensor, observed: Tensor, n_samples: int) -> Tensor:
+    """Return the factors that bring the mean probabilities in the folds to the observed shares."""
+    return (
+        (observed * n_samples + CALIBRATION_ROWS) / (predicted * n_samples + CALIBRATION_ROWS)
+    ).float()
+
+
+def class_prior_ratio(
+    outputs: Tensor, prior: Tensor, correction: Correction, calibration: Tensor | float = 1
+) -> Tensor:
     """Return what to multiply a domain's probabilities by, which were learnt with this `prior`.
 
     The domain's own shares are estimated by expectation maximisation (Saerens et al., 2002).
     """
+    outputs = torch.nn.functional.normalize(outputs * calibration, p=1)
     shares, exponent = prior, correction.towards_target
     for _ in range(EM_ROUNDS if exponent else 0):
         shares = _mean(
             torch.nn.functional.normalize(outputs * (shares / prior) ** exponent, p=1), prior
         )
     usual = _mean(outputs, prior).maximum(LEAST_SHARE * prior)
-    return (shares / prior) ** exponent / usual**correction.towards_uniform
+    return calibration * (shares / prior) ** exponent / usual**correction.towards_uniform
 
 
 def _mean(outputs: Tensor, prior: Tensor) -> Tensor:

@@ -93,9 +93,8 @@ def is_quantity(counts: Mapping[str, int]) -> bool:
     has_tail = (sizes < RARE).mean() > TAIL_SHARE and sizes.max() > TAIL_RATIO * sizes.min()
     fractions = (values % 1 != 0).mean() > 0.5
     mostly_rare = (sizes < RARE).mean() > 0.5 and (fractions or sizes.sum() > 3 * FEW_VALUES)
-    # Codes such as 250.01 have fractions too, but they do not fill a scale step by step.
     fills_a_scale = np.quantile(steps := np.diff(values), 0.75) < 1.5 * steps.min()
-    is_scale = len(values) > MANY_VALUES and fills_a_scale and (thinning or fractions)
+    is_scale = len(values) > MANY_VALUES and (fractions or (fills_a_scale and thinning))
     return bool(mostly_rare or is_scale or (has_tail and (thinning or fractions)))
 
 

@@ -17,7 +17,9 @@ from crma.nn.regressors import Ridge
 
 # Prior standard deviations: of the offset, in those of the outcome; of the change of slope; and of
 # the smooth function, in those of the noise. With enough labels, leaving one out picks the last.
-LEAST_OFFSET, SLOPE, USUAL_FUNCTION, FUNCTIONS = 0.3, 0.25, 0.7, (0.01, 0.3, 0.7, 1.5, 3, 6, 12)
+LEAST_OFFSET, UNKNOWN_OFFSET, MOST_SLOPE = 0.02, 0.3, 0.25
+MOST_USUAL_FUNCTION, FUNCTIONS = 0.7, (0.01, 0.3, 0.7, 1.5, 3, 6, 12)
+BY_CHANCE = 2  # times the variance of the labels' mean error
 LEAST_TO_CHOOSE, FOLDS_WORTH, OUTLYING = 30, 5, 4  # labels, labels, and robust standard deviations
 MOST_LABELS = 10_000
 
@@ -34,15 +36,21 @@ def fit(
 ) -> SiteCorrection:
     """`outputs` are the uncorrected model's on the labelled rows, whose outcomes are `y`."""
     predicted, residuals = outputs[:, 0].double(), (y - outputs[:, 0]).double()
-    offsets = [float(fold.residuals.mean()) for fold in folds]
-    in_folds = [float(fold.residuals.std(correction=0)) for fold in folds]
-    usual = max(float(np.sqrt(np.mean(np.square(in_folds or 1.0)))), LEAST_NOISE)
+    usual = max(
+        float(np.mean([_size(f.residuals - f.residuals.mean()) for f in folds] or 1)), LEAST_NOISE
+    )
     # One mistyped label must not move every prediction.
     middle = residuals.quantile(0.5)
     reach = OUTLYING * max(usual, 1.5 * float((residuals - middle).abs().median()))
     residuals = residuals.clamp(middle - reach, middle + reach)
     noise = _pooled(usual, residuals - residuals.mean())
-    offset = max(LEAST_OFFSET, *np.abs([*offsets, float(residuals.mean())]))
+    # The target is expected to differ as the sources did, unless its labels clearly show more.
+    offsets = [float(fold.residuals.mean()) for fold in folds if fold.whole_source]
+    evident = float(residuals.mean()) ** 2 - BY_CHANCE * noise**2 / len(y)
+    offset = (
+        max(float(np.mean(np.square(offsets or UNKNOWN_OFFSET))), evident, LEAST_OFFSET**2) ** 0.5
+    )
+    slope, usual_function = min(offset, MOST_SLOPE), min(offset / noise, MOST_USUAL_FUNCTION)
     features = [torch.ones(len(y), 1), (predicted - predicted.mean())[:, None]]
     if kernel:
         rows = kernel.features(x).double()
@@ -51,14 +59,14 @@ def fit(
 
     def solved(function: float) -> tuple[Tensor, Tensor]:
         """Return the coefficients, and each row's error if it is left out."""
-        priors = torch.tensor([offset / noise, SLOPE / noise, *[function] * (design.shape[1] - 2)])
+        priors = torch.tensor([offset / noise, slope / noise, *[function] * (design.shape[1] - 2)])
         scaled = design * priors
         gram = scaled.T @ scaled + torch.eye(len(priors))
         solver = torch.linalg.solve(gram, scaled.T)
         weights, leverage = solver @ residuals, (scaled * solver.T).sum(1)
         return priors * weights, (residuals - scaled @ weights) / (1 - leverage).clamp_min(1e-9)
 
-    tried = FUNCTIONS if kernel and len(y) >= LEAST_TO_CHOOSE else (USUAL_FUNCTION,)
+    tried = FUNCTIONS if kernel and len(y) >= LEAST_TO_CHOOSE else (usual_function,)
     weights, left_out = min(map(solved, tried), key=lambda each: float(each[1].abs().mean()))
     if kernel:
         bias = -(rows.mean(0) @ weights[2:])
@@ -69,15 +77,22 @@ def fit(
         offset=(weights[0] - weights[1] * predicted.mean()).float(),
         slope=(1 + weights[1]).float(),
         function=kernel,
-        held_out=[_with_errors_scaled(fold, left / usual) for fold in folds],
+        held_out=[_rescaled(fold, left / usual, outputs[:, 1].mean()) for fold in folds],
     )
 
 
+def _size(errors: Tensor) -> float:
+    """Return the standard deviation, as judged by the mean size, which an outlier moves less."""
+    return float(errors.abs().mean()) * (np.pi / 2) ** 0.5
+
+
 def _pooled(usual: float, errors: Tensor) -> float:
-    total = FOLDS_WORTH * usual**2 + float(errors.square().sum())
-    return float((total / (FOLDS_WORTH + len(errors))) ** 0.5)
+    total = FOLDS_WORTH * usual + (len(errors) and len(errors) * _size(errors))
+    return total / (FOLDS_WORTH + len(errors))
 
 
-def _with_errors_scaled(fold: HeldOut, factor: float) -> HeldOut:
+def _rescaled(fold: HeldOut, factor: float, disagreement: Tensor) -> HeldOut:
+    """Return the fold with no offset, its errors times `factor`, and this mean `disagreement`."""
     errors = factor * (fold.residuals - fold.residuals.mean())
-    return replace(fold, outputs=torch.stack([fold.y - errors, fold.outputs[:, 1]], dim=1))
+    spread = fold.outputs[:, 1] * (disagreement / fold.outputs[:, 1].mean())
+    return replace(fold, outputs=torch.stack([fold.y - errors, spread], dim=1))
