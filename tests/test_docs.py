@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from icu import hospitals
 from manual import ROOT, blocks
 from pictures import rows
 from sheets import clinic
@@ -69,6 +70,7 @@ def examples(labs, monkeypatch):
     )
     for name in ("patients", "all"):
         whole.to_csv(f"{name}.csv", index=False)
+    hospitals(60).to_csv("stays.csv", index=False)
     known = {"frame": whole, "domain": np.repeat([0, 1, -1], 180)}
     for at, (letter, product) in enumerate(zip("abc", ("books", "films", "kitchen"), strict=True)):
         frames[at].to_csv(f"{letter}.csv", index=False)
