@@ -8,6 +8,7 @@ from hypothesis import settings
 from pictures import write_domain
 
 from crma import cli
+from crma.config.registry import CANDIDATES
 from crma.data.batches import Batch
 from crma.reporting import maps
 
@@ -30,6 +31,13 @@ def quick_maps():
 @pytest.fixture
 def real_maps(quick_maps, monkeypatch):
     monkeypatch.setattr(maps, "tsne_positions", quick_maps)
+
+
+@pytest.fixture
+def few_candidates(monkeypatch):
+    """For tests that are not about what `auto` chooses. The others would double a run's time."""
+    kept = ("linear", "kernel", "names", "centred", "crma")
+    monkeypatch.setattr(CANDIDATES, "entries", {name: CANDIDATES.entries[name] for name in kept})
 
 
 @pytest.fixture(autouse=True)

@@ -13,6 +13,8 @@ from crma.benchmark.grid import Cell
 from crma.benchmark.results import Results
 from crma.training import loop
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 LINE = f"benchmark . --out grid {QUICK_FLAGS}"
 
 

@@ -14,6 +14,8 @@ from crma import cli, progress
 from crma.cli import demo
 from crma.io.predictions import escape_formula
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 ADAPT = f"adapt lab_a lab_b --target lab_c --out run {QUICK_FLAGS}"
 
 

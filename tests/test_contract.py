@@ -25,7 +25,10 @@ from crma.model.export import onnx_bytes
 from crma.training import loop
 from crma.training.trainer import Trainer
 
-pytestmark = pytest.mark.parametrize("method", sorted(method_options()))
+pytestmark = [
+    pytest.mark.parametrize("method", sorted(method_options())),
+    pytest.mark.usefixtures("few_candidates"),
+]
 UNADAPTED = ("source-only", "pooled", "source-views")
 STEPS = 20  # enough for every stage of every method
 SOURCES = ["lab_a", "lab_b"]
@@ -90,7 +93,8 @@ def test_the_steps_of_a_phase_can_stand_for_one_another(method, batch):
 
 def test_a_run_repeats_for_its_seed_only(method, labs):
     first, again, other = (
-        crma.adapt(SOURCES, "lab_c", method=method, seed=seed, **QUICK) for seed in (1, 1, 2)
+        crma.adapt(SOURCES, "lab_c", method=method, seed=seed, report=False, **QUICK)
+        for seed in (1, 1, 2)
     )
     assert weights(first) == weights(again) != weights(other)
 
@@ -160,38 +164,43 @@ def test_saved_and_loaded_models_agree_without_the_training_data(method, labs):
 def test_an_exported_model_agrees(method):
     options = FAST | {"method": method, "report": False}
     model, (x, _) = crma.adapt([cloud(0), cloud(1)], cloud(2)[0], **options), cloud(3)
-    session = graphs.session(onnx_bytes(model.spec, model.classifier, model.calibrator), threads=1)
+    session = graphs.session(onnx_bytes(model.spec, model.classifier, model.decoder), threads=1)
     (p,) = session.run(["probabilities"], {"vectors": x})
     np.testing.assert_allclose(p, model.predict_proba(x), atol=1e-4)
 
 
 def test_scrambled_target_labels_change_nothing(method, labs):
-    honest = crma.adapt(SOURCES, "lab_c", method=method, **QUICK)
+    honest = crma.adapt(SOURCES, "lab_c", method=method, report=False, **QUICK)
     shuffle = random.Random(0)
     for path in sorted(Path("lab_c").glob("*/*.png")):
         path.rename(Path("lab_c", shuffle.choice(CLASSES), path.name))
-    scrambled = crma.adapt(SOURCES, "lab_c", method=method, **QUICK)
+    scrambled = crma.adapt(SOURCES, "lab_c", method=method, report=False, **QUICK)
     assert weights(scrambled) == weights(honest)
     assert [field.name for field in fields(Batch)] == ["sources", "labels", "target"]
 
 
 def test_the_target_shapes_the_model_only_if_the_method_says_so(method, labs):
-    first, second = (crma.adapt("lab_a", t, method=method, **QUICK) for t in ("lab_b", "lab_c"))
+    first, second = (
+        crma.adapt("lab_a", t, method=method, report=False, **QUICK) for t in ("lab_b", "lab_c")
+    )
     assert (weights(first) == weights(second)) == (method in UNADAPTED)
     assert method == "auto" or METHODS[method].sees_target == (method not in UNADAPTED)
 
 
 def test_it_learns_an_easy_task(method, labs):
-    model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK | {"steps": 60})
+    model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK | {"steps": 60, "report": False})
     assert model.evaluate("lab_c").accuracy > 0.9
 
 
 def test_on_a_table_it_learns_and_never_sees_the_targets_labels(method):
     sources, target = [clinic(0), clinic(1)], clinic(2)
-    options = FAST | {"method": method, "label": "Result", "steps": 150}
-    model = crma.adapt(sources, target, **options)
+    options = FAST | {"method": method, "label": "Result", "report": False}
+    model = crma.adapt(sources, target, **options | {"steps": 150})
     assert model.evaluate(target).accuracy > 0.85
     scrambled = target.sample(frac=1, random_state=0).assign(Result=target["Result"].to_numpy())
-    assert weights(crma.adapt(sources, scrambled, **options)) == weights(model)
+    first, second = (
+        crma.adapt(sources, each, **options | {"steps": STEPS}) for each in (target, scrambled)
+    )
+    assert weights(first) == weights(second)
     alone = model.predict_proba(target[5:6])
     np.testing.assert_allclose(alone[0], model.predict_proba(target)[5], atol=1e-5)

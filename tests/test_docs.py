@@ -24,6 +24,8 @@ from crma import cli
 from crma.encoders import defaults
 from crma.pipeline import config
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
 # These need the public data sets, so their commands are only parsed. Other tests run the
 # examples of extending.md.

@@ -27,6 +27,8 @@ from crma.methods.ensemble import network_of
 from crma.nn.norm import batch_norms
 from crma.progress import Reporter
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 LABS = (["lab_a", "lab_b"], "lab_c")
 COMMIT = "c0ffee" + "0" * 34
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from crma.config.settings import ReadOptions
+from crma.config.settings import Settings
 from crma.errors import CrmaError
 from crma.io import folders
 from crma.io.discovery import find_domains
@@ -29,7 +29,7 @@ def domain(name, *splits, classes=("cat", "dog")):
 
 
 def discover(*sources, target):
-    return find_domains([Path(s) for s in sources], Path(target), ReadOptions())
+    return find_domains([Path(s) for s in sources], Path(target), Settings())
 
 
 def test_stray_files_are_noted_and_hidden_ones_are_not(tree):

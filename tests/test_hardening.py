@@ -146,7 +146,7 @@ def test_copies_of_source_samples_are_in_the_verdict(here, repeats):
     target = np.concatenate([cloud(0)[0][:45], cloud(2)[0][:135]]).repeat(repeats, axis=0)
     verdict = crma.adapt([cloud(0), cloud(1)], target, out="run", **BRIEF).summary["verdict"]
     assert verdict["copies"] == 45 * repeats
-    assert "copies of 25% of the target, which inflates" in Path("run/report.html").read_text()
+    assert "copies of 25% of the target, which flatters" in Path("run/report.html").read_text()
 
 
 def test_rows_that_repeat_by_chance_are_no_copies():

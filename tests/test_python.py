@@ -17,6 +17,8 @@ from torchvision import datasets, transforms
 
 import crma
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 
 def blobs(seed, classes=3, shape=(6,)):
     rng = np.random.default_rng(seed)

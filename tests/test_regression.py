@@ -107,6 +107,59 @@ def test_a_few_target_labels_correct_an_offset_even_with_a_typing_mistake(here):
     assert all(float(written[name]) == second for name in ("value", "low", "high"))
 
 
+@pytest.mark.parametrize("change", [lambda y: y - 10, lambda y: 100 * y])
+def test_target_labels_beyond_the_sources_range_are_followed(change, here):
+    def site(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.uniform(-2, 2, size=(80, 2))
+        return x, 10 + 3 * x[:, 0] + rng.normal(size=80)
+
+    x, y = site(3)[0], change(site(3)[1])
+    pd.DataFrame({"id": range(1, 21), "label": y[:20]}).to_csv("labels.csv", index=False)
+    options = {"only": "ridge", "target_labels": "labels.csv", "quiet": True, "report": False}
+    model = crma.adapt([site(0), site(1), site(2)], x, **options)
+    scores, summary = model.evaluate((x, y)), model.summary
+    assert scores.mae < 0.4 * scores.constant_mae and scores.coverage > 0.8
+    assert summary["estimate"]["low"] < scores.mae < summary["estimate"]["high"]
+    assert summary["verdict"]["baseline"] == pytest.approx(scores.constant_mae, rel=0.25)
+
+
+@pytest.mark.parametrize("n_labels", [1, 2])
+def test_a_lone_mistyped_label_moves_nothing(n_labels, here):
+    known = TARGET[:n_labels].assign(id=range(1, n_labels + 1))[["id", "days"]]
+    known.loc[0, "days"] *= 100
+    known.to_csv("labels.csv", index=False)
+    model = crma.adapt(SOURCES, TARGET, target_labels="labels.csv", **QUICK)
+    scores = model.evaluate(TARGET)
+    assert scores.mae < 0.6 * scores.constant_mae and scores.coverage > 0.85
+    assert "Passed over 1 of" in model.summary["verdict"]["text"]
+
+
+def test_an_outcome_that_is_mostly_zero_gets_its_median_or_its_mean():
+    def claims(seed):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(size=(600, 2))
+        return x, np.where(rng.random(600) < 0.25, rng.lognormal(6 + x[:, 0] / 2, 0.7), 0)
+
+    (x, y), options = claims(3), {"only": "ridge", "quiet": True, "report": False}
+    median, mean = (
+        crma.adapt([*map(claims, range(3))], x, metric=m, **options) for m in ("mae", "rmse")
+    )
+    assert median.evaluate((x, y)).mae < 1.03 * y.mean()
+    assert mean.predict(x).mean() == pytest.approx(y.mean(), rel=0.2)
+
+
+def test_faults_in_the_outcome_are_named():
+    coded = SOURCES[0].assign(days=SOURCES[0]["days"].mask(np.arange(300) < 5, -999))
+    assert len(find_domains(coded, TARGET, Settings(label="days")).sources["source_1"]) == 295
+    in_hours = [*SOURCES[:2], SOURCES[2].assign(days=24 * SOURCES[2]["days"])]
+    (check,) = crma.adapt(in_hours, TARGET, **QUICK).summary["checks"]
+    assert (check["source"], check["status"]) == ("source_3", "doubtful")
+    *billed, target = (table[:80].assign(bill=24 * table["days"]) for table in (*SOURCES, TARGET))
+    (check,) = crma.adapt(billed, target, **QUICK).summary["checks"]
+    assert check["columns"] == ["bill"] and check["estimate_without"] > 1
+
+
 def test_the_commands(here, run_cli):
     hospitals(120).to_csv("icu.csv", index=False)
     read = "icu.csv --domain hospital --label days --ignore died --group patient"

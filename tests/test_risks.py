@@ -74,7 +74,7 @@ def test_a_rule_changes_the_labels_and_not_the_risks(rule):
 
 
 def test_the_rule_reaches_the_files_the_report_and_onnx(here, run_cli):
-    model = trained(sensitivity=0.8, abstain=0.9, positive="YES")
+    model = trained(threshold=0.4, abstain=0.9, positive="YES")
     model.save("run")
     TARGET.to_csv("target.csv", index=False)
     run_cli("predict run target.csv --out labels.csv")
@@ -103,7 +103,7 @@ def test_abstention_keeps_its_promise_and_says_its_share():
     share = model.summary["decision_rule"]["abstention"]["share"]
     assert 0.1 < share < 0.9 and (labels != "").mean() == pytest.approx(share, abs=1e-3)
     assert scores.accuracy >= 0.85 and scores.abstained == (labels == "").sum()
-    assert not scores.unreadable
+    assert not scores.unreadable and (labels == target[1]).sum() > 0.8 * scores.samples
 
 
 def test_a_model_that_can_promise_nothing_labels_nothing():
@@ -114,6 +114,15 @@ def test_a_model_that_can_promise_nothing_labels_nothing():
     )
     with pytest.raises(crma.CrmaError, match="abstains on every sample"):
         model.evaluate(target)
+
+
+def test_a_report_names_no_subgroup_of_one_patient(here):
+    model = trained(metric="accuracy")
+    model.save("run")
+    scores = model.evaluate(TARGET[:60], by="patient")
+    assert "3-17" in scores.subgroups
+    crma.report("run", costly=False, scores=scores)
+    assert not any("3-17" in file.read_text() for file in Path("run").glob("report.*"))
 
 
 def test_a_review_scores_the_risks_too(here):
@@ -143,7 +152,7 @@ def test_the_scores_are_scikit_learns():
     risks = rng.beta(1, 3, 400).round(2).clip(0.01)
     truth, bootstrap = rng.random(400) < risks**0.7, Bootstrap(400)
     ours = risk_scores.of_risks(risks, truth, bootstrap)
-    ours |= risk_scores.of_labels(risks > 0.3, truth, bootstrap)
+    ours |= risk_scores.of_labels(risks > 0.3, risks <= 0.3, truth, bootstrap)
     log_odds = np.log(risks / (1 - risks))[:, None]
     assert {name: score["value"] for name, score in ours.items()} == pytest.approx(
         {
@@ -207,6 +216,7 @@ def test_the_usual_positive_class(classes, counts, positive):
     [
         ({"positive": "dead"}, "must be no or yes"),
         ({"threshold": 0.2, "sensitivity": 0.9}, "only one of the two"),
+        ({"abstain": 0.9, "sensitivity": 0.9}, "would drop"),
         ({"sensitivity": 90}, "below 1"),
         ({"label": "days", "threshold": 0.2}, "is for classes"),
         ({"label": "days", "metric": "auc"}, "--task classification"),

@@ -30,7 +30,7 @@ SAVED_BY_FIELD = {
     FrozenEncoder: "kind name revision precision size prompt has_early_features",
     MemberSpec: "kind options source_counts",
     ReadOptions: "label domain id group missing ignore columns encoding decimal dates",
-    Regression: "origin knee mean spread is_never_negative edges decimals",
+    Regression: "origin knee mean spread is_never_negative farthest edges decimals",
     Scaling: "centre knee mean spread",
 }
 PREPROCESSORS = {

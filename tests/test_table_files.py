@@ -86,7 +86,9 @@ SAVERS = {
 
 def trained(*savers):
     a, b, c = (save(clinic(seed), f"t{seed}") for seed, save in enumerate(savers))
-    model = crma.adapt({"a": a, "b": b}, c, label="result", encoding="cp1252", **FAST)
+    model = crma.adapt(
+        {"a": a, "b": b}, c, label="result", encoding="cp1252", only="linear", report=False, **FAST
+    )
     return weights(model), model.records["predictions.csv"], model.classes
 
 

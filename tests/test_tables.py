@@ -14,6 +14,8 @@ from sheets import FAST, FAST_FLAGS, clinic, clinics
 import crma
 from crma.modalities.scaling import Scaling
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 ADAPT = f"adapt all.csv --domain site --target c --label result --out run {FAST_FLAGS}"
 
 
@@ -199,7 +201,6 @@ def test_a_dry_run_shows_what_was_understood_and_writes_nothing(sheet, run_cli):
         ("--domain sites", "Did you mean Site?"),
         ("--id patient", "Did you mean Patient ID?"),
         ("--label form", "one class only: B"),
-        ("--label income", "look like a measurement"),
         ("--domain income", "the limit is 200"),
         ("--missing wieght=0", "Did you mean Weight?"),
         ("--missing 0", "--missing must be COLUMN=VALUE"),

@@ -35,7 +35,7 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     options = FAST | {
         "label": "Result",
         "only": "boosted",
-        "sensitivity": 0.8,
+        "threshold": 0.4,
         "abstain": 0.7,
         "report": False,
     }

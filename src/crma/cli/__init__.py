@@ -19,7 +19,7 @@ from crma.config import plugins
     "--plugin", multiple=True, type=path, help="Run a Python file that extends crma. Repeatable."
 )
 def main(plugin: tuple[Path, ...]) -> None:
-    """Classify the images, texts or table rows of a new place (the target), by learning from
+    """Predict a class or a number for each sample of a new place (the target), by learning from
     labelled data of other places (the sources). Start with `crma demo`.
     """
     if (name := click.get_current_context().invoked_subcommand) != "adapt":

@@ -162,10 +162,11 @@ def scores(result: Scores | RegressionScores) -> None:
         text(f"95% confidence interval {result.low:.1%} to {result.high:.1%}, for a random sample")
         commonest = f"{result.commonest_class_accuracy:.1%}"
         text(f"Always answering the commonest class would score {commonest}")
-        text(
-            f"Balanced accuracy {result.balanced_accuracy:.1%} (the mean recall of the classes), "
-            f"against {1 / len(result.classes):.1%} for always answering one class"
-        )
+        if len(result.classes) > 1:
+            text(
+                f"Balanced accuracy {result.balanced_accuracy:.1%} (the mean recall of the "
+                f"classes), against {1 / len(result.classes):.1%} for always answering one class"
+            )
     else:
         text(f"Mean absolute error {measured.SIZE(result.mae)} on {where}")
     if result.trained_on:

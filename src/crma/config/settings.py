@@ -146,6 +146,11 @@ class Settings(ReadOptions, flags=True):
         super().__post_init__()
         if self.threshold and self.sensitivity:
             raise CrmaError("--sensitivity sets the threshold, so give only one of the two.")
+        if self.abstain and self.sensitivity:
+            raise CrmaError(
+                "--abstain would drop the doubtful positives that --sensitivity promises to find, "
+                "so give only one of the two."
+            )
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> Settings:

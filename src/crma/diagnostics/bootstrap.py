@@ -1,16 +1,21 @@
 """Confidence intervals for measured scores, by resampling whole subjects."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
 
-from crma.io.summary import Interval
 from crma.tasks.metrics import CONFIDENCE_LEVEL, Floats, binomial_interval
 
 RESAMPLES = 400
 MOST_UNITS = 2000  # More subjects are drawn in random bundles, which vary just as much.
+
+
+class Measured(TypedDict):
+    value: float
+    low: float | None  # The ends are None where there are too few subjects to tell.
+    high: float | None
 
 
 class Bootstrap:
@@ -44,22 +49,26 @@ class Bootstrap:
     def mean(self, values: NDArray[Any]) -> Floats:
         return self.sums(values) / self.sums(np.ones(len(values)))
 
-    def interval(self, scores: Floats, least: float = -np.inf) -> Interval | None:
+    def interval(self, scores: Floats, least: float = -np.inf) -> Measured | None:
         """Return the score with Student's interval, or None where it cannot be measured."""
         value, half = float(scores[0]), self._quantile() * self._error(scores)
         if not np.isfinite(value + half):
-            return None
-        return Interval(value=value, low=max(value - half, least), high=value + half)
+            return Measured(value=value, low=None, high=None) if np.isfinite(value) else None
+        return Measured(value=value, low=max(value - half, least), high=value + half)
 
-    def positive(self, scores: Floats) -> Interval | None:
+    def positive(self, scores: Floats) -> Measured | None:
         """The same for a size, such as an error, which is uncertain by a factor."""
         with np.errstate(divide="ignore", invalid="ignore"):
             ends = self.interval(np.log(scores))
-        if ends is None:
-            return None
-        return Interval(value=float(scores[0]), low=_exp(ends["low"]), high=_exp(ends["high"]))
+        if ends is None or ends["low"] is None or ends["high"] is None:
+            return (
+                Measured(value=float(scores[0]), low=None, high=None)
+                if np.isfinite(scores[0])
+                else None
+            )
+        return Measured(value=float(scores[0]), low=_exp(ends["low"]), high=_exp(ends["high"]))
 
-    def share(self, hits: NDArray[np.bool_], among: NDArray[np.bool_]) -> Interval | None:
+    def share(self, hits: NDArray[np.bool_], among: NDArray[np.bool_]) -> Measured | None:
         """Return the share of hits. Without groups, its interval is Clopper and Pearson's."""
         with np.errstate(invalid="ignore"):
             shares = self.sums(hits & among) / self.sums(among)
@@ -67,7 +76,7 @@ class Bootstrap:
 
     def bounded(
         self, scores: Floats, among: NDArray[np.bool_], worth: float = 1, is_binomial: bool = False
-    ) -> Interval | None:
+    ) -> Measured | None:
         """Return a score from 0 to 1, as if it were a share of as many trials as vary that much.
 
         This is Korn and Graubard's (1998) interval, which stays wide when few samples are all
@@ -84,7 +93,7 @@ class Bootstrap:
             by_variance = value * (1 - value) / error**2 if error > 1e-9 else 0
             n_trials = min(n_trials, max(by_variance, n_subjects * (1 if by_variance else worth)))
         low, high = binomial_interval(value * n_trials, n_trials)
-        return Interval(value=value, low=low, high=high)
+        return Measured(value=value, low=low, high=high)
 
     def _error(self, scores: Floats) -> float:
         finite = scores[1:][np.isfinite(scores[1:])]

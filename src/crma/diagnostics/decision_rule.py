@@ -31,12 +31,12 @@ class Rates(NamedTuple):
     precision: float
 
 
-def expected_rates(risks: Floats, flagged: Floats) -> Rates:
-    """Return the rates that the `flagged` samples would have, if the risks are true."""
+def expected_rates(risks: Floats, flagged: Floats, cleared: Floats) -> Rates:
+    """Return the rates that these labels would have, if the risks are true."""
     risks = risks.astype(np.float64)
-    found, cleared = risks @ flagged, (1 - risks) @ (1 - flagged)
+    found, spared = risks @ flagged, (1 - risks) @ cleared
     totals = np.maximum([risks.sum(), (1 - risks).sum(), flagged.sum()], 1e-12)
-    return Rates(*(np.array([found, cleared, found]) / totals).tolist())
+    return Rates(*(np.array([found, spared, found]) / totals).tolist())
 
 
 def threshold_for(sensitivity: float, risks: Floats) -> float:

@@ -10,17 +10,17 @@ from numpy.typing import NDArray
 
 from crma.data.raw import RawDomain
 from crma.diagnostics import risk_scores
+from crma.diagnostics.bootstrap import Measured
 from crma.diagnostics.truth import Truth
 from crma.errors import CrmaError, list_of
 from crma.io.predictions import Answers
-from crma.io.summary import Interval
 from crma.progress import Reporter
 from crma.tasks.classes import class_key
 from crma.tasks.labels import match_class
-from crma.tasks.metrics import Accuracy, BalancedAccuracy, Labels
+from crma.tasks.metrics import Accuracy, BalancedAccuracy, Floats, Labels
 from crma.tasks.risk_metrics import auc_of_counts
 
-Metrics = dict[str, Interval | None]  # None where the samples are too few to measure one
+Metrics = dict[str, Measured | None]  # None where the samples are too few to measure one
 AUC_LEVELS = 1000  # for each of many classes
 
 
@@ -45,7 +45,9 @@ class Scores:
     metrics: Metrics = field(default_factory=dict)  # each with its 95% interval
     risk: dict[str, Any] | None = None  # for two classes: the mean risk, the true share, the curves
     by: str | None = None
-    subgroups: dict[str, dict[str, Any]] = field(default_factory=dict)  # `samples` and `metrics`
+    subgroups: dict[str, dict[str, Any]] = field(
+        default_factory=dict
+    )  # `samples`, `subjects`, `metrics`
 
 
 def score(answers: Answers, truth: Truth, reporter: Reporter, auc: bool = False) -> Scores:
@@ -77,8 +79,8 @@ def score(answers: Answers, truth: Truth, reporter: Reporter, auc: bool = False)
         data=str(truth.raw),
         samples=len(true),
         accuracy=Accuracy().compute(true, predicted),
-        low=metrics["accuracy"]["low"],
-        high=metrics["accuracy"]["high"],
+        low=metrics["accuracy"]["low"] or 0.0,
+        high=metrics["accuracy"]["high"] or 1.0,
         balanced_accuracy=BalancedAccuracy().compute(true, predicted),
         commonest_class_accuracy=int(sizes.max()) / len(true),
         classes={
@@ -98,7 +100,7 @@ def score(answers: Answers, truth: Truth, reporter: Reporter, auc: bool = False)
         risk=measure.risk(readable),
         by=truth.by,
         subgroups={
-            name: {"samples": len(part), "metrics": measure.metrics(part)}
+            name: truth.sizes(part) | {"metrics": measure.metrics(part)}
             for name, part in truth.split(readable)
         },
     )
@@ -111,28 +113,35 @@ class _Measure:
 
     def metrics(self, rows: Labels) -> Metrics:
         positive, labelled = self.answers.positive_index, rows[self.is_labelled[rows]]
-        metrics: Metrics = {"accuracy": None}
-        if len(labelled):
-            true, predicted = self.y_true[labelled], self.y_pred[labelled]
-            bootstrap, everyone = self.truth.bootstrap(labelled), np.ones(len(labelled), bool)
-            metrics["accuracy"] = bootstrap.share(true == predicted, everyone)
-            n_classes = int(max(true.max(), predicted.max())) + 1
-            sizes, given = (bootstrap.counts(y, n_classes) for y in (true, predicted))
-            hits = bootstrap.counts(true, n_classes, true == predicted)
-            means = {"balanced_accuracy": (hits, sizes), "f1": (2 * hits, sizes + given)}
-            for name, (top, bottom) in means.items():
-                by_class = top / bottom.clip(1)
-                mean = by_class.sum(1) / np.count_nonzero(sizes, axis=1)
-                # The rarest classes have the most say in how well such a mean is known.
-                present = sizes[0][sizes[0] > 0]
-                worth = len(present) ** 2 / (1 / present).sum() / len(labelled)
-                metrics[name] = bootstrap.bounded(mean, everyone, worth)
-            if positive is not None:
-                metrics |= risk_scores.of_labels(predicted == positive, true == positive, bootstrap)
+        metrics: Metrics = self._of_classes(labelled) if len(labelled) else {"accuracy": None}
         if positive is not None:
-            metrics |= risk_scores.of_risks(*self._risks(rows), self.truth.bootstrap(rows))
+            (risks, truth), bootstrap = self._risks(rows), self.truth.bootstrap(rows)
+            is_labelled, is_positive = self.is_labelled[rows], self.y_pred[rows] == positive
+            flagged, cleared = is_labelled & is_positive, is_labelled & ~is_positive
+            metrics |= risk_scores.of_labels(flagged, cleared, truth, bootstrap)
+            metrics |= risk_scores.of_risks(risks, truth, bootstrap)
         elif self.auc:
             metrics["auc"] = self._mean_auc(rows)
+        return metrics
+
+    def _of_classes(self, rows: Labels) -> Metrics:
+        true, predicted, everyone = self.y_true[rows], self.y_pred[rows], np.ones(len(rows), bool)
+        bootstrap, n_classes = self.truth.bootstrap(rows), int(max(true.max(), predicted.max())) + 1
+        sizes, given = (bootstrap.counts(y, n_classes) for y in (true, predicted))
+        hits, present = bootstrap.counts(true, n_classes, true == predicted), sizes[0][sizes[0] > 0]
+        # The rarest classes have the most say in how well a mean over classes is known.
+        worth = len(present) ** 2 / (1 / present).sum() / len(rows)
+
+        def mean(by_class: Floats) -> Measured | None:
+            means = by_class.sum(1) / np.count_nonzero(sizes, axis=1)
+            return bootstrap.bounded(means, everyone, worth)
+
+        metrics = {
+            "accuracy": bootstrap.share(true == predicted, everyone),
+            "balanced_accuracy": mean(hits / sizes.clip(1)),
+        }
+        if self.answers.positive_index is None:
+            metrics["f1"] = mean(2 * hits / (sizes + given).clip(1))
         return metrics
 
     def risk(self, rows: Labels) -> dict[str, Any] | None:
@@ -152,7 +161,7 @@ class _Measure:
         risks = self.answers.probabilities[rows, positive].astype(np.float64)
         return risks, self.y_true[rows] == positive
 
-    def _mean_auc(self, rows: Labels) -> Interval | None:
+    def _mean_auc(self, rows: Labels) -> Measured | None:
         p, true = self.answers.probabilities[rows], self.y_true[rows]
         bootstrap, present = self.truth.bootstrap(rows), np.unique(true[true < p.shape[1]])
         if len(present) < 2:

@@ -24,9 +24,14 @@ def of_classes(
     data: AdaptationData,
     settings: Settings,
     n_copies: int,
+    *,
+    own: Predictions,
 ) -> Outlook:
-    """`n_copies` of the target's samples are in a source too."""
-    readable = ~np.isnan(predictions.confidence)
+    """`n_copies` of the target's samples are in a source too.
+
+    The model's `own` predictions lack any labels that the user gave.
+    """
+    readable = predictions.is_readable
     is_out_of_range = assessment.estimate.excess > 1 or bool(assessment.collapse)
     shares = prevalence.class_shares(
         predictions.probabilities[readable], data.class_counts(), is_out_of_range=is_out_of_range
@@ -40,7 +45,7 @@ def of_classes(
         estimated_accuracy=_rounded(assessment.accuracy),
         estimated_auc=_rounded(assessment.auc) if assessment.auc else None,
         class_shares={n: Interval(value=x, low=low, high=high) for n, (x, low, high) in by_class},
-        decision_rule=_rule(assessment, predictions, settings),
+        decision_rule=_rule(assessment, own, settings),
         predicted_values=None,
         verdict=judged,
         predicted=predictions.counts(),
@@ -78,12 +83,17 @@ def _rounded(estimate: Estimate) -> Interval:
 
 def _rule(assessment: Assessment, predictions: Predictions, settings: Settings) -> RuleSummary:
     weights, positive = np.asarray(predictions.decision_weights), assessment.metric.positive
-    readable, threshold = ~np.isnan(predictions.confidence), threshold_of(weights, positive)
+    readable, threshold = predictions.is_readable, threshold_of(weights, positive)
     rates: dict[str, Any] = dict.fromkeys(Rates._fields)
     if (risk := predictions.risk) is not None:
-        flagged = (predictions.label_indices == positive)[readable].astype(np.float64)
+        is_positive = predictions.label_indices == positive
+        flagged, cleared = (
+            (predictions.is_labelled & side)[readable].astype(np.float64)
+            for side in (is_positive, ~is_positive)
+        )
         rates = {
-            n: round(x, 4) for n, x in expected_rates(risk[readable], flagged)._asdict().items()
+            n: round(x, 4)
+            for n, x in expected_rates(risk[readable], flagged, cleared)._asdict().items()
         }
     kind: Any = "likeliest" if np.allclose(weights, weights.max(), rtol=1e-3, atol=0) else "metric"
     abstention = None

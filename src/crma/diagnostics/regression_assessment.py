@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from crma.data.adaptation import AdaptationData
-from crma.data.finding import Finding, worst
+from crma.data.finding import LEAST_ROWS, Finding, worst
 from crma.diagnostics import distances
 from crma.diagnostics.assessment import target_sample
 from crma.diagnostics.estimate import (
@@ -100,20 +100,20 @@ def assess(
     n_labelled = sum(len(source) for source in data.sources if source.from_target)
     distance = distances.to_sources(_without_target_labels(data), sketch)
     y = torch.from_numpy(np.concatenate([s.outcomes[s.rows] for s in data.sources]))
-    of_constant = torch.tensor([y.mean() if metric.power == 2 else y.median(), 0])
+    of_constant = torch.tensor(
+        [task.encode(np.array(metric.best_constant(task.decode(y).numpy()))).item(), 0]
+    )
     folds = held_out or [HeldOut("", False, 1, distance, of_constant.expand(len(y), 2), y)]
     weights = [fold.weight for fold in folds]
 
-    usual = PredictionIntervals.fit(folds, metric)
+    usual = PredictionIntervals.fit(folds, task, metric)
     scores = [_scored(fold, usual, task, metric) for fold in folds]
     biases = np.log([(each.score + TINY) / (each.signal + TINY) for each in scores])
     bias = np.average(biases, weights=weights)
     scatter = np.average((biases - bias) ** 2, weights=weights) ** 0.5
-    if n_labelled:  # The labels have corrected the offset, so a constant would know it too.
-        constants = [replace(f, outputs=f.y.median() * torch.tensor([[1, 0]])) for f in folds]
-    else:
-        constants = [replace(f, outputs=of_constant[None]) for f in folds]
-    by_constant = [_scored(fold, usual, task, metric).score for fold in constants]
+    by_constant = [
+        metric.of_errors((task.decode(f.y) - task.decode(of_constant[:1])).numpy()) for f in folds
+    ]
     gain = (np.dot([each.score for each in scores], weights) + TINY) / (
         np.dot(by_constant, weights) + TINY
     )
@@ -126,12 +126,17 @@ def assess(
         # The further off the target is, the nearer the errors come to the outcome's whole spread.
         widening = max(widening, min(excess**0.5, 2), (1 - 1 / excess) / noise)
         doubts.append(OUT_OF_RANGE)
+    if sum(len(fold.y) for fold in held_out) < LEAST_ROWS:
+        doubts.append("the model was tested on very few samples")
     if is_broken := worst(finding.status for finding in findings) == "unreliable":
         widening = max(widening, 1.5 / noise)
-    intervals = PredictionIntervals.fit(folds, metric, widening)
+    intervals = usual.widened(widening)
     signal = intervals.expected_error(outputs, task, metric)
     unwidened = math.exp(bias) * usual.expected_error(outputs, task, metric)
     value, baseline = math.exp(bias) * signal, float(unwidened / gain)
+    if n_labelled:  # The corrected model knows the target's own level and spread.
+        truths = usual.simulated(outputs, task).numpy()
+        baseline = math.exp(bias) * metric.of_errors(truths - metric.best_constant(truths))
 
     by_chance = STANDARD_ERRORS * ERROR_VARIATION * metric.power
     widths = [by_chance / len(data.target) ** 0.5, *[DOUBT_WIDTH] * (len(doubts) + is_broken)]

@@ -51,8 +51,8 @@ def score(predictions: NumericPredictions, truth: Truth) -> RegressionScores:
             "r2": unexplained
             and {
                 "value": 1 - unexplained["value"],
-                "low": 1 - unexplained["high"],
-                "high": 1 - unexplained["low"],
+                "low": _complement(unexplained["high"]),
+                "high": _complement(unexplained["low"]),
             },
             "coverage": bootstrap.share(is_covered[part], np.ones(len(part), bool)),
         }
@@ -73,12 +73,17 @@ def score(predictions: NumericPredictions, truth: Truth) -> RegressionScores:
         calibration=[
             {"samples": len(part)} | {name: float(x[part].mean()) for name, x in columns.items()}
             for part in np.array_split(rows[np.argsort(values[rows], kind="stable")], n_bins)
+            if len(part) >= LEAST_IN_A_BIN  # A mean of fewer would show their outcomes.
         ],
         unreadable=[truth.raw.ids[row] for row in np.flatnonzero(~predictions.is_labelled)],
         trained_on=len(truth.trained_on),
         subjects=bootstrap.n_subjects if bootstrap.is_grouped else None,
         by=truth.by,
         subgroups={
-            n: {"samples": len(part), "metrics": measure(part)} for n, part in truth.split(rows)
+            n: truth.sizes(part) | {"metrics": measure(part)} for n, part in truth.split(rows)
         },
     )
+
+
+def _complement(share: float | None) -> float | None:
+    return None if share is None else 1 - share

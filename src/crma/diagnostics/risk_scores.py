@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from crma.diagnostics.bootstrap import Bootstrap
-from crma.io.summary import Interval
+from crma.diagnostics.bootstrap import Bootstrap, Measured
 from crma.tasks.metrics import Floats
 from crma.tasks.risk_metrics import auc_of_counts
 
@@ -19,7 +18,7 @@ CURVE_POINTS, MOST_BINS, LEAST_IN_A_BIN = 200, 10, 20
 THRESHOLDS = (0.01, 0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9)
 
 
-def of_risks(risks: Floats, truth: Flags, bootstrap: Bootstrap) -> dict[str, Interval | None]:
+def of_risks(risks: Floats, truth: Flags, bootstrap: Bootstrap) -> dict[str, Measured | None]:
     positives, negatives = counts_by_level(risks, truth, bootstrap, MOST_LEVELS)
     with np.errstate(invalid="ignore", divide="ignore"):
         auc = auc_of_counts(positives, negatives)
@@ -33,12 +32,15 @@ def of_risks(risks: Floats, truth: Flags, bootstrap: Bootstrap) -> dict[str, Int
     }
 
 
-def of_labels(flagged: Flags, truth: Flags, bootstrap: Bootstrap) -> dict[str, Interval | None]:
+def of_labels(
+    flagged: Flags, cleared: Flags, truth: Flags, bootstrap: Bootstrap
+) -> dict[str, Measured | None]:
+    """A sample that has no label is neither `flagged` nor `cleared`."""
     with np.errstate(invalid="ignore"):
         f1 = 2 * bootstrap.sums(flagged & truth) / (bootstrap.sums(flagged) + bootstrap.sums(truth))
     return {
         "sensitivity": bootstrap.share(flagged, truth),
-        "specificity": bootstrap.share(~flagged, ~truth),
+        "specificity": bootstrap.share(cleared, ~truth),
         "precision": bootstrap.share(truth, flagged),
         "f1": bootstrap.bounded(f1, flagged | truth, 1.5),
     }

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,6 +39,9 @@ class Truth:
     def bootstrap(self, rows: NDArray[np.int64]) -> Bootstrap:
         groups = self.raw.groups
         return Bootstrap(len(rows), [groups[row] for row in rows] if groups else None)
+
+    def sizes(self, rows: NDArray[np.int64]) -> dict[str, Any]:
+        return {"samples": len(rows), "subjects": self.bootstrap(rows).n_subjects}
 
     def split(self, rows: NDArray[np.int64]) -> Iterator[tuple[str, NDArray[np.int64]]]:
         """Yield each subgroup's name and rows."""

@@ -22,7 +22,7 @@ USEFUL_AUC = 0.55  # Risks that surely rank better than this are of use, whateve
 def verdict(assessment: Assessment, predictions: Predictions, noun: str, n_copies: int) -> Verdict:
     """`n_copies` of the target's samples are in a source too."""
     estimate, collapse, metric = assessment.estimate, assessment.collapse, assessment.metric
-    readable = ~np.isnan(predictions.confidence)
+    readable = predictions.is_readable
     shares = predictions.probabilities[readable].mean(0, dtype=np.float64)
     baseline, auc = metric.baseline(shares), assessment.auc
     may_be_useless = estimate.low <= baseline and not (auc and auc.low > USEFUL_AUC)

@@ -36,7 +36,7 @@ class RawDomains:
         # Sorted, so that their order on the command line plays no part.
         sources = dict(sorted(self.sources.items()))
         true_sources = [s for name, s in sources.items() if name != review.TARGET_LABELS]
-        if regression := outcomes.regression_of(true_sources):
+        if regression := outcomes.regression_of(true_sources, sources.get(review.TARGET_LABELS)):
             sources = {name: outcomes.with_ranges(s, regression) for name, s in sources.items()}
             names = regression.classes
         else:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from crma.config.options import flag
 from crma.config.registry import METRICS, REGRESSION_METHODS
 from crma.config.settings import Settings
+from crma.data.finding import LEAST_ROWS
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError, list_of, plural
 from crma.io.tables import cells
@@ -19,6 +20,7 @@ from crma.tasks import labels
 from crma.tasks.regression import Regression
 
 FOR_CLASSES = ("positive", "threshold", "sensitivity", "abstain")
+CODE_GAP = 2  # A code for missing lies so many ranges beyond the other values.
 LARGEST = 1e100  # The square of an error must fit in a float.
 
 
@@ -70,27 +72,46 @@ def numbers(source: RawDomain, column: str | None) -> NDArray[np.float64]:
         cell = texts[row][:60]
         raise CrmaError(
             f"{source.location(row)}: the label {cell!r} is not a number that can be predicted. "
-            f"Correct it, or leave its rows out with --missing '{key}={cell}'. If the labels are "
-            "classes, train with --task classification."
+            f"Put a number in its place or, if it only marks a gap, add --missing '{key}={cell}'. "
+            "If the labels are classes, train with --task classification."
         )
     return values
 
 
 def with_outcomes(source: RawDomain, column: str | None) -> RawDomain:
     """Return the rows whose label is a number."""
-    values = numbers(source, column)
+    values, notes = numbers(source, column).copy(), [*source.notes]
+    for code in _missing_codes(values):
+        values[values == code] = np.nan
+        notes.append(f"{source}: the label {code:g} looks like a code for a missing value.")
     rows = np.flatnonzero(~np.isnan(values))
     if not len(rows):
         raise CrmaError(f"No row of {source} has a number as its label. Check --label.")
     source = replace(source, outcomes=values)
     if len(rows) == len(source):
         return source
-    note = f"{source}: left out {plural(len(source) - len(rows), 'row')} with no number to learn."
-    return replace(source.take(rows), notes=[*source.notes, note])
+    left_out = plural(len(source) - len(rows), "row")
+    note = f"{source}: left out {left_out} whose label is a mark for a missing number."
+    return replace(source.take(rows), notes=[*notes, note])
 
 
-def regression_of(sources: Collection[RawDomain]) -> Regression | None:
-    """Return the task of sources that have outcomes."""
+def _missing_codes(values: NDArray[np.float64]) -> list[float]:
+    """Return the usual codes that occur, and that lie far from all other values."""
+    others = values[~np.isin(values, cells.COMMON_CODES) & ~np.isnan(values)]
+    if len(others) < LEAST_ROWS:
+        return []
+    low, high, gap = others.min(), others.max(), CODE_GAP * np.ptp(others)
+    return [
+        c
+        for c in cells.COMMON_CODES
+        if c in values and (c < low - gap or c > high + gap or c < 0 <= low)
+    ]
+
+
+def regression_of(
+    sources: Collection[RawDomain], labelled: RawDomain | None = None
+) -> Regression | None:
+    """Return the task of sources that have outcomes, with room for those of a `labelled` target."""
     outcomes = [source.outcomes for source in sources if source.outcomes is not None]
     if not outcomes:
         return None
@@ -99,7 +120,10 @@ def regression_of(sources: Collection[RawDomain]) -> Regression | None:
             f"Every label in {list_of([*map(str, sources)], 3)} is {y[0]:g}, so there is nothing "
             "to learn. Check --label."
         )
-    return Regression.fit(y)
+    task = Regression.fit(y)
+    return (
+        task if labelled is None or labelled.outcomes is None else task.allowing(labelled.outcomes)
+    )
 
 
 def with_ranges(source: RawDomain, task: Regression) -> RawDomain:

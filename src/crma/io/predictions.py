@@ -79,6 +79,14 @@ class Predictions:
         return self.confidence < np.float32(self.least_confidence)
 
     @property
+    def is_readable(self) -> NDArray[np.bool_]:
+        return ~np.isnan(self.probabilities[:, 0])
+
+    @property
+    def positive_index(self) -> int | None:
+        return None if self.positive is None else self.classes.index(self.positive)
+
+    @property
     def is_labelled(self) -> NDArray[np.bool_]:
         return self.confidence >= np.float32(self.least_confidence)
 
@@ -90,9 +98,7 @@ class Predictions:
     @property
     def risk(self) -> NDArray[np.float32] | None:
         """Each sample's probability of the positive class, if there are two classes."""
-        if self.positive is None:
-            return None
-        return self.probabilities[:, self.classes.index(self.positive)]
+        return None if self.positive is None else self.probabilities[:, self.positive_index]
 
     @property
     def n_unfamiliar(self) -> int:
@@ -116,20 +122,19 @@ class Predictions:
         return replace(self, probabilities=probabilities, unfamiliar=flags)
 
     def answers(self) -> Answers:
-        positive = None if self.positive is None else self.classes.index(self.positive)
         return Answers(
             self.classes,
             self.label_indices,
             self.confidence,
             self.abstained,
             self.probabilities,
-            positive,
-            threshold_of(self.decision_weights, positive),
+            self.positive_index,
+            threshold_of(self.decision_weights, self.positive_index),
         )
 
     def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
         """Return the CSV file. With `probabilities`, it has a column `p_CLASS` for each class."""
-        blank, names = np.isnan(self.confidence), [*map(escape_formula, self.classes), ""]
+        blank, names = ~self.is_readable, [*map(escape_formula, self.classes), ""]
         labels = np.where(self.is_labelled, self.label_indices, -1)
         columns: dict[str, Iterable[str]] = {
             "id": map(escape_formula, self.ids),

@@ -64,6 +64,8 @@ def scored(
     if isinstance(predictions, Predictions):
         wants_auc = model.plan.get("metric") == "auc"
         return evaluation.score(predictions.answers(), truth, reporter, wants_auc)
+    if model.plan.get("metric") == "auc" and predictions.positive_index is None:
+        reporter.note("The AUC of many classes needs the samples, and not only a file of labels.")
     return evaluation.score(predictions, truth, reporter)
 
 

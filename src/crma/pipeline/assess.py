@@ -13,7 +13,7 @@ from crma.diagnostics import outlooks
 from crma.diagnostics.assessment import Assessment
 from crma.diagnostics.regression_assessment import RegressionAssessment
 from crma.io import review
-from crma.io.predictions import AnyPredictions, NumericPredictions, Predictions
+from crma.io.predictions import AnyPredictions, Predictions
 from crma.io.run_folder import Plan
 from crma.io.summary import DataSummary, DomainSummary, FindingSummary, Summary
 from crma.model.decoders import ClassDecoder, Decoder, NumberDecoder
@@ -49,14 +49,14 @@ def assess(
         decoder = NumberDecoder(cast(Regression, spec.task), assessment.calibrator)
     spec = replace(spec, members=result.members)
     model = Model(spec, result.classifier, plan, decoder=decoder, novelty=assessment.novelty)
-    predictions = model.classify(data.target.raw, context.reporter, data.target.chunks())
+    predictions = own = model.classify(data.target.raw, context.reporter, data.target.chunks())
     for source in data.sources:
         if source.from_target:
             rows = [resolved.domains.labelled_rows[row] for row in source.rows]
             known: Any = source.labels if source.raw.outcomes is None else source.raw.outcomes
             predictions = predictions.with_known(rows, known[source.rows].tolist())
     summary = _summary(
-        result, assessment, predictions, data=data, context=context, resolved=resolved
+        result, assessment, predictions, own, data=data, context=context, resolved=resolved
     )
     return FinishedRun(model, summary, data, predictions, result.unadapted)
 
@@ -65,22 +65,22 @@ def _summary(
     result: Fitted,
     assessment: Assessment | RegressionAssessment,
     predictions: AnyPredictions,
+    own: Any,
     *,
     data: AdaptationData,
     context: FitContext,
     resolved: ResolvedConfig,
 ) -> Summary:
+    """The model's `own` predictions lack any labels that the user gave."""
     copied = overview.copied(data, context.spec, adapts=resolved.adapts)
     n_copies, target = int(np.any([*copied.values()], axis=0).sum()), _domain_summary(data.target)
     target["fingerprint"] = review.fingerprint(data.target.raw)
     if isinstance(assessment, Assessment):
         outlook = outlooks.of_classes(
-            assessment, cast(Predictions, predictions), data, resolved.settings, n_copies
+            assessment, cast(Predictions, predictions), data, resolved.settings, n_copies, own=own
         )
     else:
-        outlook = outlooks.of_numbers(
-            assessment, cast(NumericPredictions, predictions), data, n_copies
-        )
+        outlook = outlooks.of_numbers(assessment, own, data, n_copies)
     # A regression's networks never learn from the target's labelled samples.
     unused = [*result.excluded_sources, *[review.TARGET_LABELS] * bool(context.spec.regression)]
     return Summary(

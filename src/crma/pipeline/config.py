@@ -20,7 +20,7 @@ from crma.config.settings import Settings
 from crma.data.finding import Finding
 from crma.data.raw import RawDomain
 from crma.diagnostics.checks import columns as column_checks
-from crma.diagnostics.checks import images, language
+from crma.diagnostics.checks import images, language, outcomes
 from crma.encoders import defaults
 from crma.errors import CrmaError, list_of
 from crma.io import review
@@ -90,13 +90,15 @@ def resolve(
     )
     (*ready, target), of_images = images.with_levels(used, [*sources.values(), domains.target])
     settings, of_text = _for_language(settings, used, [*ready, target])
-    of_classes: list[Finding] = []
     if domains.regression:
         settings = replace(settings, task=domains.regression.name)
+        named = {name for finding in checked.findings for name in finding.columns}
+        own = {name: each for name, each in sources.items() if name != review.TARGET_LABELS}
+        of_labels = outcomes.check(own, used, named)
     else:
         _must_fit_the_classes(settings, domains.classes)
-        settings, of_classes = _for_rare_class(settings, ready)
-        of_classes += _of_tags(ready)
+        settings, of_labels = _for_rare_class(settings, ready)
+        of_labels += _of_tags(ready)
 
     request = Request(settings, used, ready, device, has_extractor, resolve_revision)
     settings, preprocessor, architecture = modalities.choose(request)
@@ -111,7 +113,7 @@ def resolve(
         preprocessor=preprocessor,
         architecture=architecture,
         notes=notes,
-        findings=[*checked.findings, *of_images, *of_text, *of_classes],
+        findings=[*checked.findings, *of_images, *of_text, *of_labels],
     )
 
 

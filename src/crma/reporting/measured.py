@@ -19,7 +19,7 @@ METRICS = {  # Each has a title, a form, and a meaning.
     "f1": ("F1", SHARE, "joins recall and precision"),
     "brier": ("Brier score", DECIMAL, "squared error of the risks"),
     "calibration_slope": ("Calibration slope", "{:z.2f}".format, "under 1, risks are too extreme"),
-    "mae": ("Mean absolute error", SIZE, "the usual size of an error"),
+    "mae": ("Mean absolute error", SIZE, "how far off, on average"),
     "rmse": ("Root mean squared error", SIZE, "counts large errors more"),
     "bias": ("Bias", SIZE, "above 0, predictions are too high"),
     "r2": ("R²", DECIMAL, "0 is a constant, 1 is perfect"),
@@ -38,7 +38,7 @@ def value(name: str, metrics: Data) -> str:
 
 
 def interval(name: str, metrics: Data) -> str:
-    if not metrics.get(name):
+    if not metrics.get(name) or metrics[name]["low"] is None:
         return "too few samples"
     return " to ".join(METRICS[name][1](metrics[name][end]) for end in ("low", "high"))
 
@@ -102,8 +102,8 @@ def remarks(scores: Data) -> list[str]:
     if n_abstained := scores.get("abstained"):
         share = n_abstained / (n_abstained + scores["samples"])
         sentences.append(
-            f"The model abstained on {share:.0%} of the samples ({n_abstained:,}), which count in "
-            "no score of the labels."
+            f"The model abstained on {share:.0%} of the samples ({n_abstained:,}), which are left "
+            "out of the accuracy" + (", and count as neither found nor cleared." if risk else ".")
         )
     if n_subjects := scores.get("subjects"):
         sentences.append(f"The intervals allow for the samples' {n_subjects:,} subjects.")

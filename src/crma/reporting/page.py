@@ -18,6 +18,7 @@ from crma.errors import CrmaError, plural
 from crma.io import run_folder
 from crma.io.folders import SPLITS
 from crma.io.summary import Summary, noun_of, size_of
+from crma.modalities.table import LEAST_SUBJECTS
 from crma.progress import printable
 from crma.reporting import charts, expectations, measured, words
 from crma.reporting.charts import Data
@@ -31,7 +32,7 @@ _FOLDERS_ABOVE = re.compile(r"(?<!\S)(\w:|~)?([\\/][^\s\\/]+)+(?=([\\/][^\s\\/]+
 def render_files(summary: Summary, findings: Data) -> dict[str, bytes]:
     """Return the contents of the report's two files."""
     if findings.get("private", True) and "scores" in findings:
-        known = [_known_classes_only(s, summary["predicted"]) for s in findings["scores"]]
+        known = [_impersonal(s, summary["predicted"]) for s in findings["scores"]]
         findings = findings | {"scores": known}
     content = files.encode(json.dumps(findings, ensure_ascii=False, allow_nan=False))
     html = _html(summary, json.loads(content))
@@ -69,10 +70,16 @@ def without_samples(findings: Data) -> Data:
     return {k: value for k, value in findings.items() if k != "samples"} | {"private": True}
 
 
-def _known_classes_only(scores: Data, classes: Collection[str]) -> Data:
-    """Drop the labels that are not classes, as a person may have typed anything there."""
+def _impersonal(scores: Data, classes: Collection[str]) -> Data:
+    """Drop the subgroups of a few subjects, and labels that are not classes but anything typed."""
     tables = scores.keys() & {"classes", "confusion"}
-    return scores | {t: {n: row for n, row in scores[t].items() if n in classes} for t in tables}
+    known = {t: {n: row for n, row in scores[t].items() if n in classes} for t in tables}
+    subgroups = scores.get("subgroups", {}).items()
+    return (
+        scores
+        | known
+        | {"subgroups": {n: s for n, s in subgroups if s["subjects"] >= LEAST_SUBJECTS}}
+    )
 
 
 def _html(summary: Summary, findings: Data) -> str:

@@ -26,6 +26,7 @@ class Fitted:
     candidates: dict[str, CandidateSummary] = field(default_factory=dict)
     excluded_sources: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
     unadapted: nn.Module | None = None  # the best such model, if any was fitted on the way
 
     weighted_by: ClassVar[str] = "those scores"
@@ -81,7 +82,6 @@ class Fitted:
 @dataclass(frozen=True)
 class FitResult(Fitted):
     folds: list[FoldScore] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
     prospects: Prospects | None = None  # of an ensemble. A network's stability is measured instead.
     of_auc: Evidence = field(default_factory=Evidence)
     risk_ratio: Tensor | None = None  # undoes what the classifier does only to suit the metric

@@ -58,9 +58,13 @@ class Classification:
         return np.array([indices[label] for label in labels])
 
     def in_given_type(self, labels: NDArray[np.str_]) -> NDArray[Any]:
-        """Return labels in the type that training had them in, unless any is empty."""
-        if self.label_type == "str" or not np.char.str_len(labels).all():
+        """Return labels in the type that training had them in. An empty one stays empty text."""
+        if self.label_type == "str":
             return labels
+        if not (is_given := labels != "").all():
+            mixed = labels.astype(object)
+            mixed[is_given] = self.in_given_type(labels[is_given]).tolist()
+            return mixed
         return labels == "True" if self.label_type == "bool" else labels.astype(self.label_type)
 
     def learnt_outputs(self, source_counts: Sequence[Sequence[int]]) -> NDArray[np.bool_]:

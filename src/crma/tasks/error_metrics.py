@@ -20,6 +20,9 @@ class ErrorMetric(Metric):
         places = 2 - math.floor(math.log10(abs(score)))
         return f"{round(score, places):,.{max(places, 0)}f}"
 
+    def best_constant(self, y: Floats) -> float:
+        return float(np.median(y) if self.power == 1 else y.mean())
+
     def of_errors(self, errors: Floats) -> float:
         return float(np.mean(np.abs(errors) ** self.power) ** (1 / self.power))
 

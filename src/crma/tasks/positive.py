@@ -6,7 +6,7 @@ from crma.tasks.classes import class_key
 
 POSITIVE = ("1", "1.0", "+1", "yes", "y", "true", "positive", "pos", "present")
 NEGATIVE = (
-    *("0", "0.0", "-1", "no", "false", "negative", "neg", "absent", "none"),
+    *("0", "0.0", "-1", "no", "n", "false", "negative", "neg", "absent", "none"),
     *("normal", "healthy", "benign", "control", "alive", "survived"),
 )
 

@@ -15,7 +15,7 @@ Numbers = NDArray[np.float64]
 
 KNEES = (1000, 4, 2, 1, 0.5)  # times the typical distance from the median. The first bends nothing.
 SLIGHT_SKEW = 0.5
-N_RANGES, FARTHEST = 5, 12  # The second is in standard deviations, and keeps an output finite.
+N_RANGES, LEAST_FARTHEST, HEADROOM = 5, 12, 1.5
 DIGITS = 4  # that are written, from the first one of the typical distance
 
 
@@ -37,6 +37,7 @@ class Regression:
     mean: float
     spread: float
     is_never_negative: bool
+    farthest: float  # that an output counts as, in standard deviations, which keeps it finite
     edges: list[float]  # between the ranges
     decimals: int  # that predictions are written with
 
@@ -57,11 +58,20 @@ class Regression:
             knee=knee,
             mean=float(bent.mean()),
             spread=float(bent.std()),
-            is_never_negative=bool(y.min() >= 0),
+            is_never_negative=True,
+            farthest=LEAST_FARTHEST,
             edges=[],
             decimals=max(places + DIGITS - 1, 0),
         )
-        return replace(task, edges=_edges(y, places + 1))
+        return replace(task, edges=_edges(y, places + 1)).allowing(y)
+
+    def allowing(self, y: Numbers) -> Self:
+        """Return the task with bounds that leave room for these outcomes."""
+        return replace(
+            self,
+            is_never_negative=self.is_never_negative and bool(y.min() >= 0),
+            farthest=max(self.farthest, math.ceil(HEADROOM * np.abs(self.encode(y)).max())),
+        )
 
     @property
     def classes(self) -> list[str]:
@@ -81,7 +91,7 @@ class Regression:
 
         Constants are tensors here, as an exporter would round plain numbers to float32.
         """
-        outputs = outputs.double().clamp(-FARTHEST, FARTHEST)
+        outputs = outputs.double().clamp(-self.farthest, self.farthest)
         origin, knee, mean, spread = outputs.new_tensor(
             [self.origin, self.knee, self.mean, self.spread]
         )

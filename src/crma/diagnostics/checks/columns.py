@@ -323,10 +323,14 @@ def _check_suspects(result: CheckResult, table: Table) -> None:
         return
     names = [variable.name for variable in suspects]
     has_shifted = any(leaks.has_shifted(table, variable) for variable in suspects)
+    result.findings.append(leak(names, has_shifted=has_shifted))
+
+
+def leak(names: list[str], *, has_shifted: bool) -> Finding:
     looks = "although its distribution differs" if has_shifted else "since it looks normal"
     text = (
         f"The label can be read from {list_of(names)} alone in the sources. The model uses it, "
         f"{looks} in the target. If it is recorded only once the label is known, leave it out "
         f"with --ignore '{names[0]}'."
     )
-    result.findings.append(Finding("leak", text, "doubtful" if has_shifted else "ok", names))
+    return Finding("leak", text, "doubtful" if has_shifted else "ok", names)

@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 from crma.data.finding import LEAST_ROWS, Finding
 from crma.diagnostics.checks.variables import Matrix, Table, Variable, n_distinct, quantiles
 from crma.errors import list_of
+from crma.io.tables.cells import COMMON_CODES
 
-COMMON = (-99_999, -9999, -999.9, -999, -99, 99, 999, 999.9, 9999, 99_999)
 # These are treated as codes only where they occur. Surveys use them for refusals and the like.
 RARE = (-9998, -998, -997, -888, -777, -99.9, -98, -88, -77, -9, -8, -7, 777, 888, 997, 998, 9998)
 # A code must lie this many ranges beyond a column's values. A short one is likelier to be real.
@@ -45,11 +45,11 @@ def find(table: Table) -> tuple[dict[Variable, list[float]], list[Finding]]:
 
     pooled, labels = table.pooled, table.pooled_labels
     values = np.concatenate(table.domains)
-    is_listed = np.isin(_float32(values), _float32(COMMON + RARE))
+    is_listed = np.isin(_float32(values), _float32(COMMON_CODES + RARE))
     present = set(_float32(values[is_listed]).tolist())
     values[is_listed] = np.nan
     low, high = quantiles(values, 0, 1)
-    for code in (*COMMON, *(code for code in RARE if float(_float32(code)) in present)):
+    for code in (*COMMON_CODES, *(code for code in RARE if float(_float32(code)) in present)):
         gap = (high - low) * (GAP_OF_SHORT_CODE if abs(code) < 100 else GAP)
         beyond = (code < low - gap) | (code > high + gap) | ((code < 0) & (low >= 0))
         if code <= -99 and float(_float32(code)) in present:

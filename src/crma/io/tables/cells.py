@@ -14,6 +14,7 @@ EMPTY = (
     *("#n/a", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 )
 EMPTY_NUMBER = (*EMPTY, "-", "--", "\N{EN DASH}", "\N{EM DASH}", ".", "none", "missing", "unknown")
+COMMON_CODES = (-99_999, -9999, -999.9, -999, -99, 99, 999, 999.9, 9999, 99_999)  # for missing
 TRUTHS = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 MOST_SPELLINGS = 10_000  # A longer column with no more distinct cells is converted by lookup.
 

@@ -17,6 +17,7 @@ from crma.diagnostics import regression_assessment
 from crma.diagnostics.intervals import HeldOut
 from crma.diagnostics.mixture import stacking_weights
 from crma.diagnostics.regression_assessment import RegressionAssessment
+from crma.errors import plural
 from crma.methods.ensemble import RegressionEnsemble
 from crma.model.fit_context import FitContext
 from crma.selection import folds as folding
@@ -36,6 +37,7 @@ Candidates = Mapping[str, RegressionCandidate]
 Outputs = dict[str, Tensor]  # each candidate's, for the same rows, [N]
 
 STACKING_PENALTY = 0.1  # It shares the weight among like candidates.
+FEW = 0.2  # of the target's labels
 NETWORK_FOLDS, NETWORK_ROWS = 2, 100_000  # for a network that is trained whole
 
 
@@ -56,7 +58,7 @@ class RegressionResult(Fitted):
             self.held_out,
             preprocessor=context.preprocessor,
             metric=cast(ErrorMetric, context.metric),
-            findings=findings,
+            findings=[*findings, *self.findings],
         )
 
 
@@ -89,8 +91,10 @@ def fit(context: FitContext, data: AdaptationData) -> RegressionResult:
         for fold, outputs in zip(folds, by_fold, strict=True)
     ]
     ensemble, remarks = ensemble.to(context.device).eval(), []
+    findings: list[Finding] = []
     if labelled:
-        held_out = _correct(ensemble, labelled, held_out, whole)
+        held_out, n_outliers = _correct(ensemble, labelled, held_out, whole)
+        findings = [_of_outliers(n_outliers, len(labelled))] if n_outliers else []
         remarks.append(f"It was then corrected by its errors on {len(labelled):,} target labels.")
     if not folds:
         remarks.append("The sources have too few samples, or subjects, to cross-validate on.")
@@ -108,6 +112,7 @@ def fit(context: FitContext, data: AdaptationData) -> RegressionResult:
         candidates=results,
         remarks=remarks,
         held_out=held_out,
+        findings=findings,
     )
 
 
@@ -219,13 +224,13 @@ def _score(fold: Fold, outputs: Tensor, data: RegressionData) -> float:
 
 def _correct(
     ensemble: RegressionEnsemble, labelled: DomainData, folds: list[HeldOut], data: RegressionData
-) -> list[HeldOut]:
-    """Correct the ensemble, and return the folds with the errors that are then to be expected."""
+) -> tuple[list[HeldOut], int]:
+    """Return the folds with the errors that are then expected, and how many labels were unused."""
     context = data.context
     labelled = labelled.subsample(site_correction.MOST_LABELS, np.random.default_rng(data.seed))
     outputs = probabilities(ensemble, labelled.x, context.preprocessor.inference_batch_size)
     has_function = context.spec.architecture.takes_vectors and data.width <= ridges.WIDEST_KERNEL
-    ensemble.offset, ensemble.slope, function, held_out = site_correction.fit(
+    ensemble.offset, ensemble.slope, function, held_out, n_outliers = site_correction.fit(
         torch.from_numpy(outputs),
         torch.from_numpy(labelled.x),
         _outcomes(labelled),
@@ -233,4 +238,13 @@ def _correct(
         ridges.kernel(data) if has_function else None,
     )
     ensemble.correction = function or ensemble.correction
-    return held_out
+    return held_out, n_outliers
+
+
+def _of_outliers(n_outliers: int, n_labels: int) -> Finding:
+    text = (
+        f"Passed over {n_outliers:,} of the {plural(n_labels, 'target label')}, for lying far from "
+        "what the model and the other labels suggest. Look for typing mistakes or other units, or "
+        "label more samples."
+    )
+    return Finding("target labels", text, "doubtful" if n_outliers > FEW * n_labels else "ok")
