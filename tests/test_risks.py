@@ -74,12 +74,12 @@ def test_a_rule_changes_the_labels_and_not_the_risks(rule):
 
 
 def test_the_rule_reaches_the_files_the_report_and_onnx(here, run_cli):
-    model = trained(threshold=0.4, abstain=0.9, positive="YES")
+    model = trained(threshold=0.4, abstain=0.8, positive="YES")
     model.save("run")
     TARGET.to_csv("target.csv", index=False)
     run_cli("predict run target.csv --out labels.csv")
     written = rows("labels.csv")
-    assert written == rows("run/predictions.csv")
+    np.testing.assert_array_equal(written, rows("run/predictions.csv"))
     assert [*written[0]] == ["id", "label", "confidence", "unfamiliar", "risk"]
     assert {row["label"] for row in written} == {"", "yes", "no"}
 
@@ -87,10 +87,10 @@ def test_the_rule_reaches_the_files_the_report_and_onnx(here, run_cli):
     feed = {"numbers": TARGET[["age", "lactate"]].to_numpy()}
     feed["categories"] = TARGET[["sex"]].map(str.lower).to_numpy(object)
     labels, risks = graphs.session(Path("model.onnx").read_bytes(), 0).run(["label", "risk"], feed)
-    assert labels.tolist() == [row["label"] for row in written]
+    np.testing.assert_array_equal(labels, [row["label"] for row in written])
     np.testing.assert_allclose(risks, [float(row["risk"]) for row in written], atol=1e-4)
 
-    printed = run_cli("evaluate run target.csv --by SEX").stdout
+    printed = " ".join(run_cli("evaluate run target.csv --by SEX").stdout.split())
     assert all(word in printed for word in ("Calibration slope", "abstained", "1,500 subjects"))
     page = Path("run/report.html").read_text()
     assert all(word in page for word in ("ROC curve", "(in use)", "By sex", "Only the surest"))

@@ -211,7 +211,8 @@ def test_sheets_may_be_domains(here):
             clinic(seed).to_excel(book, sheet_name=name, index=name == "c")
     with pytest.raises(crma.CrmaError, match=r"several sheets.*all\.xlsx/a"):
         crma.adapt("all.xlsx", clinic(2), label="result")
-    model = crma.adapt(["all.xlsx/a", "all.xlsx/b"], "all.xlsx/c", label="result", **FAST)
+    sheets = ["all.xlsx/a", "all.xlsx/b"], "all.xlsx/c"
+    model = crma.adapt(*sheets, label="result", only="linear", **FAST)
     assert weights(model) == trained(text(), text(), text())[0]
 
 

@@ -11,7 +11,8 @@ from crma.tasks.metrics import Floats
 
 # Abstention takes the accuracy to be this far from its estimate towards the interval's low end.
 CAUTION = 0.5
-NEAR_CERTAIN = 1 - 1e-6
+LEAST_SHARE = 0.05  # that gets labels. The very surest samples are often outliers.
+NEAR_CERTAIN, ROUNDING = 1 - 1e-6, 2e-5
 
 
 class DecisionRule(FittedModule):
@@ -43,7 +44,7 @@ def threshold_for(sensitivity: float, risks: Floats) -> float:
     """Return the highest threshold that is expected to find this share of the positive samples."""
     rising = np.sort(risks.astype(np.float64))
     n_passed_over = int((rising.cumsum() <= (1 - sensitivity) * rising.sum()).sum())
-    return float(rising[min(n_passed_over, len(rising) - 1)]) * NEAR_CERTAIN
+    return _just_below(rising[min(n_passed_over, len(rising) - 1)], rising)
 
 
 def least_confidence_for(accuracy: float, confidence: Floats, estimate: float, low: float) -> float:
@@ -56,6 +57,12 @@ def least_confidence_for(accuracy: float, confidence: Floats, estimate: float, l
     shift = logit(np.clip([cautious, falling.mean()], 1 - NEAR_CERTAIN, NEAR_CERTAIN)) @ [1, -1]
     chances = expit(logit(falling.clip(1 - NEAR_CERTAIN, NEAR_CERTAIN)) + min(shift, 0))
     is_enough = chances.cumsum() >= accuracy * np.arange(1, len(chances) + 1)
+    is_enough[: int(LEAST_SHARE * len(falling))] = False
     # Samples of equal confidence get labels together, or not at all.
-    is_enough &= np.append(falling[1:] < falling[:-1] * NEAR_CERTAIN**2, True)
-    return float(falling[is_enough].min() * NEAR_CERTAIN) if is_enough.any() else 1.0
+    is_enough &= np.append(falling[1:] < falling[:-1] * (1 - ROUNDING), True)
+    return _just_below(falling[is_enough].min(), falling) if is_enough.any() else 1.0
+
+
+def _just_below(value: float, values: Floats) -> float:
+    """Return a bound that is at no sample, so that another runtime's rounding changes no label."""
+    return float(value + values[values < value * (1 - ROUNDING)].max(initial=0.99 * value)) / 2

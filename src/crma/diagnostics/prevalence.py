@@ -8,8 +8,8 @@ from crma.tasks.metrics import Floats
 
 # The parts of half an interval, as angles: on that scale, all shares vary alike by chance. Those
 # that are constant are for two classes, and shrink as the classes grow in number.
-LEAST_WIDTH, WIDTH_IF_BLIND, OUT_OF_RANGE_WIDTH = 0.01, 0.1, 0.2
-WIDTH_PER_SCATTER, USUAL_SCATTER, WIDTH_PER_MOVE = 1.5, 0.15, 0.5
+LEAST_WIDTH, WIDTH_IF_BLIND, OUT_OF_RANGE_WIDTH = 0.01, 0.2, 0.2
+WIDTH_PER_SCATTER, USUAL_SCATTER, WIDTH_PER_MOVE = 2, 0.15, 0.5
 
 
 def class_shares(

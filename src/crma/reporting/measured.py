@@ -94,6 +94,10 @@ def remarks(scores: Data) -> list[str]:
             f"The positive class is {risk['positive']}. It makes up {risk['share']:.1%} of these "
             f"samples, and their mean risk is {risk['mean_risk']:.1%}."
         )
+        if risk["threshold"] != 0.5:
+            sentences.append(
+                f"Its threshold is {risk['threshold']:.3g}, so the labels do not aim at accuracy."
+            )
     if "constant_mae" in scores:
         sentences.append(
             "Giving every sample their median would have a mean absolute error of "

@@ -71,7 +71,8 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
     remarks = {
         f"A target of under {LEAST_TO_ADAPT} samples is too small to adapt to.": not contest.adapts,
         "The sources have too few samples, or subjects, to cross-validate on.": not folds,
-        "Its labels favour the rarer classes.": decision.correction.towards_uniform,
+        "Its labels favour the rarer classes.": decision.correction.towards_uniform
+        and not context.settings.sets_threshold,
     }
     unadapted = _best_unadapted(results, candidates)
     return FitResult(
