@@ -15,6 +15,7 @@ from crma.model.spec import ModelSpec
 from crma.pipeline.config import ResolvedConfig
 from crma.tasks.classes import class_key
 
+MANY_COPIES = 0.05  # of the sources
 TITLES = {
     "number": "Numbers",
     "category": "Categories",
@@ -92,6 +93,13 @@ def data_notes(data: AdaptationData, model: ModelSpec, *, adapts: bool) -> list[
         f"labels. The estimate, and any score on those {noun}s, will be too high."
         for name, is_copied in copied(data, model, adapts=adapts).items()
     ]
+    subjects = np.concatenate([source.subjects for source in data.sources])
+    n_copies = len(subjects) - len(np.unique(subjects))
+    if n_copies > MANY_COPIES * len(subjects) and not any(s.raw.groups for s in data.sources):
+        said.append(
+            f"The sources repeat {plural(n_copies, noun)} exactly. Cross-validation keeps each "
+            "with its copies."
+        )
     if adapts and len(data.target) < LEAST_TARGET:
         size = plural(len(data.target), noun)
         said.append(f"The target has only {size}, so expect little gain from adaptation.")

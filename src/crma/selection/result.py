@@ -7,6 +7,7 @@ from typing import ClassVar
 from torch import Tensor, nn
 
 from crma.config.method_options import AutoOptions
+from crma.config.registry import CANDIDATES, REGRESSORS
 from crma.config.settings import Settings
 from crma.data.adaptation import AdaptationData
 from crma.data.finding import Finding
@@ -119,5 +120,7 @@ def requested_candidate(settings: Settings, names: Collection[str]) -> str | Non
     assert isinstance(settings.method_options, AutoOptions)
     only = settings.method_options.only
     if only and only not in names:
-        raise CrmaError(f"only must be one of {', '.join(names)} for this data, not {only!r}.")
+        is_known = only in CANDIDATES or only in REGRESSORS
+        why = " It does not suit the task, or the size or kind of the data." * is_known
+        raise CrmaError(f"only must be one of {', '.join(names)} for this data, not {only!r}.{why}")
     return only
