@@ -15,8 +15,6 @@ import crma
 from crma.io import review
 from crma.tasks.metrics import binomial_interval
 
-pytestmark = pytest.mark.usefixtures("few_candidates")
-
 ADAPT = "adapt all.csv --domain Site --target c --label Result --set only=trees"
 
 
