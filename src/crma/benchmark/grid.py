@@ -30,7 +30,7 @@ class Cell:
     source: str | None = None  # the only one, under the single-best protocol
     collapsed: bool = False
     metric: str = "accuracy"  # that the table reports
-    score: float | None = None  # in that metric,
+    score: float | None = None  # in that metric
 
     @property
     def reported(self) -> float:

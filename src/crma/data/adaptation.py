@@ -66,6 +66,9 @@ class AdaptationData:
     def without_sources(self, names: Collection[str]) -> Self:
         return replace(self, sources=[s for s in self.sources if s.name not in names])
 
+    def without_target_labels(self) -> Self:
+        return replace(self, sources=[s for s in self.sources if not s.from_target])
+
     def padded_target(self) -> DomainData:
         """Return the target that a network trains on.
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -152,16 +153,20 @@ class Assessor:
         return Prospects(min(signal, ceiling))
 
     def _estimate(self, metric: Metric, prospects: Prospects, evidence: Evidence) -> Estimate:
-        data, sketch = self.data, self.preprocessor.sketch
+        data = self.data
         usual = estimate(
             prospects,
             self.distance,
             metric.effective_samples(len(data.target), self.source_counts),
             evidence.folds,
             constants=FOR_ENSEMBLES if evidence.prospects else FITTED,
-            between_sources=math.inf if evidence.folds else distances.between_sources(data, sketch),
+            between_sources=math.inf if evidence.folds else self._between_sources,
         )
         return towards_chance(usual, metric.chance(data.smoothed_shares()), self.status)
+
+    @cached_property
+    def _between_sources(self) -> float:
+        return distances.between_sources(self.data, self.preprocessor.sketch)
 
     def _collapse(self, estimated: Estimate, folds: Sequence[FoldScore]) -> Collapse | None:
         """With no doubts, the model was seen to bear such a shift, and missing classes are real.

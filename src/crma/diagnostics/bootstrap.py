@@ -1,6 +1,7 @@
 """Confidence intervals for measured scores, by resampling whole subjects."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, TypedDict
 
 import numpy as np
@@ -31,8 +32,14 @@ class Bootstrap:
         self.subjects, self.n_subjects = subjects, int(subjects.max()) + 1
         self.is_grouped, n_units = self.n_subjects < n_samples, min(self.n_subjects, MOST_UNITS)
         self.units = rng.permutation(self.n_subjects)[subjects] % n_units
-        drawn = rng.multinomial(n_units, np.full(n_units, 1 / n_units), RESAMPLES)
-        self.draws = np.vstack([np.ones(n_units), drawn])
+        self._rng, self._n_units = rng, n_units
+
+    @cached_property
+    def draws(self) -> Floats:
+        """How often each unit is drawn. Counting the subjects needs none of this."""
+        shares = np.full(self._n_units, 1 / self._n_units)
+        drawn = self._rng.multinomial(self._n_units, shares, RESAMPLES)
+        return np.vstack([np.ones(self._n_units), drawn])
 
     def sums(self, values: NDArray[Any]) -> Floats:
         return self.draws @ np.bincount(self.units, values, self.draws.shape[1])

@@ -40,7 +40,7 @@ class Scores:
     unreadable: list[str]  # images that are in none of these figures
     trained_on: int = 0  # samples that are in none of them either
     of_target: bool = False  # whether these are known to be the run's own labels of its target
-    abstained: int = 0  # samples that count only in the scores of the risks
+    abstained: int = 0  # samples with no label, which are left out of the accuracy
     subjects: int | None = None  # if the intervals allow for several samples of one subject
     metrics: Metrics = field(default_factory=dict)  # each with its 95% interval
     risk: dict[str, Any] | None = None  # for two classes: the mean risk, the true share, the curves

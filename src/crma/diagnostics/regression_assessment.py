@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -98,7 +98,7 @@ def assess(
     batch_size, sketch = preprocessor.inference_batch_size, preprocessor.sketch
     outputs = torch.from_numpy(inference.probabilities(regressor, values, batch_size))
     n_labelled = sum(len(source) for source in data.sources if source.from_target)
-    distance = distances.to_sources(_without_target_labels(data), sketch)
+    distance = distances.to_sources(data.without_target_labels(), sketch)
     y = torch.from_numpy(np.concatenate([s.outcomes[s.rows] for s in data.sources]))
     of_constant = torch.tensor(
         [task.encode(np.array(metric.best_constant(task.decode(y).numpy()))).item(), 0]
@@ -168,7 +168,3 @@ def _scored(
         intervals.expected_error(fold.outputs, task, metric),
     )
     return FoldScore(fold.name, fold.whole_source, fold.weight, score, signal, fold.distance)
-
-
-def _without_target_labels(data: AdaptationData) -> AdaptationData:
-    return replace(data, sources=[source for source in data.sources if not source.from_target])

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from crma.diagnostics.evaluation import Metrics
 from crma.diagnostics.truth import Truth
 from crma.io.predictions import NumericPredictions
+from crma.tasks.error_metrics import MeanAbsoluteError, RootMeanSquaredError
 
 MOST_BINS, LEAST_IN_A_BIN = 10, 10
 
@@ -57,6 +58,7 @@ def score(predictions: NumericPredictions, truth: Truth) -> RegressionScores:
             "coverage": bootstrap.share(is_covered[part], np.ones(len(part), bool)),
         }
 
+    mae = MeanAbsoluteError()
     n_bins = min(max(len(rows) // LEAST_IN_A_BIN, 1), MOST_BINS)
     columns, bootstrap = (
         {"value": values, "truth": y, "low": low, "high": high},
@@ -65,10 +67,10 @@ def score(predictions: NumericPredictions, truth: Truth) -> RegressionScores:
     return RegressionScores(
         data=str(truth.raw),
         samples=len(rows),
-        mae=float(np.abs(errors[rows]).mean()),
-        rmse=float(np.square(errors[rows]).mean() ** 0.5),
+        mae=mae.of_errors(errors[rows]),
+        rmse=RootMeanSquaredError().of_errors(errors[rows]),
         coverage=float(is_covered[rows].mean()),
-        constant_mae=float(np.abs(y[rows] - np.median(y[rows])).mean()),
+        constant_mae=mae.of_errors(y[rows] - mae.best_constant(y[rows])),
         metrics=measure(rows),
         calibration=[
             {"samples": len(part)} | {name: float(x[part].mean()) for name, x in columns.items()}

@@ -1,7 +1,7 @@
 """Fitting a regression. Every method is cross-validated, since the intervals need its errors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import cast
 
 import numpy as np
@@ -67,7 +67,7 @@ class RegressionResult(Fitted):
 def fit(context: FitContext, data: AdaptationData) -> RegressionResult:
     """The target's labelled samples are kept from the candidates, to correct their ensemble."""
     labelled = next((source for source in data.sources if source.from_target), None)
-    data = replace(data, sources=[source for source in data.sources if source is not labelled])
+    data = data.without_target_labels()
     whole = RegressionData(data, context, is_fold=False)
     candidates, folds = _applicable(whole), _folds(whole)
     by_fold = _cross_validated(candidates, folds, context)

@@ -2,12 +2,10 @@
 
 from torch import nn
 
-from crma.config.method_options import CrmaOptions
-from crma.config.options import Options
 from crma.config.registry import AUTO
-from crma.methods import crma
 from crma.model.fit_context import FitContext
 from crma.model.spec import MemberSpec
+from crma.selection.networks import FineTuning
 from crma.selection.regression.base import RegressionCandidate, RegressionData
 
 FEWER_STEPS, LEAST_STEPS = 3, 100  # in a fold, unless the run itself has fewer
@@ -25,8 +23,7 @@ class CrmaNetwork(RegressionCandidate):
         """A run with a --method of its own has its options already."""
         if context.settings.method != AUTO:
             return context
-        warmup = context.preprocessor.warmup(context.settings, context.settings.steps or 1)
-        return context.with_method("crma", crma.completed(CrmaOptions(), context.settings, warmup))
+        return FineTuning(adapts=self.uses_target).configure(context)
 
     def fit(self, data: RegressionData) -> nn.Module:
         context = self.configure(data.context)
@@ -41,10 +38,6 @@ class CrmaNetwork(RegressionCandidate):
 class UnadaptedNetwork(CrmaNetwork):
     description = "a network trained on the sources alone"
     uses_target = False
-
-    def configure(self, context: FitContext) -> FitContext:
-        is_auto = context.settings.method == AUTO
-        return context.with_method("source-only", Options()) if is_auto else context
 
 
 def fold_steps(context: FitContext) -> int:
