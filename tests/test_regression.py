@@ -92,6 +92,19 @@ def test_centring_is_chosen_for_an_instruments_offset_and_not_for_a_true_change(
         assert crma.adapt(sources, target[0], quiet=True, report=False).evaluate(target).mae < 0.6
 
 
+@pytest.mark.parametrize("trend", [0, 2])
+def test_an_offset_is_predicted_if_it_followed_the_sources_mean_predictions(trend):
+    def site(seed, level):
+        rng = np.random.default_rng(seed)
+        x = rng.normal(level, 1, (150, 1))
+        return x, x[:, 0] + trend * level + rng.normal(0, 0.3, 150)
+
+    *sources, target = map(site, range(5), [-0.4, -0.15, 0.15, 0.4, 0.6], strict=True)
+    model = crma.adapt(sources, target[0], quiet=True, report=False)
+    assert model.evaluate(target).mae < (0.6 if trend else 0.3)
+    assert (model.summary["auto"]["site_offset"] > 0.3) == bool(trend)
+
+
 def test_a_few_target_labels_correct_an_offset_even_with_a_typing_mistake(here):
     target = stays(3, 600, longer=0.8)
     known = target[:20].assign(id=range(1, 21))[["id", "days"]]

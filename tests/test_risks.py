@@ -112,8 +112,8 @@ def test_a_model_that_can_promise_nothing_labels_nothing():
     assert (
         not any(model.predict(target[0])) and b"No row has a label" in model.records["report.html"]
     )
-    with pytest.raises(crma.CrmaError, match="abstains on every sample"):
-        model.evaluate(target)
+    scores, likeliest = model.evaluate(target), model.predict_proba(target[0]).argmax(1)
+    assert scores.abstains_on_all and scores.accuracy == (likeliest == target[1]).mean()
 
 
 def test_a_report_names_no_subgroup_of_one_patient(here):

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,6 +41,7 @@ class Scores:
     trained_on: int = 0  # samples that are in none of them either
     of_target: bool = False  # whether these are known to be the run's own labels of its target
     abstained: int = 0  # samples with no label, which are left out of the accuracy
+    abstains_on_all: bool = False  # If so, these scores are of the labels that it withheld.
     subjects: int | None = None  # if the intervals allow for several samples of one subject
     metrics: Metrics = field(default_factory=dict)  # each with its 95% interval
     risk: dict[str, Any] | None = None  # for two classes: the mean risk, the true share, the curves
@@ -57,11 +58,14 @@ def score(answers: Answers, truth: Truth, reporter: Reporter, auc: bool = False)
     is_readable = ~np.isnan(answers.confidence)
     readable = truth.rows(is_readable)
     names, y_true = _true_classes(truth.raw, readable, answers.classes, reporter)
+    abstains_on_all = bool(answers.abstained[readable].all())
+    if abstains_on_all and answers.probabilities.size:
+        answers = replace(answers, abstained=np.zeros_like(answers.abstained))
     rows = readable[~answers.abstained[readable]]
     if not len(rows):
         raise CrmaError(
             f"The model abstains on every sample in {truth.raw}, so there is no label to score. "
-            "Train it with a lower --abstain, or without."
+            "Give the samples themselves, with their labels, to score what it would have said."
         )
     true, predicted = y_true[rows], answers.label_indices[rows]
     confusion = defaultdict[str, dict[str, int]](dict)
@@ -95,6 +99,7 @@ def score(answers: Answers, truth: Truth, reporter: Reporter, auc: bool = False)
         unreadable=[truth.raw.ids[row] for row in np.flatnonzero(~is_readable)],
         trained_on=len(truth.trained_on),
         abstained=len(readable) - len(rows),
+        abstains_on_all=abstains_on_all,
         subjects=bootstrap.n_subjects if bootstrap.is_grouped else None,
         metrics=metrics,
         risk=measure.risk(readable),

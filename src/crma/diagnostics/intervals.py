@@ -113,6 +113,9 @@ class PredictionIntervals(FittedModule):
         low, high = task.decode(centre - reach), task.decode(centre + reach)
         return torch.stack([value, low.minimum(value), high.maximum(value)], dim=1)
 
+    def error(self, fold: HeldOut, task: Regression, metric: ErrorMetric) -> float:
+        return metric.of_errors((task.decode(fold.y) - self._value(fold.outputs, task)).numpy())
+
     def expected_error(self, outputs: Tensor, task: Regression, metric: ErrorMetric) -> float:
         values = self._value(outputs[:SIMULATED_ROWS], task)
         return metric.of_errors((self.simulated(outputs, task) - values[:, None]).numpy())

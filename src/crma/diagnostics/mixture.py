@@ -1,7 +1,7 @@
 """Least squares with weights that are shares."""
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy.optimize import nnls
 
 SUM_WEIGHT = 100  # of the further equation that makes the shares add up to 1
@@ -14,7 +14,7 @@ def nearest_mixture(parts: NDArray[np.float64], goal: NDArray[np.float64]) -> ND
     return np.asarray(shares)
 
 
-def stacking_weights(gram: NDArray[np.float64], penalty: float) -> NDArray[np.float64]:
+def stacking_weights(gram: NDArray[np.float64], penalty: ArrayLike) -> NDArray[np.float64]:
     """Return the shares of the mixture with the least squared error, from the errors' products."""
-    penalised = gram + (penalty + 1e-4) * np.eye(len(gram))
+    penalised = gram + np.add(penalty, 1e-4) * np.eye(len(gram))
     return nearest_mixture(np.linalg.cholesky(penalised).T, np.zeros(len(gram)))

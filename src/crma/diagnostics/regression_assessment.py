@@ -162,9 +162,6 @@ def _scored(
     fold: HeldOut, intervals: PredictionIntervals, task: Regression, metric: ErrorMetric
 ) -> FoldScore:
     """Its signal is the error that the intervals lead one to expect."""
-    errors = task.decode(fold.y) - intervals(fold.outputs, task)[:, 0]
-    score, signal = (
-        metric.of_errors(errors.numpy()),
-        intervals.expected_error(fold.outputs, task, metric),
-    )
+    score = intervals.error(fold, task, metric)
+    signal = intervals.expected_error(fold.outputs, task, metric)
     return FoldScore(fold.name, fold.whole_source, fold.weight, score, signal, fold.distance)

@@ -9,7 +9,7 @@ from crma.tasks.positive import usual_positive
 
 Json = dict[str, Any]
 
-FORMAT = 8
+FORMAT = 9
 
 
 def migrate(file: str, content: Json) -> Json:
@@ -65,6 +65,8 @@ def _summary(content: Json) -> Json:
     content = (
         added | {"task": "classification", "estimate": content["estimated_accuracy"]} | content
     )
+    if content["auto"]:
+        content["auto"] = {"site_offset": 0} | content["auto"]
     if content["verdict"]:
         content["verdict"] = {"status": None, "copies": 0, "collapse": None} | content["verdict"]
     return content

@@ -65,6 +65,7 @@ class SelectionSummary(TypedDict):
     explanation: str
     candidates: dict[str, CandidateSummary]
     ignored_sources: list[str]
+    site_offset: float
 
 
 class DomainSummary(TypedDict):

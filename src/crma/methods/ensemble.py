@@ -53,7 +53,7 @@ class WeightedEnsemble(Ensemble):
 class RegressionEnsemble(Ensemble):
     """It gives the mean of its members' outputs and their standard deviation around it, [N, 2]."""
 
-    offset: Tensor  # This, the slope and the correction are learnt from any target labels.
+    offset: Tensor  # The folds may predict one. Any target labels teach it, and the next two.
     slope: Tensor
 
     def __init__(self, members: Mapping[str, nn.Module]) -> None:

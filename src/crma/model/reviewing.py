@@ -52,14 +52,16 @@ def as_answers(model: Model, stored: pl.DataFrame) -> Answers | NumericPredictio
         implied = np.where(labels == positive, confidence, 1 - confidence)
         risk = stored["risk"].to_numpy() if "risk" in stored else implied
         probabilities = np.roll(np.column_stack([risk, 1 - risk]).astype("f"), positive, axis=1)
+    threshold = threshold_of(decoder.decision["decision_weights"], positive)
+    withheld = 0 if positive is None else np.where(risk > threshold, positive, 1 - positive)
     return Answers(
         classes=model.classes,
-        label_indices=labels.clip(0),
+        label_indices=np.where(labels < 0, withheld, labels),
         confidence=confidence,
         abstained=(labels < 0) & ~np.isnan(confidence),
         probabilities=probabilities,
         positive_index=positive,
-        threshold=threshold_of(decoder.decision["decision_weights"], positive),
+        threshold=threshold,
     )
 
 

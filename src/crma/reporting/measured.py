@@ -109,6 +109,11 @@ def remarks(scores: Data) -> list[str]:
             f"The model abstained on {share:.0%} of the samples ({n_abstained:,}), which are left "
             "out of the accuracy" + (", and count as neither found nor cleared." if risk else ".")
         )
+    if scores.get("abstains_on_all"):
+        sentences.append(
+            "The model abstained on every sample, so these scores are of the labels that it "
+            "would give without --abstain."
+        )
     if n_subjects := scores.get("subjects"):
         sentences.append(f"The intervals allow for the samples' {n_subjects:,} subjects.")
     return sentences

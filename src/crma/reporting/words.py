@@ -76,19 +76,24 @@ def headline(summary: Summary, scores: Data) -> tuple[str, str]:
 
 def is_adapted(summary: Summary) -> bool:
     if selection := summary["auto"]:
-        return any(c["adapted"] and c["weight"] for c in selection["candidates"].values())
+        used = (c for c in selection["candidates"].values() if c["weight"])
+        return bool(selection["site_offset"]) or any(c["adapted"] for c in used)
     return summary["method"] not in METHODS or METHODS[summary["method"]].sees_target
+
+
+def _was_corrected(summary: Summary) -> bool:
+    return summary["task"] == "regression" and bool(summary["settings"]["target_labels"])
 
 
 def _fold_scores(summary: Summary) -> tuple[list[float], list[float]]:
     """Return the model's scores in the folds, and those of the best unadapted candidate, if any."""
     if not (summary["auto"] and summary["verdict"]):
         return [], []
-    if summary["task"] == "regression" and summary["settings"]["target_labels"]:
+    if _was_corrected(summary):
         return [], []  # The model's errors in the folds were rescaled to those on the labels.
     chosen = [fold["score"] for fold in summary["verdict"]["rehearsals"]]
     rivals = (c["rehearsed"] for c in summary["auto"]["candidates"].values() if not c["adapted"])
-    best = min if summary["task"] == "regression" else max
+    best = max if _metric(summary).higher_is_better else min
     return chosen, best((s for s in rivals if len(s) == len(chosen) > 0), key=fmean, default=[])
 
 
@@ -99,11 +104,7 @@ def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
         return "The model collapsed", "It puts nearly all samples into too few classes."
     if verdict and verdict["status"] == "unreliable":
         return "The run is unreliable", "Fix the target's data, and run the command again."
-    if (
-        not is_adapted(summary)
-        and summary["task"] == "regression"
-        and summary["settings"]["target_labels"]
-    ):
+    if not is_adapted(summary) and _was_corrected(summary):
         return "The model was corrected", "It learnt from the sources and the target's labels."
     if not is_adapted(summary):
         why = " Such models did best in cross-validation." if unadapted else ""
@@ -111,7 +112,7 @@ def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
     reasons = "Adaptation means that the model also learnt from the target's unlabelled data."
     gains = [ours - theirs for ours, theirs in zip(chosen, unadapted, strict=False)]
     shown: Callable[[float], str] = "{:.1%}".format
-    if summary["task"] == "regression":  # A gain is then the part of the error that is saved.
+    if not _metric(summary).higher_is_better:  # A gain is then the part of the error that is saved.
         gains, shown = [-gain / (fmean(unadapted) or 1) for gain in gains], _metric(summary).shown
     if unadapted:
         n_won = sum(gain > 0 for gain in gains)

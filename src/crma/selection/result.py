@@ -28,6 +28,7 @@ class Fitted:
     excluded_sources: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    site_offset: float = 0  # that a regression expects of the target, in standard deviations
     unadapted: nn.Module | None = None  # the best such model, if any was fitted on the way
 
     weighted_by: ClassVar[str] = "those scores"
@@ -53,6 +54,7 @@ class Fitted:
             explanation=" ".join(sentences),
             candidates=self.candidates,
             ignored_sources=self.excluded_sources,
+            site_offset=round(self.site_offset, 4),
         )
 
     def _what_was_tested(self) -> list[str]:

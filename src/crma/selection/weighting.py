@@ -35,9 +35,14 @@ class Selector:
 
     def weights(self, signals: Mapping[str, Signals]) -> dict[str, float]:
         priors = [self.priors.get(name, 0) for name in signals]
-        weights: NDArray[np.float64] = softmax(np.array([*signals.values()]) @ self.slopes + priors)
-        weights[weights < min(LEAST_WEIGHT, weights.max())] = 0
-        return {n: float(w / weights.sum()) for n, w in zip(signals, weights, strict=True) if w}
+        weights = without_slight(softmax(np.array([*signals.values()]) @ self.slopes + priors))
+        return {name: float(w) for name, w in zip(signals, weights, strict=True) if w}
+
+
+def without_slight(weights: NDArray[np.float64]) -> NDArray[np.float64]:
+    """Return the weights with the smallest set to 0, adding up to 1 again."""
+    kept = weights * (weights >= min(LEAST_WEIGHT, weights.max()))
+    return np.asarray(kept / kept.sum())
 
 
 # `benchmarks/selector/fit.py` prints these.

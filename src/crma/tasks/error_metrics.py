@@ -9,7 +9,7 @@ from crma.tasks.metrics import Floats, Metric
 
 class ErrorMetric(Metric):
     task = "regression"
-    is_mean_over_samples, is_an_accuracy = True, False
+    is_mean_over_samples, is_an_accuracy, higher_is_better = True, False, False
     power: float  # of each error, in the mean
 
     @staticmethod

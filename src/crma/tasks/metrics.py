@@ -31,6 +31,7 @@ class Metric:
     headline: ClassVar[str] = "accuracy"
     is_an_accuracy: ClassVar[bool] = True  # If not, a run estimates the plain accuracy too.
     task: ClassVar[str] = "classification"
+    higher_is_better: ClassVar[bool] = True
 
     positive: int | None = None  # the positive class's index, if there are two classes
 

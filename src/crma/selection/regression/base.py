@@ -52,6 +52,10 @@ class RegressionData:
         n_subjects = len(np.unique(np.concatenate([source.subjects for source in self.sources])))
         return weights * (max(n_subjects, min(len(weights), 200)) / weights.sum())
 
+    @property
+    def mean_outcome(self) -> Tensor:
+        return self.sample_weight @ self.y / self.sample_weight.sum()
+
     @cached_property
     def target(self) -> Tensor:
         rng = np.random.default_rng(self.seed)

@@ -1,7 +1,7 @@
 """Fitting a regression. Every method is cross-validated, since the intervals need its errors."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import cast
 
 import numpy as np
@@ -14,10 +14,12 @@ from crma.data.adaptation import AdaptationData
 from crma.data.domain import DomainData
 from crma.data.finding import Finding
 from crma.diagnostics import regression_assessment
-from crma.diagnostics.intervals import HeldOut
+from crma.diagnostics.assessment import target_sample
+from crma.diagnostics.intervals import HeldOut, PredictionIntervals
 from crma.diagnostics.mixture import stacking_weights
 from crma.diagnostics.regression_assessment import RegressionAssessment
 from crma.errors import plural
+from crma.io.summary import CandidateSummary
 from crma.methods.ensemble import RegressionEnsemble
 from crma.model.fit_context import FitContext
 from crma.selection import folds as folding
@@ -26,10 +28,10 @@ from crma.selection.candidates.pooled import TRAINED_PER_SCORED, fold_rows
 from crma.selection.decision import LEAST_TO_ADAPT
 from crma.selection.folds import Fold
 from crma.selection.parallel import in_parallel
-from crma.selection.regression import networks, ridges, site_correction
+from crma.selection.regression import networks, ridges, site_correction, site_trend
 from crma.selection.regression.base import RegressionCandidate, RegressionData
 from crma.selection.result import Fitted, candidate_summary, requested_candidate
-from crma.selection.weighting import LEAST_WEIGHT
+from crma.selection.weighting import without_slight
 from crma.tasks.error_metrics import ErrorMetric
 from crma.training.inference import probabilities
 
@@ -70,7 +72,8 @@ def fit(context: FitContext, data: AdaptationData) -> RegressionResult:
     data = data.without_target_labels()
     whole = RegressionData(data, context, is_fold=False)
     candidates, folds = _applicable(whole), _folds(whole)
-    by_fold = _cross_validated(candidates, folds, context)
+    parts = [RegressionData(fold.data, context, is_fold=True) for fold in folds]
+    by_fold = _cross_validated(candidates, folds, parts, context)
     errors = [
         _errors(f, outputs, labelled is not None) for f, outputs in zip(folds, by_fold, strict=True)
     ]
@@ -90,27 +93,24 @@ def fit(context: FitContext, data: AdaptationData) -> RegressionResult:
         )
         for fold, outputs in zip(folds, by_fold, strict=True)
     ]
-    ensemble, remarks = ensemble.to(context.device).eval(), []
+    results = _summaries(candidates, weights, by_fold, held_out, whole)
+    ensemble, remarks, site_offset = ensemble.to(context.device).eval(), [], 0.0
     findings: list[Finding] = []
+    if len(candidates) > 1 and len(data.target) >= LEAST_TO_ADAPT:
+        site_offset, held_out = _follow_trend(ensemble, held_out, parts, whole)
+        remarks += [_about_trend(site_offset)] if site_offset else []
     if labelled:
         held_out, n_outliers = _correct(ensemble, labelled, held_out, whole)
         findings = [_of_outliers(n_outliers, len(labelled))] if n_outliers else []
         remarks.append(f"It was then corrected by its errors on {len(labelled):,} target labels.")
     if not folds:
         remarks.append("The sources have too few samples, or subjects, to cross-validate on.")
-
-    results = {}
-    for name, each in candidates.items() if context.settings.method == AUTO else ():
-        scores = [
-            _score(f, outputs[name], whole) for f, outputs in zip(folds, by_fold, strict=True)
-        ]
-        results[name] = candidate_summary(each.description, each.uses_target, scores)
-        results[name]["weight"] = weights.get(name, 0)
     return RegressionResult(
         ensemble.to(context.device),
         members={n: candidates[n].member_spec(model, whole) for n, model in members.items()},
-        candidates=results,
+        candidates=results if context.settings.method == AUTO else {},
         remarks=remarks,
+        site_offset=site_offset,
         held_out=held_out,
         findings=findings,
     )
@@ -164,11 +164,11 @@ def _folds(data: RegressionData) -> list[Fold]:
 
 
 def _cross_validated(
-    candidates: Candidates, folds: list[Fold], context: FitContext
+    candidates: Candidates, folds: list[Fold], parts: list[RegressionData], context: FitContext
 ) -> list[Outputs]:
     batch_size = context.preprocessor.inference_batch_size
     with context.reporter.task("Cross-validating", 1, counts=False) as advance:
-        models = _fitted(candidates, [RegressionData(f.data, context, is_fold=True) for f in folds])
+        models = _fitted(candidates, parts)
         advance(1)
     return [
         {
@@ -209,17 +209,61 @@ def _weights(
     # Each fold counts by the errors' ratios, or one hard source would decide alone.
     relative = [gram / (gram.diagonal().min() + 1e-9) for gram in grams]
     gram = np.average(relative, axis=0, weights=[fold.weight for fold in folds])
-    weights = stacking_weights(gram, STACKING_PENALTY * gram.diagonal().min())
-    is_kept = weights >= min(LEAST_WEIGHT, weights.max())
+    squared = gram.diagonal()
     if lone:
-        is_kept, weights = np.arange(len(gram)) == gram.diagonal().argmin(), np.ones(len(gram))
-    weights = weights * is_kept / weights[is_kept].sum()
+        return {[*candidates][squared.argmin()]: 1.0}
+    # A poor candidate may cancel another's errors in a few folds by luck, so it is penalised more.
+    penalties = STACKING_PENALTY * squared.min() + squared - squared.min()
+    weights = without_slight(stacking_weights(gram, penalties))
     return {name: w for name, w in zip(candidates, weights.tolist(), strict=True) if w}
 
 
-def _score(fold: Fold, outputs: Tensor, data: RegressionData) -> float:
-    errors = data.task.decode(outputs) - data.task.decode(_outcomes(fold.held_out))
-    return cast(ErrorMetric, data.context.metric).of_errors(errors.numpy())
+def _summaries(
+    candidates: Candidates,
+    weights: Mapping[str, float],
+    by_fold: list[Outputs],
+    folds: list[HeldOut],
+    data: RegressionData,
+) -> dict[str, CandidateSummary]:
+    """Each candidate is scored on the values that it would give as the whole model."""
+    results, metric = {}, cast(ErrorMetric, data.context.metric)
+    for name, candidate in candidates.items():
+        alone = [
+            replace(fold, outputs=nn.functional.pad(outputs[name][:, None], (0, 1)))
+            for fold, outputs in zip(folds, by_fold, strict=True)
+        ]
+        intervals = PredictionIntervals.fit(alone, data.task, metric) if alone else None
+        scores = [intervals.error(fold, data.task, metric) for fold in alone] if intervals else []
+        results[name] = candidate_summary(candidate.description, candidate.uses_target, scores)
+        results[name]["weight"] = weights.get(name, 0)
+    return results
+
+
+def _follow_trend(
+    ensemble: RegressionEnsemble,
+    folds: list[HeldOut],
+    parts: list[RegressionData],
+    whole: RegressionData,
+) -> tuple[float, list[HeldOut]]:
+    """Move the ensemble by the offset that the folds predict. Return it, and the moved folds."""
+    batch_size = whole.context.preprocessor.inference_batch_size
+    outputs = probabilities(ensemble, target_sample(whole.adaptation), batch_size)
+    leads = [
+        float(fold.outputs[:, 0].mean() - part.mean_outcome)
+        for fold, part in zip(folds, parts, strict=True)
+    ]
+    target_lead = float(outputs[:, 0].mean() - float(whole.mean_outcome))
+    offset, folds = site_trend.fit(folds, leads, target_lead)
+    ensemble.offset.fill_(offset)
+    return offset, folds
+
+
+def _about_trend(offset: float) -> str:
+    moved, too = ("raised", "low") if offset > 0 else ("lowered", "high")
+    return (
+        f"Its predictions were {moved} by {abs(offset):.2f} standard deviations of the outcome, as "
+        f"the folds suggest that they are too {too} at a site with the target's mean prediction."
+    )
 
 
 def _correct(
@@ -230,13 +274,14 @@ def _correct(
     labelled = labelled.subsample(site_correction.MOST_LABELS, np.random.default_rng(data.seed))
     outputs = probabilities(ensemble, labelled.x, context.preprocessor.inference_batch_size)
     has_function = context.spec.architecture.takes_vectors and data.width <= ridges.WIDEST_KERNEL
-    ensemble.offset, ensemble.slope, function, held_out, n_outliers = site_correction.fit(
+    offset, ensemble.slope, function, held_out, n_outliers = site_correction.fit(
         torch.from_numpy(outputs),
         torch.from_numpy(labelled.x),
         _outcomes(labelled),
         folds,
         ridges.kernel(data) if has_function else None,
     )
+    ensemble.offset = offset + ensemble.slope * ensemble.offset.cpu()
     ensemble.correction = function or ensemble.correction
     return held_out, n_outliers
 

@@ -139,7 +139,7 @@ def _straightening(data: RegressionData) -> dict[str, Any]:
 
 def _centred_outcomes(data: RegressionData) -> Tensor:
     """Return the outcomes with every source moved to their common mean."""
-    mean = data.sample_weight @ data.y / data.sample_weight.sum()
+    mean = data.mean_outcome
     return torch.cat([part - part.mean() + mean for part in data.y.split(data.sizes)])
 
 
