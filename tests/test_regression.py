@@ -103,6 +103,18 @@ def test_an_offset_is_predicted_if_it_followed_the_sources_mean_predictions(tren
     model = crma.adapt(sources, target[0], quiet=True, report=False)
     assert model.evaluate(target).mae < (0.6 if trend else 0.3)
     assert (model.summary["auto"]["site_offset"] > 0.3) == bool(trend)
+    # Nothing tells this target from the top part of an average site, so the estimate allows both.
+    as_a_part = model.evaluate((target[0], target[1] - trend * 0.6))
+    assert as_a_part.mae < model.summary["estimate"]["high"]
+    assert model.summary["verdict"]["status"] == ("doubtful" if trend else "ok")
+
+
+def test_a_report_says_when_the_forecast_failed(model, here):
+    model.save("run")
+    for factor in (1, 3):
+        scores = model.evaluate(TARGET.assign(days=factor * TARGET["days"]))
+        page = crma.report("run", costly=False, scores=scores).read_text()
+        assert ("did worse than forecast" in page) == (factor == 3)
 
 
 def test_a_few_target_labels_correct_an_offset_even_with_a_typing_mistake(here):
@@ -246,6 +258,7 @@ def test_texts(here):
         lambda y: f"{y:,.2f} €".translate(str.maketrans(".,", ",.")),
         lambda y: f"{y:.2f} kg",
         lambda y: f"{y:.8E}",
+        lambda y: f"{y:,.2f}".replace(",", "\N{NO-BREAK SPACE}").replace(".", ","),
     ],
 )
 def test_numbers_as_people_write_them(spell, here):
@@ -254,6 +267,14 @@ def test_numbers_as_people_write_them(spell, here):
     table.to_csv("a.csv", index=False)
     domains = find_domains("a.csv", TARGET, Settings(label="days"))
     assert domains.sources["a"].outcomes == pytest.approx(y[:-2])
+
+
+@pytest.mark.parametrize("form", ["\N{MINUS SIGN}{}", "({})", "{}-"])
+def test_negative_numbers_as_people_write_them(form):
+    y = np.arange(60) * 1.37 + 1
+    table = stays(0, 60).assign(days=[form.format(f"{each:.2f}") for each in y])
+    (source,) = find_domains(table, TARGET, Settings(label="days")).sources.values()
+    assert source.outcomes == pytest.approx(-y)
 
 
 def test_repeated_measurements_are_still_a_regression():

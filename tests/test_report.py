@@ -139,9 +139,15 @@ def test_whether_adaptation_helped(score, changed, weight, title):
         "plain": {"adapted": False, "rehearsed": [0.8], "weight": 1 - weight},
         "taught": {"adapted": True, "rehearsed": [score], "weight": weight},
     }
-    verdict = {"rehearsals": [{"score": score}], "collapse": None, "status": "ok"}
-    summary = {"task": "classification", "auto": {"candidates": candidates}, "verdict": verdict}
-    assert title in words.helped(summary, changed)[0]
+    verdict = {
+        "rehearsals": [{"score": score}],
+        "collapse": None,
+        "status": "ok",
+        "metric": "accuracy",
+    }
+    summary = {"task": "classification", "auto": {"candidates": candidates, "site_offset": 0}}
+    summary |= {"verdict": verdict, "estimate": None, "data": {"target": {"path": "target"}}}
+    assert title in words.helped(summary, {"changed": changed})[0]
 
 
 @pytest.mark.parametrize("exact", [0.93496, 0.93504, 0.92504, 0.92496, 0.5, 0.999])

@@ -65,7 +65,8 @@ def score(answers: Answers, truth: Truth, reporter: Reporter, auc: bool = False)
     if not len(rows):
         raise CrmaError(
             f"The model abstains on every sample in {truth.raw}, so there is no label to score. "
-            "Give the samples themselves, with their labels, to score what it would have said."
+            "To score the labels that it withheld, give a table of the samples with their true "
+            "labels, and with no column crma_review."
         )
     true, predicted = y_true[rows], answers.label_indices[rows]
     confusion = defaultdict[str, dict[str, int]](dict)

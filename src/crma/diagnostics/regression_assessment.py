@@ -36,6 +36,13 @@ LEAST_WIDTH, WIDTH_PER_SCATTER, DOUBT_WIDTH, MEASURED_WIDTH = 0.2, 1.8, 0.5, 0.1
 ERROR_VARIATION = 0.9  # The standard deviation of absolute errors is about this times their mean.
 UNSEEN_OFFSET = 0.3  # standard deviations of the outcome, where no fold had a new site's offset
 LEAST_GAIN = 0.03  # of a constant's error. A smaller one in the folds may be luck.
+OFFSET_DOUBT = 0.4  # The error of a predicted offset is about this share of it.
+IF_WRONG = 1.5  # A shift that is wrong may be off by so many times its size.
+CLEARLY_MORE = 1.25  # times an error
+ASSUMES_A_WHOLE_SITE = (
+    "the predictions were shifted to suit a site that differs as the sources do, which is wrong "
+    "if the target is a special part of one or differs in another way"
+)
 TINY = 1e-300
 
 
@@ -91,8 +98,14 @@ def assess(
     preprocessor: Preprocessor,
     metric: ErrorMetric,
     findings: Sequence[Finding],
+    site_offset: float,
+    assumed_shift: float,
 ) -> RegressionAssessment:
-    """With target labels, the errors in `held_out` have been brought to the size of theirs."""
+    """With target labels, the errors in `held_out` have been brought to the size of theirs.
+
+    The predictions were moved by `assumed_shift`, of which the folds' trend gave `site_offset`.
+    That is right for a whole site like the sources, and only labels can show that this is one.
+    """
     task, values = data.task, target_sample(data)
     assert isinstance(task, Regression)
     batch_size, sketch = preprocessor.inference_batch_size, preprocessor.sketch
@@ -130,6 +143,8 @@ def assess(
         doubts.append("the model was tested on very few samples")
     if is_broken := worst(finding.status for finding in findings) == "unreliable":
         widening = max(widening, 1.5 / noise)
+    if not n_labelled:
+        widening = math.hypot(widening, OFFSET_DOUBT * site_offset / noise)
     intervals = usual.widened(widening)
     signal = intervals.expected_error(outputs, task, metric)
     unwidened = math.exp(bias) * usual.expected_error(outputs, task, metric)
@@ -144,9 +159,15 @@ def assess(
     unlabelled = math.hypot(LEAST_WIDTH, WIDTH_PER_SCATTER * scatter)
     measured = math.hypot(MEASURED_WIDTH, by_chance / (n_labelled + 2) ** 0.5)
     factor = math.exp(math.hypot(*widths, measured if n_labelled else unlabelled))
-    low = min(value, unwidened) / factor
+    low, high = min(value, unwidened) / factor, value * factor
+    if not n_labelled:
+        undone = usual.simulated(outputs - torch.tensor([IF_WRONG * assumed_shift, 0]), task)
+        otherwise = metric.of_errors((undone - usual(outputs[: len(undone)], task)[:, :1]).numpy())
+        if otherwise > CLEARLY_MORE * unwidened and otherwise > high / CLEARLY_MORE:
+            high = max(high, otherwise * math.exp(LEAST_WIDTH))
+            doubts.append(ASSUMES_A_WHOLE_SITE)
     return RegressionAssessment(
-        estimate=Estimate(value, low, value * factor, doubts, max(excess, 1)),
+        estimate=Estimate(value, low, high, doubts, max(excess, 1)),
         baseline=baseline,
         metric=metric,
         signal=signal,

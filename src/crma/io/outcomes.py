@@ -1,5 +1,6 @@
 """Telling whether the labels are classes or numbers, and reading the numbers."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -31,12 +32,17 @@ def for_task(
     of_metric = settings.metric and METRICS[settings.metric].task
     tables = [source for source in sources.values() if source.noun != "image"]
     counts = Counter(chain(*(table.labels or () for table in tables)))
+    numeric = Counter[float]()
+    as_numbers = cells.likely_numbers(pl.Series([*counts], dtype=pl.String))
+    for number, times in zip(as_numbers, counts.values(), strict=True):
+        if number is not None and math.isfinite(number):
+            numeric[number] += times
     task, fix = settings.task or (of_metric if of_metric == Regression.name else None), ""
-    if not task and labels.is_quantity(counts):
+    if not task and labels.is_quantity(numeric, len(counts)):
         task, fix = Regression.name, " If each number is a class, add --task classification."
         looks = f"The labels are {len(counts):,} different numbers, like a measurement or a count"
         notes.append(f"{looks}, so this is a regression.{fix}")
-    elif not task and labels.are_many_numbers(counts):
+    elif not task and labels.are_many_numbers(numeric, len(counts)):
         notes.append(
             f"The labels are {len(counts):,} different numbers, and each is taken as a class. If "
             "they are a measurement or a count, add --task regression."

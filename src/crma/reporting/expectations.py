@@ -32,7 +32,8 @@ def sentences(summary: Summary) -> Iterator[str]:
             f'Each {noun} has a risk of being "{positive}". That class makes up an estimated '
             f"{value} of the target, likely between {low} and {high}."
         )
-        yield _threshold(rule, noun)
+        if not rule["abstention"] or rule["abstention"]["share"]:
+            yield _threshold(rule, noun)
     if rule and rule["abstention"]:
         yield _abstention(rule["abstention"], noun)
 
@@ -49,7 +50,7 @@ def _threshold(rule: RuleSummary, noun: str) -> str:
     text += (
         f", a specificity of {cleared} and a precision of {right}." if rule["precision"] else "."
     )
-    is_chosen = rule["kind"] in ("threshold", "sensitivity")
+    is_chosen = rule["kind"] in ("threshold", "sensitivity") or rule["abstention"]
     return text if is_chosen else f"{text} To move it, add `--sensitivity` or `--threshold`."
 
 

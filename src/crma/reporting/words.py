@@ -97,8 +97,14 @@ def _fold_scores(summary: Summary) -> tuple[list[float], list[float]]:
     return chosen, best((s for s in rivals if len(s) == len(chosen) > 0), key=fmean, default=[])
 
 
-def helped(summary: Summary, changed: float | None) -> tuple[str, str]:
-    """Return a headline and its reasons. Adaptation changed the share `changed` of the labels."""
+def helped(summary: Summary, findings: Data) -> tuple[str, str]:
+    """Return a headline and its reasons."""
+    changed = findings.get("changed")  # the share of the labels that adaptation changed
+    if forecast_failed(summary, measured(summary, findings)):
+        return "The model did worse than forecast", (
+            "These samples differ from the sources in a way that cross-validation did not show. "
+            "Give some of the target's labels to --target-labels, to correct the model."
+        )
     verdict, (chosen, unadapted) = summary["verdict"], _fold_scores(summary)
     if verdict and verdict["collapse"] and verdict["collapse"]["certain"]:
         return "The model collapsed", "It puts nearly all samples into too few classes."
@@ -147,6 +153,18 @@ def measured(summary: Summary, findings: Data) -> Data | None:
     return next(on_target, scores[0] if scores else None)
 
 
+def forecast_failed(summary: Summary, scores: Data | None) -> bool:
+    """Return whether the run's metric was measured, and is surely worse than was estimated."""
+    known, estimated = _metric(summary), summary["estimate"]
+    found = scores and not scores.get("abstained") and scores.get("metrics", {}).get(known.headline)
+    is_comparable = known.headline.startswith(getattr(known, "name", "?"))
+    if not (found and estimated and is_comparable and found["low"] is not None):
+        return False
+    if known.higher_is_better:
+        return bool(found["high"] < estimated["low"])
+    return bool(found["low"] > estimated["high"])
+
+
 def _is_in(scored: str, path: str) -> bool:
     """Return whether the scored data is that file or folder, or a part of it."""
     whole, inside = Path(path).resolve(), Path(scored.rpartition(" of ")[2]).resolve()
@@ -156,7 +174,7 @@ def _is_in(scored: str, path: str) -> bool:
 def warnings(summary: Summary, findings: Data) -> Iterator[str]:
     """Yield what both the report and the terminal warn of, besides the verdict."""
     yield from (check["text"] for check in summary["checks"] if check["status"] == "ok")
-    title, reasons = helped(summary, findings.get("changed"))
+    title, reasons = helped(summary, findings)
     if title == HARM:
         yield f"{title}. {reasons}"
     table = findings.get("columns") or {"leaned_on": []}

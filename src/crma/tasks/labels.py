@@ -15,12 +15,6 @@ NUMERIC_SHARE = 0.9  # of the labels. A quantity may have a few others, such as 
 TAIL_SHARE, TAIL_RATIO = 0.1, 10  # A long tail has this share of rare values, this much rarer.
 THINNING = -0.7  # the correlation of log counts with distance from the median, in a quantity
 _NUMBER = re.compile(r"[-+]?\d+([.,]\d+)?(e[-+]?\d+)?", re.IGNORECASE)
-_THOUSANDS = re.compile(r"[., '](?=\d{3}[.,]\d|\d{3} \d)|[ '](?=\d{3})")  # A last one may stay.
-_QUANTITY = re.compile(
-    rf"[$€£¥]? ?([-+]?(\d{{1,3}}[., '](?=\d{{3}}))*{_NUMBER.pattern})"
-    rf"( ?[%$€£¥]| [^\W\d]\S{{0,5}})?",
-    re.IGNORECASE,
-)
 _TAG_SEPARATOR = re.compile(r"\s*[;|,]\s*")
 
 
@@ -76,14 +70,14 @@ def in_order(classes: list[str]) -> list[str]:
     return sorted(classes, key=_value) if all(map(_NUMBER.fullmatch, classes)) else classes
 
 
-def are_many_numbers(counts: Mapping[str, int]) -> bool:
-    return len(_numbers(counts)) > max(MANY_VALUES, NUMERIC_SHARE * len(counts))
+def are_many_numbers(numeric: Mapping[float, int], n_labels: int) -> bool:
+    """Of `n_labels` different labels, `numeric` counts the samples of those that are numbers."""
+    return len(numeric) > max(MANY_VALUES, NUMERIC_SHARE * n_labels)
 
 
-def is_quantity(counts: Mapping[str, int]) -> bool:
+def is_quantity(numeric: Mapping[float, int], n_labels: int) -> bool:
     """Return whether the labels look like a measurement or a count, and not numbered classes."""
-    numeric = _numbers(counts)
-    if len(numeric) <= max(FEW_VALUES, NUMERIC_SHARE * len(counts)):
+    if len(numeric) <= max(FEW_VALUES, NUMERIC_SHARE * n_labels):
         return False
     values, sizes = map(np.array, zip(*sorted(numeric.items()), strict=True))
     # A quantity's values get rarer away from its median. Numbered classes show no such pattern.
@@ -96,14 +90,6 @@ def is_quantity(counts: Mapping[str, int]) -> bool:
     fills_a_scale = np.quantile(steps := np.diff(values), 0.75) < 1.5 * steps.min()
     is_scale = len(values) > MANY_VALUES and (fractions or (fills_a_scale and thinning))
     return bool(mostly_rare or is_scale or (has_tail and (thinning or fractions)))
-
-
-def _numbers(counts: Mapping[str, int]) -> Counter[float]:
-    numeric = Counter[float]()
-    for label, n in counts.items():
-        if match := _QUANTITY.fullmatch(label):
-            numeric[_value(_THOUSANDS.sub("", match[1]))] += n
-    return numeric
 
 
 def _value(label: str) -> float:

@@ -116,11 +116,17 @@ def bad_cell_error(table: RawDomain, key: str, invalid: pl.Series, kind: str) ->
     )
 
 
-def _strip_affixes(text: pl.Series) -> pl.Series:
-    """Move each number's sign to the front, and remove a currency or unit that all share."""
+def likely_numbers(column: pl.Series) -> pl.Series:
+    """Return what each cell would be as a number in any unit, or null. It refuses nothing."""
+    text = _strip_affixes(normalise(column, EMPTY_NUMBER), mixed=True)
+    return min((_parse(text, mark) for mark in _MARKS), key=pl.Series.null_count)
+
+
+def _strip_affixes(text: pl.Series, mixed: bool = False) -> pl.Series:
+    """Move each sign to the front. Remove a currency or unit that all share, or `mixed` ones."""
     text = text.str.replace("\N{MINUS SIGN}", "-", literal=True)
     for affix in (r"\s*\p{Sc}\s*", r"\s*%$|\s+[\p{L}°][\p{L}°/23]*$"):
-        if text.str.extract(affix, 0).str.strip_chars().drop_nulls().n_unique() == 1:
+        if mixed or text.str.extract(affix, 0).str.strip_chars().drop_nulls().n_unique() == 1:
             text = text.str.replace(affix, "")
     return text.str.replace(r"^\(([^-]+)\)$|^([^-]+)-$", "-$1$2")
 

@@ -71,6 +71,7 @@ class RegressionCandidate:
     description: ClassVar[str]
     uses_target: ClassVar[bool] = False
     is_thread_safe: ClassVar[bool] = True  # It draws no global random numbers.
+    removes_offset: ClassVar[bool] = False  # It gives the target the sources' mean outcome.
     widest: ClassVar[float] = np.inf  # It would take too long on rows of more numbers.
 
     def applies(self, data: RegressionData) -> bool:

@@ -1,5 +1,6 @@
 """Fitting a regression. Every method is cross-validated, since the intervals need its errors."""
 
+import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import cast
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from crma import ranks
+from crma import files, ranks
 from crma.config.registry import AUTO, METHODS, REGRESSORS
 from crma.data.adaptation import AdaptationData
 from crma.data.domain import DomainData
@@ -33,6 +34,7 @@ from crma.selection.regression.base import RegressionCandidate, RegressionData
 from crma.selection.result import Fitted, candidate_summary, requested_candidate
 from crma.selection.weighting import without_slight
 from crma.tasks.error_metrics import ErrorMetric
+from crma.tasks.regression import Regression
 from crma.training.inference import probabilities
 
 Candidates = Mapping[str, RegressionCandidate]
@@ -46,6 +48,7 @@ NETWORK_FOLDS, NETWORK_ROWS = 2, 100_000  # for a network that is trained whole
 @dataclass(frozen=True)
 class RegressionResult(Fitted):
     held_out: list[HeldOut] = field(default_factory=list)
+    assumed_shift: float = 0  # of the predictions, from what the rows alone would say
 
     @property
     def fold_names(self) -> list[str]:
@@ -61,6 +64,8 @@ class RegressionResult(Fitted):
             preprocessor=context.preprocessor,
             metric=cast(ErrorMetric, context.metric),
             findings=[*findings, *self.findings],
+            site_offset=self.site_offset,
+            assumed_shift=self.assumed_shift,
         )
 
 
@@ -94,11 +99,11 @@ def fit(context: FitContext, data: AdaptationData) -> RegressionResult:
         for fold, outputs in zip(folds, by_fold, strict=True)
     ]
     results = _summaries(candidates, weights, by_fold, held_out, whole)
-    ensemble, remarks, site_offset = ensemble.to(context.device).eval(), [], 0.0
+    ensemble, remarks = ensemble.to(context.device).eval(), list[str]()
     findings: list[Finding] = []
     if len(candidates) > 1 and len(data.target) >= LEAST_TO_ADAPT:
-        site_offset, held_out = _follow_trend(ensemble, held_out, parts, whole)
-        remarks += [_about_trend(site_offset)] if site_offset else []
+        held_out, remarks = _follow_trend(ensemble, held_out, parts, whole)
+    site_offset = float(ensemble.offset)
     if labelled:
         held_out, n_outliers = _correct(ensemble, labelled, held_out, whole)
         findings = [_of_outliers(n_outliers, len(labelled))] if n_outliers else []
@@ -111,6 +116,7 @@ def fit(context: FitContext, data: AdaptationData) -> RegressionResult:
         candidates=results if context.settings.method == AUTO else {},
         remarks=remarks,
         site_offset=site_offset,
+        assumed_shift=site_offset - _removed_by_centring(candidates, weights, whole),
         held_out=held_out,
         findings=findings,
     )
@@ -166,17 +172,27 @@ def _folds(data: RegressionData) -> list[Fold]:
 def _cross_validated(
     candidates: Candidates, folds: list[Fold], parts: list[RegressionData], context: FitContext
 ) -> list[Outputs]:
+    """The outputs are kept beside a network's checkpoint, so a resumed run does not repeat them."""
+    has_network = not all(candidate.is_thread_safe for candidate in candidates.values())
+    file = context.checkpoint.with_suffix(".json") if context.checkpoint and has_network else None
+    if file and file.exists():
+        saved = json.loads(file.read_bytes())
+        return [{name: torch.tensor(x) for name, x in outputs.items()} for outputs in saved]
     batch_size = context.preprocessor.inference_batch_size
     with context.reporter.task("Cross-validating", 1, counts=False) as advance:
         models = _fitted(candidates, parts)
         advance(1)
-    return [
+    by_fold = [
         {
             name: torch.from_numpy(probabilities(model, fold.held_out.x, batch_size)[:, 0])
             for name, model in by_name.items()
         }
         for fold, by_name in zip(folds, models, strict=True)
     ]
+    if file:
+        lists = [{name: x.tolist() for name, x in outputs.items()} for outputs in by_fold]
+        files.write(file, json.dumps(lists).encode())
+    return by_fold
 
 
 def _fitted(candidates: Candidates, parts: list[RegressionData]) -> list[dict[str, nn.Module]]:
@@ -244,8 +260,8 @@ def _follow_trend(
     folds: list[HeldOut],
     parts: list[RegressionData],
     whole: RegressionData,
-) -> tuple[float, list[HeldOut]]:
-    """Move the ensemble by the offset that the folds predict. Return it, and the moved folds."""
+) -> tuple[list[HeldOut], list[str]]:
+    """Move the ensemble by the offset that the folds predict. Return the folds, and any remark."""
     batch_size = whole.context.preprocessor.inference_batch_size
     outputs = probabilities(ensemble, target_sample(whole.adaptation), batch_size)
     leads = [
@@ -255,15 +271,29 @@ def _follow_trend(
     target_lead = float(outputs[:, 0].mean() - float(whole.mean_outcome))
     offset, folds = site_trend.fit(folds, leads, target_lead)
     ensemble.offset.fill_(offset)
-    return offset, folds
+    remark = _about_trend(ensemble, torch.from_numpy(outputs[:, 0]), whole.task)
+    return folds, [remark] * bool(offset)
 
 
-def _about_trend(offset: float) -> str:
-    moved, too = ("raised", "low") if offset > 0 else ("lowered", "high")
+def _about_trend(ensemble: RegressionEnsemble, outputs: Tensor, task: Regression) -> str:
+    """`outputs` are the target's before the move."""
+    change = float((task.decode(outputs + ensemble.offset.cpu()) - task.decode(outputs)).median())
+    moved, too, level = ("raised", "low", "high") if change > 0 else ("lowered", "high", "low")
     return (
-        f"Its predictions were {moved} by {abs(offset):.2f} standard deviations of the outcome, as "
-        f"the folds suggest that they are too {too} at a site with the target's mean prediction."
+        f"Its predictions were {moved} by about {ErrorMetric.shown(abs(change))}: where a held-out "
+        f"source had {level} predictions, as the target has, they were still too {too}."
     )
+
+
+def _removed_by_centring(
+    candidates: Candidates, weights: Mapping[str, float], data: RegressionData
+) -> float:
+    """Return how much higher the mean prediction would be if no member centred the target."""
+    share = sum(weight for name, weight in weights.items() if candidates[name].removes_offset)
+    if not share:
+        return 0
+    plain = ridges.RidgeRegression().fit(data)(data.target).mean()
+    return share * float(plain - data.mean_outcome)
 
 
 def _correct(

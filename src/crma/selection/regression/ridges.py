@@ -80,7 +80,7 @@ class CentredRidge(RegressionCandidate):
     """It removes an instrument's offset and gain, and with them any true change in the outcome."""
 
     description = "a ridge regression with each domain centred and scaled"
-    uses_target = True
+    uses_target = removes_offset = True
 
     def fit(self, data: RegressionData) -> Ridge:
         model = Ridge(**_straightening(data))
@@ -93,7 +93,7 @@ class CentredRidge(RegressionCandidate):
 
 class CentredKernel(RegressionCandidate):
     description = "a kernel regression with each domain centred and scaled"
-    uses_target, widest = True, N_COMPONENTS
+    uses_target, removes_offset, widest = True, True, N_COMPONENTS
 
     def fit(self, data: RegressionData) -> Ridge:
         rows = [(part - part.mean(0)) / spread(part) for part in data.x.split(data.sizes)]
@@ -105,7 +105,7 @@ class CentredKernel(RegressionCandidate):
 
 class TransportedRidge(RegressionCandidate):
     description = "a ridge regression with each source given the target's mean and covariance"
-    uses_target, widest = True, N_COMPONENTS
+    uses_target, removes_offset, widest = True, True, N_COMPONENTS
 
     def fit(self, data: RegressionData) -> Ridge:
         colouring = _power(_covariance(data.target), 0.5)

@@ -17,8 +17,7 @@ from crma.diagnostics.intervals import HeldOut
 SLOPES = np.linspace(-1, 3, 161)
 LEAST_SCATTER = 0.03  # of the offsets around the trend, in standard deviations of the outcome
 LEAST_OFFSET = 0.02  # in the same unit. A smaller one is not worth explaining.
-FARTHEST = 1.5  # times the largest lead in a fold. The trend is not followed beyond.
-LEAST_SITES = 2
+LEAST_SITES = 3  # Two folds mirror each other, so they always lie on a line.
 
 
 def fit(
@@ -33,7 +32,7 @@ def fit(
         for index, (fold, lead) in enumerate(zip(folds, leads, strict=True))
         if fold.whole_source
     }
-    offset = _offset([*sites.values()], target_lead)
+    offset = _offset([*sites.values()], target_lead) if len(sites) >= LEAST_SITES else 0
     if not offset:
         return 0, [*folds]
     moved = [*folds]
@@ -46,11 +45,9 @@ def fit(
 
 def _offset(sites: Sequence[tuple[float, float]], lead: float) -> float:
     """Return the posterior mean, with the unknown scatter around the trend integrated out."""
-    if len(sites) < LEAST_SITES:
-        return 0
     leads, offsets = np.transpose(sites)
     scatter = ((offsets - SLOPES[:, None] * leads) ** 2).mean(1) + LEAST_SCATTER**2
     posterior = np.exp(-(SLOPES**2) / 2) * scatter ** (-len(sites) / 2)
-    reach = FARTHEST * np.abs(leads).max()
+    reach = np.abs(leads).max()  # The trend is not followed beyond the folds.
     offset = float(np.average(SLOPES, weights=posterior) * np.clip(lead, -reach, reach))
     return offset if abs(offset) >= LEAST_OFFSET else 0
