@@ -146,7 +146,12 @@ def test_whether_adaptation_helped(score, changed, weight, title):
         "metric": "accuracy",
     }
     summary = {"task": "classification", "auto": {"candidates": candidates, "site_offset": 0}}
-    summary |= {"verdict": verdict, "estimate": None, "data": {"target": {"path": "target"}}}
+    summary |= {
+        "verdict": verdict,
+        "estimate": None,
+        "target_labels": None,
+        "data": {"target": {"path": "target"}},
+    }
     assert title in words.helped(summary, {"changed": changed})[0]
 
 

@@ -117,11 +117,10 @@ def test_intervals_cover_at_their_stated_rate(size):
 
 
 def test_drawn_reviews_cover_in_simulation():
-    right, ids = np.arange(500) < 400, [*map(str, range(500))]  # all errors are at the end
+    right = np.arange(500) < 400  # All errors are at the end.
     covered = []
     for seed in range(400):
-        drawn = review.draw(review.Target(ids, "t", []), range(500), 50, seed, 0.8, None)
-        low, high = binomial_interval(right[[*map(int, drawn.ids)]].sum(), 50)
+        low, high = binomial_interval(right[review.at_random(range(500), seed)[:50]].sum(), 50)
         covered.append(low <= 0.8 <= high)
     assert 0.95 <= np.mean(covered) < 1
 

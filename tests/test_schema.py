@@ -77,7 +77,7 @@ def test_the_description_keeps_its_keys(files):
     assert " ".join(description) == "format crma blueprint weights_sha256 plan sha256"
     assert " ".join(description["blueprint"]) == (
         "method architecture inputs classes source_counts label_type layout target_value members "
-        "trained_on positive regression"
+        "trained_on positive regression purposes trained_counts is_corrected"
     )
     assert [*description["blueprint"]["inputs"]][:3] == ["kind", "uses", "image_levels"]
 
@@ -92,6 +92,11 @@ def test_the_tensors_keep_their_names(files):
         *("weights", "powers", "class_factors", "members.linear.weight", "members.linear.bias"),
         *("watch.decision_weights", "watch.least_confidence", "watch.class_prior_ratio"),
         *(f"watch.{name}" for name in ("power", "shift", "usual", "spread", "seen", *gaussians)),
+        *("watch.groups.weight", "watch.groups.chances"),
+        *(
+            f"watch.groups.kernel.{n}"
+            for n in ("centre", "even", "stretched", "directions", "phases")
+        ),
     }
 
 

@@ -53,8 +53,8 @@ class Task:
         return self.score(outputs / outputs.mean(0) ** self.contest.metric.uniformity)
 
 
-def load(sets):
-    for form, (file, target) in product(store.FORMS, store.targets(sets)):
+def load(sets, forms=store.FORMS):
+    for form, (file, target) in product(forms, store.targets(sets)):
         data, context, truth = store.task(file, target, form)
         pooled, candidates, folds = store.contestants(data, context)
         stored = np.load(sets / "outputs" / f"{file.stem}@{target}@{form}.npz")

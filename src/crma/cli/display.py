@@ -105,8 +105,8 @@ def run_summary(summary: Summary, out: Path, records: Mapping[str, bytes]) -> No
         f"  {PREDICTIONS:<31}{columns} for each target {noun}\n"
         f"  {SUMMARY:<31}these figures, and the settings to repeat the run\n"
         f"  {f'{MODEL}, {WEIGHTS}':<31}the model, for `crma predict` and `crma export`\n"
-        f"\nTo measure the {'error' if is_regression else 'accuracy'}, run "
-        f"`crma review {quoted(out)}` and label its sample."
+        f"\nTo measure and improve the model, label a few {noun}s: run `crma label {quoted(out)}` "
+        f"for a page, or `crma review {quoted(out)}` for a spreadsheet."
     )
 
 
@@ -116,12 +116,18 @@ def unfamiliar(n_samples: int, noun: str = "sample") -> None:
 
 
 def review(drawn: Review, classes: list[str], run: Path, out: Path) -> None:
+    answers = f"one of: {list_of(classes, MOST_NAMES)}" if classes else "the true numbers"
+    if drawn.margin is None or drawn.widest_margin is None:
+        text(f"Wrote the {plural(len(drawn.ids), 'sample')} that would teach most to {out}.")
+        text(f"Fill in its label column with {answers}. Then run:")
+        text(f"\n  crma label {quoted(run)} --add {quoted(out)}\n")
+        text("and press Retrain, or give the file to `crma adapt --target-labels`.")
+        return
     likely, widest = (f"{100 * margin:.0f}" for margin in (drawn.margin, drawn.widest_margin))
     precision = (
         f"That measures the accuracy to about ±{likely} points (a 95% interval), and at worst "
         f"±{widest}.\nFour times as many labels would halve that margin."
     )
-    answers = f"one of: {list_of(classes, MOST_NAMES)}" if classes else "the true numbers"
     if not classes:
         precision = (
             f"That measures the mean error to about ±{measured.SIZE(drawn.margin)} (a 95% "

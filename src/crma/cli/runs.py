@@ -132,16 +132,22 @@ def export(run: Path, file: Path, encoder: Path | None, overwrite: bool) -> None
 @click.command()
 @click.argument("run", type=path)
 @click.option("-n", "size", type=click.IntRange(1), default=100, help="Sample size. [default: 100]")
+@click.option(
+    "--purpose",
+    type=click.Choice(["measure", "improve"]),
+    default="measure",
+    help="Draw at random, or pick the samples that would teach most. [default: measure]",
+)
 @click.option("--out", type=path, default="review.csv", help="The file. [default: review.csv]")
 @click.option("--data", type=path, help="The target, if it has moved since the run.")
 @click.option("--seed", type=click.IntRange(0), default=0, help="Random seed. [default: 0]")
 @MOVED_ENCODER
 @OVERWRITE
 def review(run: Path, size: int, out: Path, data: Path | None, seed: int, **options: Any) -> None:
-    """Draw a random sample of the target for a person to label.
+    """Write a file of target samples for a person to label.
 
-    The file does not show the predictions. Once it is filled in, give it to `crma evaluate` to
-    measure the accuracy, or to `crma adapt --target-labels` to train on.
+    The file does not show the predictions. Once it is filled in, give it to `crma adapt
+    --target-labels` to train on, or a random sample to `crma evaluate` to measure the accuracy.
     """
     from crma.cli import display
     from crma.io import run_folder
@@ -152,6 +158,6 @@ def review(run: Path, size: int, out: Path, data: Path | None, seed: int, **opti
     domains = [*recorded["sources"].values(), recorded["target"]] if recorded else []
     for data_path in (data or "", *(domain["path"] for domain in domains)):
         _must_not_replace(files.as_path(data_path), out)
-    drawn = model.review(size, seed=seed, data=data)
+    drawn = model.review(size, seed=seed, data=data, purpose=options["purpose"])
     files.write(out, drawn.csv)
     display.review(drawn, model.classes, run, out)

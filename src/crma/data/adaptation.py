@@ -36,10 +36,12 @@ class AdaptationData:
         target: DomainData,
         from_target: str | None = None,
         regression: Regression | None = None,
+        purposes: Sequence[str] = (),
     ) -> Self:
         """Encode the sources' labels and subjects.
 
-        `from_target` names the source that is made of the target's own samples, if there is one.
+        `from_target` names the source that is made of the target's own samples, if there is one,
+        and `purposes` says why each was labelled.
         """
         task = regression or _classification(sources, from_target)
         encoded = [
@@ -48,11 +50,17 @@ class AdaptationData:
             )
             for (name, source), groups in zip(sources.items(), _groups(sources), strict=True)
         ]
+        encoded = [replace(s, purposes=np.array(purposes)) if s.from_target else s for s in encoded]
         return cls(_with_copies_grouped(encoded, target), target, task)
 
     @property
     def n_classes(self) -> int:
         return len(self.task.classes)
+
+    @property
+    def target_labels(self) -> DomainData | None:
+        """The source that is made of the target's own samples, if there is one."""
+        return next((source for source in self.sources if source.from_target), None)
 
     def class_counts(self) -> Indices:
         """Return each source's samples of each class, [M, K]."""
@@ -91,6 +99,8 @@ class AdaptationData:
             return None
         names = [source.name for source in self.sources]
         trained_on = [name for name in names if len(figures) == len(names) or name not in excluded]
+        if len(trained_on) > len(figures) and self.target_labels:
+            trained_on.remove(self.target_labels.name)
         return dict.fromkeys(names, 0.0) | dict(zip(trained_on, figures, strict=True))
 
     def digest(self) -> str:
@@ -101,6 +111,7 @@ class AdaptationData:
         arrays += [source.outcomes for source in self.sources]
         arrays += [domain.hashes for domain in (*self.sources, self.target)]
         arrays += [source.groups for source in self.sources if source.raw.groups]
+        arrays += [source.purposes for source in self.sources]
         for array in arrays:
             digest.update(array.tobytes())
         return digest.hexdigest()

@@ -39,6 +39,7 @@ class DomainData:
     groups: Indices = field(default_factory=_no_indices)  # the same; one number for each subject
     name: str = ""
     from_target: bool = False  # whether this source is the target's samples that a user labelled
+    purposes: NDArray[np.str_] = field(default_factory=lambda: np.empty(0, str))  # of those labels
     raw: RawDomain = field(default_factory=lambda: RawDomain("", [], {}))  # what was read
     unreadable: dict[int, str] = field(default_factory=dict)  # the reason, by row
     hashes: NDArray[np.uint64] = field(default_factory=lambda: np.empty(0, np.uint64))

@@ -23,12 +23,15 @@ from crma.diagnostics.estimate import (
     FOR_ENSEMBLES,
     Estimate,
     FoldScore,
+    NewGroup,
     Prospects,
     after_collapse,
     carried_over,
     estimate,
     towards_chance,
+    with_new_classes,
 )
+from crma.diagnostics.measurement import HeldOutLabels, joined
 from crma.diagnostics.novelty import NoveltyDetector
 from crma.diagnostics.stability import stability
 from crma.methods.base import Classifier
@@ -66,6 +69,8 @@ class Assessment:
     calibrator: Calibrator
     rule: DecisionRule
     novelty: NoveltyDetector
+    new_groups: Sequence[NewGroup]
+    gain: float | None  # that a correction by the target's labels is expected to bring
 
 
 def target_sample(data: AdaptationData) -> NDArray[Any]:
@@ -87,9 +92,10 @@ class Assessor:
         metric: Metric,
         risk_ratio: Tensor | None = None,
         findings: Sequence[Finding] = (),
+        labels: HeldOutLabels | None = None,
     ) -> None:
         self.classifier, self.data, self.preprocessor = classifier, data, preprocessor
-        self.metric, self.findings = metric, findings
+        self.metric, self.findings, self.held_out = metric, findings, labels
         self.risk_ratio = torch.ones(data.n_classes) if risk_ratio is None else risk_ratio
         self.status = worst(finding.status for finding in findings)
         self.values, batch_size = target_sample(data), preprocessor.inference_batch_size
@@ -97,7 +103,7 @@ class Assessor:
         self.labels = metric.labels(self.outputs)
         self.label_counts = np.bincount(self.labels, minlength=data.n_classes)
         self.source_counts = data.class_counts().sum(0)
-        self.distance = distances.to_sources(data, preprocessor.sketch)
+        self.distance = distances.to_sources(data.without_target_labels(), preprocessor.sketch)
 
     def assess(self, evidence: Evidence, of_auc: Evidence, settings: Settings) -> Assessment:
         metric, outputs = self.metric, torch.from_numpy(self.outputs)
@@ -105,6 +111,9 @@ class Assessor:
         estimated = self._estimate(metric, prospects, evidence)
         if collapse := self._collapse(estimated, evidence.folds):
             estimated = after_collapse(estimated, collapse, metric)
+        novelty = NoveltyDetector.fit(self.data, self.values, outputs, self.preprocessor.sketch)
+        groups = self._new_groups(novelty)
+        estimated = self._measured(with_new_classes(estimated, groups), metric)
         is_in_doubt = bool(collapse) or estimated.excess > 1 or not evidence.prospects
         calibrator = self._calibrator(estimated.value, is_in_doubt)
         risks = calibrator(outputs).numpy()
@@ -124,7 +133,7 @@ class Assessor:
         auc = in_metric if isinstance(metric, Auc) else None
         if metric.positive is not None and not (auc or collapse):
             expected = Prospects(Auc().expected_score(risks, labels))
-            auc = self._estimate(Auc(), of_auc.prospects or expected, of_auc)
+            auc = self._measured(self._estimate(Auc(), of_auc.prospects or expected, of_auc), Auc())
         return Assessment(
             estimate=in_metric,
             accuracy=in_metric if metric.is_an_accuracy else accuracy,
@@ -137,8 +146,31 @@ class Assessor:
             findings=self.findings,
             calibrator=calibrator,
             rule=DecisionRule(decision_weights=weights, least_confidence=least_confidence),
-            novelty=NoveltyDetector.fit(self.data, self.values, outputs, self.preprocessor.sketch),
+            novelty=novelty,
+            new_groups=groups,
+            gain=self._gain(risks),
         )
+
+    def _new_groups(self, novelty: NoveltyDetector) -> list[NewGroup]:
+        if not len(chances := novelty.groups.chances.tolist()):
+            return []
+        members = novelty.groups(self.preprocessor.sketch(self.values)).numpy()
+        labels = (self.labels[members == index] for index in range(len(chances)))
+        return [
+            NewGroup(len(y) / len(members), chance, int(np.bincount(y).argmax()))
+            for y, chance in zip(labels, chances, strict=True)
+        ]
+
+    def _measured(self, estimated: Estimate, metric: Metric) -> Estimate:
+        if not self.held_out:
+            return estimated
+        return joined(estimated, self.held_out, self.outputs, self.risk_ratio.numpy(), metric)
+
+    def _gain(self, risks: Floats) -> float | None:
+        if not self.held_out or (before := self.held_out.uncorrected) is None:
+            return None
+        now, earlier = (self.metric.score_against(risks, each) for each in (self.outputs, before))
+        return now - earlier
 
     def _prospects(self, evidence: Evidence) -> Prospects:
         ceiling = self.metric.ceiling(self.label_counts > 0, rare_classes(self.source_counts))
@@ -166,14 +198,17 @@ class Assessor:
 
     @cached_property
     def _between_sources(self) -> float:
-        return distances.between_sources(self.data, self.preprocessor.sketch)
+        return distances.between_sources(
+            self.data.without_target_labels(), self.preprocessor.sketch
+        )
 
     def _collapse(self, estimated: Estimate, folds: Sequence[FoldScore]) -> Collapse | None:
         """With no doubts, the model was seen to bear such a shift, and missing classes are real.
 
         But one label for nearly all is suspect on any target that is further off than the folds.
         """
-        if self.classifier.collapse or self.status == "unreliable":
+        is_measured = self.held_out and self.held_out.settle_doubts
+        if self.classifier.collapse or self.status == "unreliable" or is_measured:
             return self.classifier.collapse
         is_beyond = self.distance > max((fold.distance for fold in folds), default=math.inf)
         if estimated.doubts or (is_beyond and is_one_label(self.label_counts)):

@@ -60,6 +60,14 @@ class FoldScore:
     agreement: float = 1
 
 
+class NewGroup(NamedTuple):
+    """Target samples that are alike, and that no source supports."""
+
+    share: float  # of the target
+    chance: float  # that it is a class of its own
+    taken_for: int  # the class that most of it was given
+
+
 @dataclass(frozen=True)
 class Estimate:
     value: float
@@ -154,6 +162,12 @@ def after_collapse(usual: Estimate, collapse: Collapse, metric: Metric) -> Estim
     chance = 1 / np.count_nonzero(collapse.expected)
     high = min(usual.high, (1 + ceiling) / 2)
     return replace(usual, value=value, low=min(low, float(chance) * usual.low), high=high)
+
+
+def with_new_classes(usual: Estimate, groups: Sequence[NewGroup]) -> Estimate:
+    """Every label in a new class is wrong. The interval reaches down to all groups being new."""
+    expected, most = sum(g.share * g.chance for g in groups), sum(g.share for g in groups)
+    return replace(usual, value=usual.value * (1 - expected), low=usual.low * (1 - most))
 
 
 def carried_over(estimated: Estimate, promised: float, other: float) -> Estimate:

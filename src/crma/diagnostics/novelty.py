@@ -12,8 +12,11 @@ from scipy.special import bdtrc
 from torch import Tensor, nn
 
 from crma.data.adaptation import AdaptationData
+from crma.diagnostics import new_groups
 from crma.diagnostics.distances import Sketch
+from crma.nn.correction import TargetKernel
 from crma.nn.shallow import FittedModule, unit_normalised
+from crma.tasks.classification import Classification
 
 LEAST_FOR_A_MEAN = 5  # samples. The mean of fewer would come close to being a copy of one.
 LEAST_TO_DESCRIBE = 30  # samples, to say what the target is like
@@ -28,6 +31,8 @@ NOVEL, OUTLYING = 1.2, 3
 NOT_BETWEEN_CLASSES = 0.5  # A sample between two classes is doubted too, but it is not far off.
 MAD_TO_DEVIATION = 1.48
 LEAST_SPREADS = (0.7, 0.04, 0.05)  # of each score, for where most of the target is alike in it
+
+GROUP_PENALTY, ENOUGH_LABELS = 0.3, 3
 
 # New data has drifted if over a quarter is outside the target's radius, beyond doubt, or if its
 # mean has moved by over a standard deviation besides what chance explains.
@@ -79,6 +84,48 @@ class ClassGaussians(FittedModule):
         return torch.cat([along, rest], dim=1) / self.scales
 
 
+class GroupDetector(FittedModule):
+    """A kernel regression that tells, of any sample alone, whether it is in a new group."""
+
+    tensors = ("weight", "chances")
+    weight: Tensor  # [F, G]; empty if there is no group
+    chances: Tensor  # [G]: that each is a class of its own
+
+    def __init__(self, **given: Any) -> None:
+        super().__init__(**given)
+        self.kernel = TargetKernel()
+
+    @classmethod
+    def fit(cls, data: AdaptationData, x: Tensor, probabilities: Tensor, sketch: Sketch) -> Self:
+        x, probabilities = x[: new_groups.TARGET_ROWS], probabilities[: new_groups.TARGET_ROWS]
+        if not (groups := new_groups.find(new_groups.known(data, sketch), x, probabilities)):
+            return cls()
+        is_member = torch.zeros(len(x), len(groups))
+        for index, group in enumerate(groups):
+            is_member[group.rows, index] = 1
+        detector = cls(chances=[group.chance for group in groups])
+        detector.kernel = TargetKernel.fit(x, torch.cat([probabilities, is_member], dim=1))
+        features = torch.cat(detector.kernel(x), dim=1).double()
+        gram = features.T @ features + GROUP_PENALTY * torch.eye(features.shape[1])
+        detector.weight = torch.linalg.solve(gram, features.T @ is_member.double()).float()
+        is_open = detector._sizes(x) >= new_groups.LEAST_SIZE
+        if labelled := data.target_labels:  # The user has seen such a group, and has named it.
+            is_open &= detector._sizes(sketch(labelled.x)) < ENOUGH_LABELS
+        detector.weight = detector.weight[:, is_open].contiguous()
+        detector.chances = detector.chances[is_open]
+        return detector if is_open.any() else cls()
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Return each sample's group, or -1."""
+        if not self.weight.numel():
+            return torch.full((len(x),), -1)
+        scores, groups = (torch.cat(self.kernel(x), dim=1) @ self.weight).max(1)
+        return torch.where(scores > 0.5, groups, -1)
+
+    def _sizes(self, x: Tensor) -> Tensor:
+        return (self(x) + 1).bincount(minlength=len(self.chances) + 1)[1:]
+
+
 class NoveltyDetector(FittedModule):
     tensors = ("shift", "median", "spread", "n_fitted")
     shift: Tensor  # of the whole target from the sources
@@ -89,6 +136,7 @@ class NoveltyDetector(FittedModule):
     def __init__(self, **given: Any) -> None:
         super().__init__(**given)
         self.sources, self.target = ClassGaussians(), ClassGaussians()
+        self.groups = GroupDetector()
 
     @classmethod
     def fit(
@@ -104,6 +152,8 @@ class NoveltyDetector(FittedModule):
             detector.sources = ClassGaussians.fit(rows, y, data.n_classes, n_axes=SOURCE_AXES)
             detector.shift = (unit_normalised(x) - detector.sources.means[labels]).median(0).values
             detector.shift *= len(x) >= LEAST_TO_DESCRIBE
+            if isinstance(data.task, Classification):
+                detector.groups = GroupDetector.fit(data, x, probabilities, sketch)
         scores = detector._scores(x, probabilities)
         detector.median = scores.median(0).values
         spread = MAD_TO_DEVIATION * (scores - detector.median).abs().median(0).values
@@ -125,7 +175,7 @@ class NoveltyDetector(FittedModule):
             )
             unfamiliar &= scores[:, 2] > NOT_BETWEEN_CLASSES
             unfamiliar |= (scores[:, 2] > OUTLYING) & (distances > 1.01 * self.sources.radius)
-        return unfamiliar.numpy()
+        return (unfamiliar | (self.groups(x) >= 0)).numpy()
 
     def drift_statistics(self, x: Tensor, probabilities: Tensor) -> NDArray[np.float64]:
         """Return a row for each sample. `has_drifted` takes their sum."""

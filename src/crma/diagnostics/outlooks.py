@@ -13,7 +13,7 @@ from crma.diagnostics.estimate import Estimate
 from crma.diagnostics.regression_assessment import RegressionAssessment
 from crma.diagnostics.verdict import verdict
 from crma.io.predictions import NumericPredictions, Predictions
-from crma.io.summary import Abstention, Interval, Outlook, RuleSummary, ValuesSummary
+from crma.io.summary import Abstention, GroupSummary, Interval, Outlook, RuleSummary, ValuesSummary
 from crma.tasks.metrics import threshold_of
 from crma.tasks.regression import Regression
 
@@ -34,7 +34,9 @@ def of_classes(
     readable = predictions.is_readable
     is_out_of_range = assessment.estimate.excess > 1 or bool(assessment.collapse)
     shares = prevalence.class_shares(
-        predictions.probabilities[readable], data.class_counts(), is_out_of_range=is_out_of_range
+        predictions.probabilities[readable],
+        data.without_target_labels().class_counts(),
+        is_out_of_range=is_out_of_range,
     )
     judged = verdict(assessment, predictions, data.target.raw.noun, n_copies)
     if judged["status"] == "unreliable":
@@ -47,6 +49,10 @@ def of_classes(
         class_shares={n: Interval(value=x, low=low, high=high) for n, (x, low, high) in by_class},
         decision_rule=_rule(assessment, own, settings),
         predicted_values=None,
+        new_groups=[
+            GroupSummary(share=round(g.share, 4), taken_for=predictions.classes[g.taken_for])
+            for g in assessment.new_groups
+        ],
         verdict=judged,
         predicted=predictions.counts(),
     )
@@ -71,6 +77,7 @@ def of_numbers(
         class_shares=None,
         decision_rule=None,
         predicted_values=ValuesSummary(median=median, low=low, high=high, interval_width=width),
+        new_groups=[],
         verdict=assessment.verdict(data.target.raw.noun, n_copies, len(values)),
         predicted=dict(zip(task.classes, counts, strict=True)),
     )

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from crma.data.adaptation import AdaptationData
 from crma.data.finding import LEAST_ROWS, Finding, worst
+from crma.data.purposes import CORRECT
 from crma.diagnostics import distances
 from crma.diagnostics.assessment import target_sample
 from crma.diagnostics.estimate import (
@@ -110,7 +111,7 @@ def assess(
     assert isinstance(task, Regression)
     batch_size, sketch = preprocessor.inference_batch_size, preprocessor.sketch
     outputs = torch.from_numpy(inference.probabilities(regressor, values, batch_size))
-    n_labelled = sum(len(source) for source in data.sources if source.from_target)
+    n_labelled = sum(int((s.purposes != CORRECT).sum()) for s in data.sources)
     distance = distances.to_sources(data.without_target_labels(), sketch)
     y = torch.from_numpy(np.concatenate([s.outcomes[s.rows] for s in data.sources]))
     of_constant = torch.tensor(

@@ -6,7 +6,7 @@ import numpy as np
 
 from crma.data.finding import Finding, Status, worst
 from crma.diagnostics.assessment import Assessment
-from crma.diagnostics.estimate import Estimate, FoldScore
+from crma.diagnostics.estimate import Estimate, FoldScore, NewGroup
 from crma.errors import list_of
 from crma.io.predictions import Predictions
 from crma.io.summary import CollapseSummary, FoldSummary, Verdict
@@ -15,6 +15,7 @@ from crma.tasks.metrics import Metric
 from crma.tasks.risk_metrics import Auc
 
 TELLING_COPIES = 0.01  # of the target. Fewer cannot move the estimate by a point.
+TELLING_GROUPS = 0.03  # of the target
 HIGHEST_SHOWN = 0.99  # An estimate is never rounded up to certainty.
 USEFUL_AUC = 0.55  # Risks that surely rank better than this are of use, whatever the labels score.
 
@@ -38,6 +39,9 @@ def verdict(assessment: Assessment, predictions: Predictions, noun: str, n_copie
     sentences = with_findings(sentences, assessment.findings)
     sentences += _about_missing_classes(predictions, collapse, noun)
     statuses: list[Status] = [finding.status for finding in assessment.findings]
+    if groups := assessment.new_groups:
+        sentences.append(_about_groups(groups, predictions.classes, noun))
+        statuses.append("doubtful" if sum(g.share for g in groups) >= TELLING_GROUPS else "ok")
     if collapse:
         sentences.insert(0, _about_collapse(collapse, predictions.classes, noun))
         statuses.append("unreliable" if collapse.is_certain else "doubtful")
@@ -112,6 +116,16 @@ def _about_missing_classes(
     if not never or len(never) == len(counts):
         return []
     return [f"No {noun} was labelled {list_of(never)}: if the target has any, all are missed."]
+
+
+def _about_groups(groups: Sequence[NewGroup], classes: Sequence[str], noun: str) -> str:
+    share, names = sum(g.share for g in groups), dict.fromkeys(classes[g.taken_for] for g in groups)
+    which = f"{len(groups)} groups that are" if len(groups) > 1 else "a group that is"
+    return (
+        f"About {max(share, 0.01):.0%} of the {noun}s form {which} unlike the sources, and may be "
+        f"of a new class. They are mostly labelled {list_of([*names])}, and the estimate allows "
+        "for that being wrong. `crma label` shows them."
+    )
 
 
 def _about_collapse(collapse: Collapse, classes: Sequence[str], noun: str) -> str:

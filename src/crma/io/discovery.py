@@ -29,6 +29,7 @@ class RawDomains:
     notes: list[str] = field(default_factory=list)
     target_value: str | None = None  # the target's value in the --domain column, if it is one
     labelled_rows: list[int] = field(default_factory=list)  # the target's rows in --target-labels
+    purposes: list[str] = field(default_factory=list)  # why each of them was labelled
     classes: list[str] = field(init=False)  # in the order that they are shown in
     regression: Regression | None = field(init=False)  # whose ranges are then the classes
 
@@ -50,10 +51,11 @@ class RawDomains:
         """Return these domains, with the target samples that a file labels as one more source."""
         if review.TARGET_LABELS in self.sources:
             raise CrmaError(f"A source is called {review.TARGET_LABELS} already. Rename it.")
-        source, rows = review.labelled_source(path, self.target, self.sources.values(), options)
-        return replace(
-            self, sources=self.sources | {review.TARGET_LABELS: source}, labelled_rows=rows
+        source, rows, purposes = review.labelled_source(
+            path, self.target, self.sources.values(), options
         )
+        sources = self.sources | {review.TARGET_LABELS: source}
+        return replace(self, sources=sources, labelled_rows=rows, purposes=purposes)
 
 
 def unify_label_spellings(sources: dict[str, RawDomain]) -> dict[str, RawDomain]:

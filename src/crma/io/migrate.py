@@ -40,6 +40,9 @@ def _description(content: Json) -> Json:
         "trained_on": {},
         "positive": usual_positive(spec["classes"], spec["source_counts"]),
         "regression": None,
+        "purposes": dict.fromkeys(spec.get("trained_on", ()), "unknown"),
+        "trained_counts": None,
+        "is_corrected": False,
     }
     return content | {"blueprint": added | spec}
 
@@ -48,13 +51,18 @@ def _weights(tensors: Json) -> Json:
     """Before format 5, a network kept a count that only training used.
 
     Before format 6, the label was always the likeliest class. Before format 8, the calibrator only
-    undid the decision weights, and every sample got a label.
+    undid the decision weights, and every sample got a label. Before format 9, no groups of
+    new samples were found.
     """
     if "watch.power" in tensors:
         weights = tensors.get("watch.decision_weights", tensors["watch.power"].new_ones(()))
         added = {"decision_weights": weights, "class_prior_ratio": 1 / weights}
         added["least_confidence"] = weights.new_zeros(())
         tensors = {f"watch.{name}": tensor for name, tensor in added.items()} | tensors
+    if "watch.usual" in tensors:
+        parts = ("centre", "even", "stretched", "directions", "phases")
+        names = ("weight", "chances", *(f"kernel.{part}" for part in parts))
+        tensors = {f"watch.groups.{name}": tensors["watch.usual"][:0] for name in names} | tensors
     return {name: tensor for name, tensor in tensors.items() if not name.endswith("first_shares")}
 
 
@@ -62,6 +70,7 @@ def _summary(content: Json) -> Json:
     added: Json = {"estimated_accuracy": None, "verdict": None, "auto": None, "unfamiliar": 0}
     content = added | {"checks": [], "columns": {}, "unused_columns": {}} | content
     added = dict.fromkeys(("estimated_auc", "class_shares", "decision_rule", "predicted_values"))
+    added |= {"target_labels": None, "new_groups": []}
     content = (
         added | {"task": "classification", "estimate": content["estimated_accuracy"]} | content
     )

@@ -1,12 +1,12 @@
-"""Labelling a few target samples: drawing them for review, and reading the labels back."""
+"""Files of labels for a few target samples: writing one to fill in, and reading one back."""
 
 import hashlib
 import json
+import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from crma import files
 from crma.config.settings import ReadOptions
+from crma.data.purposes import MEASURE, PURPOSES, UNKNOWN
 from crma.data.raw import RawDomain, column_key
 from crma.errors import CrmaError, list_of, plural
 from crma.io import decode, outcomes
@@ -25,6 +26,8 @@ from crma.tasks.metrics import binomial_interval
 
 # This column identifies the target and the row, even if a spreadsheet has changed the ids.
 MARK = "crma_review"
+PURPOSE = "crma_purpose"  # In any other file, this column may say why each sample was labelled.
+_SUFFIXES = re.compile(rf"(?:-({'|'.join(PURPOSES)}))?(-new)?$")
 TARGET_LABELS = "target labels"
 FINGERPRINT_SAMPLES = 64  # Hashing every image of a large target would be slow.
 ERROR_MARGIN = 1.8  # of a mean error, times the root of the samples: two standard errors
@@ -43,48 +46,56 @@ class Target:
 
 @dataclass(frozen=True)
 class Review:
-    """A random sample of the target for a person to label. It holds no prediction."""
+    """Some of the target's samples, for a person to label. It holds no prediction."""
 
     ids: list[str]
     csv: bytes
-    margin: float  # half the width of the confidence interval, at the estimated accuracy or error
-    widest_margin: float  # the same at an accuracy of 50%
+    # Half the width of the confidence interval, at the estimated accuracy or error; and the same
+    # at an accuracy of 50%. Both are None unless the samples are random.
+    margin: float | None
+    widest_margin: float | None
 
 
-def draw(
-    target: Target,
-    eligible: Sequence[int],
-    size: int,
-    seed: int,
-    estimate: float,
-    shown: RawDomain | None,
-) -> Review:
-    """Draw `size` of the `eligible` rows at random. If `shown` is given, include their cells."""
-    if not all(isinstance(number, Integral) for number in (size, seed)) or seed < 0:
-        raise CrmaError("A review's size and seed must be whole numbers, and not negative.")
-    if size < 1 or not eligible:
-        raise CrmaError("There is nothing to review. Ask for 1 or more of the unlabelled samples.")
-    rows, mark = np.random.default_rng(seed).permutation(eligible)[:size], target.fingerprint
+class Origin(NamedTuple):
+    """What a label's file says of how it came about."""
+
+    purpose: str
+    is_new_class: bool = False  # whether the user declared it one, so that it is no typing mistake
+
+
+def mark(target: Target, row: int, origin: Origin) -> str:
+    suffixes = [origin.purpose] * (origin.purpose != MEASURE) + ["new"] * origin.is_new_class
+    return "-".join([target.fingerprint, str(row + 1), *suffixes])
+
+
+def at_random(eligible: Sequence[int], seed: int) -> NDArray[np.int64]:
+    return np.random.default_rng(seed).permutation(np.asarray(eligible, np.int64))
+
+
+def as_csv(target: Target, rows: Sequence[int], purpose: str, shown: RawDomain | None) -> bytes:
+    """Return the file to fill in. If `shown` is given, it has the rows' cells."""
     columns = {"id": [target.ids[row] for row in rows], "label": [""] * len(rows)}
     if shown:
-        part = shown.take(rows)
+        part, reserved = shown.take(np.array(rows)), ("id", "label", MARK, PURPOSE)
         for key, column in part.columns.items():
-            name = part.name(key) + " (data)" * (key in ("id", "label", column_key(MARK)))
+            name = part.name(key) + " (data)" * (key in map(column_key, reserved))
             if kinds.holds_images(column):
                 columns[name] = [
                     p if isinstance(p, str) else "" for p in kinds.image_sources(part, key)
                 ]
             elif isinstance(column, pl.Series):
                 columns[name] = list(values.texts(column))
-    columns[MARK] = [f"{mark}-{row + 1}" for row in rows]
+    columns[MARK] = [mark(target, row, Origin(purpose)) for row in rows]
     lines = [list(columns), *zip(*columns.values(), strict=True)]
-    content = files.csv_bytes(map(escape_formula, line) for line in lines)
-    if target.classes:
-        intervals = (binomial_interval(round(a * len(rows)), len(rows)) for a in (estimate, 0.5))
-        margins = [(high - low) / 2 for low, high in intervals]
-    else:
-        margins = [ERROR_MARGIN * estimate / len(rows) ** 0.5] * 2
-    return Review(columns["id"], content, *(m * (len(rows) < len(eligible)) for m in margins))
+    return files.csv_bytes(map(escape_formula, line) for line in lines)
+
+
+def margins(target: Target, n_drawn: int, estimate: float) -> list[float]:
+    """Return a random sample's `Review.margin` and `widest_margin`."""
+    if not target.classes:
+        return [ERROR_MARGIN * estimate / n_drawn**0.5] * 2
+    intervals = (binomial_interval(round(a * n_drawn), n_drawn) for a in (estimate, 0.5))
+    return [(high - low) / 2 for low, high in intervals]
 
 
 def fingerprint(target: RawDomain) -> str:
@@ -111,6 +122,10 @@ def is_label_file(table: RawDomain, features: Collection[str], options: ReadOpti
     """Return whether a table holds labels for the target's ids, rather than samples."""
     keys = table.columns.keys()
     return column_key(MARK) in keys or (_id_column(table, options) in keys and not keys & features)
+
+
+def is_review(table: RawDomain) -> bool:
+    return column_key(MARK) in table.columns and "label" in table.columns
 
 
 def _id_column(table: RawDomain, options: ReadOptions) -> str:
@@ -140,8 +155,7 @@ def read_labels(
 ) -> tuple[list[int], RawDomain, NDArray[np.int64]]:
     """Return the target's rows that `table` labels, their labels, and their rows in the table."""
     key, spellings = column_key(options.label or "label"), _spellings(target.classes)
-    is_review = column_key(MARK) in table.columns and "label" in table.columns
-    name = key if key in table.columns and not is_review else "label"
+    name = key if key in table.columns and not is_review(table) else "label"
     cells = _cells(table, name)
     class_of = {
         cell: spellings.get(cell) or match_class(cell, target.classes) for cell in set(cells)
@@ -152,7 +166,7 @@ def read_labels(
         raise CrmaError(f"No row of {table} has a label. Fill in its column {name}.")
     places: dict[int, int] = {}
     for i, row in zip(
-        filled.tolist(), _target_rows(table.take(filled), target, options), strict=True
+        filled.tolist(), target_rows(table.take(filled), target, options), strict=True
     ):
         if class_key(labels[places.setdefault(row, i)]) != class_key(labels[i]):
             raise CrmaError(f"{table} gives {target.ids[row]} two labels. Keep one.")
@@ -170,12 +184,28 @@ def _numbers(table: RawDomain, name: str, cells: list[str]) -> list[str]:
     return ["" if np.isnan(x) else repr(x) for x in outcomes.numbers(given, name).tolist()]
 
 
-def _target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list[int]:
+def origins(table: RawDomain) -> list[Origin]:
+    """Return what each row of a file of labels says of itself."""
+    if column_key(MARK) in table.columns:
+        found = (_SUFFIXES.search(cell.lower()) for cell in _cells(table, MARK))
+        return [Origin(match[1] or MEASURE, bool(match[2])) for match in found if match]
+    if column_key(PURPOSE) not in table.columns:
+        return [Origin(UNKNOWN)] * len(table)
+    purposes = [cell.lower() or UNKNOWN for cell in _cells(table, PURPOSE)]
+    if others := sorted({*purposes} - {*PURPOSES}):
+        raise CrmaError(
+            f"The column {PURPOSE} of {table} has {list_of(others, 3)}. Write one of "
+            f"{', '.join(PURPOSES)}."
+        )
+    return [*map(Origin, purposes)]
+
+
+def target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list[int]:
     row_of: dict[str, int | None] = {}
     ids = target.ids
     if column_key(MARK) in table.columns:
-        mark, column = target.fingerprint, MARK
-        row_of = {f"{mark}-{row + 1}": row for row in range(len(ids))}
+        column = MARK
+        row_of = {mark(target, row, Origin(MEASURE)): row for row in range(len(ids))}
         fix = "Give the file that `crma review` wrote for this target, with that column unchanged."
     elif target.other_ids:
         raise CrmaError(
@@ -188,6 +218,8 @@ def _target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list
             for spelling in {id_, escape_formula(id_), id_ + ".0" * id_.isdigit()}:
                 row_of[spelling] = None if spelling in row_of else row
     cells = _cells(table, column)
+    if column == MARK:
+        cells = [_SUFFIXES.sub("", cell.lower()) for cell in cells]
     if unknown := [id_ or "an empty one" for id_ in cells if row_of.get(id_) is None]:
         raise CrmaError(
             f"In the column {column} of {table}, {plural(len(unknown), 'value')} "
@@ -196,31 +228,38 @@ def _target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list
     return [index for id_ in cells if (index := row_of[id_]) is not None]
 
 
-def labelled_source(
-    path: Path, target: RawDomain, sources: Collection[RawDomain], options: ReadOptions
-) -> tuple[RawDomain, list[int]]:
-    """Return the target samples that the file at `path` labels, and their rows in the target."""
+def read_table(path: Path, options: ReadOptions) -> RawDomain:
     if not files.is_table(path):
         raise CrmaError(
-            f"--target-labels must be a table with the columns id and label, and {path} is "
+            f"The target's labels must be a table with the columns id and label, and {path} is "
             f"{'not one' if path.exists() else 'missing'}. `crma review` writes one to fill in."
         )
-    table = layout.read(path, str(path), replace(options, label=None, missing=()), ["id"])
+    return layout.read(path, str(path), replace(options, label=None, missing=()), ["id"])
+
+
+def labelled_source(
+    path: Path, target: RawDomain, sources: Collection[RawDomain], options: ReadOptions
+) -> tuple[RawDomain, list[int], list[str]]:
+    """Return the target samples that a file labels, with their rows in it and their purposes."""
+    table = read_table(path, options)
     classes = {y for source in sources if source.outcomes is None for y in source.labels or ()}
     other_ids = "id" in target.columns and _cells(target, "id") != target.ids
-    rows, truth, _ = read_labels(
+    rows, truth, places = read_labels(
         table, Target(target.ids, fingerprint(target), classes, other_ids), options
     )
+    by_row = origins(table.take(places))
+    purposes = [origin.purpose for origin in by_row]
     raw, used = target.take(np.array(rows)), {key for s in sources for key in s.columns}
     columns = {key: column for key, column in raw.columns.items() if key in used} or raw.columns
     labels, subset = truth.labels or [], f"the labelled {raw.noun}s"
     raw = replace(raw, columns=columns, labels=labels, outcomes=truth.outcomes, subset_name=subset)
     if not classes:
-        return replace(raw, notes=[]), rows
+        return replace(raw, notes=[]), rows, purposes
     known = set(map(class_key, classes))
     new = sorted({label for label in labels if class_key(label) not in known})
-    typos = [label for label in new if labels.count(label) < LEAST_FOR_A_CLASS]
-    if typos or len(new) == len(set(labels)) > 1:
+    declared = {y for y, origin in zip(labels, by_row, strict=True) if origin.is_new_class}
+    typos = [y for y in new if labels.count(y) < LEAST_FOR_A_CLASS and y not in declared]
+    if typos or (len(new) == len(set(labels)) > 1 and not declared):
         fix = (
             f"A new class needs {LEAST_FOR_A_CLASS} samples or more."
             if typos
@@ -232,5 +271,5 @@ def labelled_source(
         )
     if new:
         note = f"{path} has classes that no source has: {list_of(new)}. Check their spelling."
-        return replace(raw, label_type="str", notes=[note]), rows
-    return replace(raw, label_type=next(iter(sources)).label_type, notes=[]), rows
+        return replace(raw, label_type="str", notes=[note]), rows, purposes
+    return replace(raw, label_type=next(iter(sources)).label_type, notes=[]), rows, purposes

@@ -107,6 +107,16 @@ class ValuesSummary(TypedDict):
     interval_width: float  # the median one
 
 
+class LabelsSummary(TypedDict):
+    counts: dict[str, int]  # by purpose
+    gain: float | None  # in the metric, that the correction is expected to bring
+
+
+class GroupSummary(TypedDict):
+    share: float  # of the target
+    taken_for: str  # the class that most of them were given
+
+
 class Outlook(TypedDict):
     """What a run expects of its predictions."""
 
@@ -116,6 +126,7 @@ class Outlook(TypedDict):
     class_shares: dict[str, Interval] | None
     decision_rule: RuleSummary | None
     predicted_values: ValuesSummary | None
+    new_groups: list[GroupSummary]
     verdict: Verdict | None
     predicted: dict[str, int]  # the samples of each class, or of each range of a number
 
@@ -128,6 +139,7 @@ class Summary(Outlook):
     seconds: float
     checks: list[FindingSummary]
     auto: SelectionSummary | None
+    target_labels: LabelsSummary | None
     unfamiliar: int
     data: DataSummary
     columns: dict[str, str]

@@ -1,11 +1,13 @@
 """A weighted mean of models, which is the form of every model that `auto` makes."""
 
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from crma.methods.base import Classifier, Method
+from crma.nn.correction import Correction
 from crma.nn.regressors import Ridge
 from crma.nn.temperature import temperature_scaled
 
@@ -48,6 +50,30 @@ class WeightedEnsemble(Ensemble):
         scaled = temperature_scaled(by_member, temperatures, SMOOTHING)
         mean = (self.weights[:, None, None] * scaled).sum(0)
         return nn.functional.normalize(mean * self.class_prior_ratio, p=1)
+
+
+class CorrectedEnsemble(WeightedEnsemble):
+    """An ensemble of the sources' classes, followed by what the target's labels have taught."""
+
+    def __init__(self, members: Mapping[str, nn.Module]) -> None:
+        super().__init__(members, 0)
+        self.correction = Correction()
+        self.register_load_state_dict_pre_hook(_take_shape)
+
+    @classmethod
+    def of(cls, ensemble: WeightedEnsemble, correction: Correction) -> CorrectedEnsemble:
+        corrected = cls(dict(ensemble.members))
+        for name, tensor in ensemble.named_buffers(recurse=False):
+            setattr(corrected, name, tensor)
+        corrected.correction, corrected.resumed_seconds = correction, ensemble.resumed_seconds
+        return corrected
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.correction(inputs, super().forward(inputs))
+
+
+def _take_shape(module: CorrectedEnsemble, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    module.class_prior_ratio = torch.empty_like(state[f"{prefix}class_prior_ratio"])
 
 
 class RegressionEnsemble(Ensemble):

@@ -1,6 +1,7 @@
 """Opening a run folder."""
 
 import hashlib
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -44,7 +45,9 @@ def load(
             ) from error
         records = run_folder.records(path)
     classifier = classifier.to(devices.select(device)).eval()
-    return Model(spec, classifier, plan, decoder=decoder, novelty=novelty, records=records)
+    return Model(
+        spec, classifier, plan, decoder=decoder, novelty=novelty, records=records, folder=path
+    )
 
 
 def from_files(contents: dict[str, bytes], device: str, extractor: nn.Module | None) -> Model:
@@ -52,7 +55,7 @@ def from_files(contents: dict[str, bytes], device: str, extractor: nn.Module | N
     with TemporaryDirectory() as folder:
         for name, content in contents.items():
             Path(folder, name).write_bytes(content)
-        return load(Path(folder), device, extractor)
+        return replace(load(Path(folder), device, extractor), folder=None)
 
 
 def _options_of_method(method: str, plan: run_folder.Plan) -> Options:

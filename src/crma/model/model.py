@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -57,6 +58,7 @@ class Model:
     decoder: Decoder
     novelty: NoveltyDetector | None = None  # Formats 1 and 2 have none.
     records: dict[str, bytes] = field(default_factory=dict)  # the run's other files
+    folder: Path | None = None  # of the run, if it has one
 
     def __repr__(self) -> str:
         built_on = f"{self.spec.method} on {self.spec.describe()}"
@@ -131,12 +133,15 @@ class Model:
         """
         return scoring.evaluate(self, data, Reporter(quiet), by=by, group=group, **options)
 
-    def review(self, n: int = 100, *, seed: int = 0, data: Any = None) -> Review:
-        """Draw a random sample of the target for a person to label, which `evaluate` then scores.
+    def review(
+        self, n: int = 100, *, seed: int = 0, data: Any = None, purpose: str = "measure"
+    ) -> Review:
+        """Choose target samples for a person to label, which `target_labels` can then train on.
 
-        Each sample's cells or image path are copied from `data`, or from where the target was.
+        To `measure`, they are a random sample, which `evaluate` can score. To `improve`, they are
+        those that would teach most. The samples are read from `data`, or from where the target was.
         """
-        return reviewing.draw(self, n, seed, data)
+        return reviewing.draw(self, n, seed, data, purpose)
 
     def save(self, path: StrPath, *, overwrite: bool = False) -> None:
         """Write a run folder, as `crma adapt --out` does."""

@@ -1,18 +1,23 @@
 """Drawing a review from a run's target, and scoring the run's labels against a filled-in one."""
 
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
+from crma.data.domain import Indices
+from crma.data.purposes import IMPROVE, MEASURE
 from crma.data.raw import RawDomain, column_key
 from crma.errors import CrmaError
 from crma.io import predictions, review
+from crma.io.label_store import Answer, LabelStore
 from crma.io.predictions import Answers, NumericPredictions
 from crma.io.run_folder import PREDICTIONS, SUMMARY
 from crma.io.tables import layout
 from crma.model.decoders import ClassDecoder
 from crma.model.new_data import NewData
+from crma.model.pool import Pool
 from crma.progress import Reporter
 from crma.tasks.metrics import threshold_of
 
@@ -20,13 +25,51 @@ if TYPE_CHECKING:
     from crma.model.model import Model
 
 
-def draw(model: Model, size: int, seed: int, data: Any) -> review.Review:
-    (target, stored), trained_on = stored_predictions(model), model.spec.trained_on
-    readable = stored["value" if model.is_regression else "confidence"].is_not_nan().arg_true()
-    eligible = [row for row in readable if str(row) not in trained_on]
-    estimate = model.summary["estimated_accuracy"] or model.summary["estimate"]
-    value = estimate["value"] if estimate else 0.5
-    return review.draw(target, eligible, size, seed, value, _samples(model, data, target))
+def draw(model: Model, size: int, seed: int, data: Any, purpose: str) -> review.Review:
+    if not all(isinstance(number, Integral) for number in (size, seed)) or seed < 0:
+        raise CrmaError("A review's size and seed must be whole numbers, and not negative.")
+    if purpose not in (MEASURE, IMPROVE):
+        raise CrmaError(f"A review's purpose is {MEASURE} or {IMPROVE}, not {purpose!r}.")
+    target, stored = stored_predictions(model)
+    labelled = {*map(int, model.spec.trained_on)}
+    if model.folder:
+        answers = LabelStore(model.folder, target, model.spec.read_options).answers()
+        labelled |= {row for row, answer in answers.items() if answer.label}
+    eligible = [row for row in readable_rows(stored).tolist() if row not in labelled]
+    if size < 1 or not eligible:
+        raise CrmaError("There is nothing to review. Ask for 1 or more of the unlabelled samples.")
+    shown, rows = samples(model, data, target, is_needed=purpose == IMPROVE), eligible
+    margins: list[Any] = [None, None]
+    if shown and purpose == IMPROVE:
+        pool = Pool.of(model, shown, [*labelled], review.at_random(eligible, seed))
+        rows = pool.picks(labelled, size)
+    else:
+        rows = review.at_random(eligible, seed)[:size].tolist()
+        estimate = model.summary["estimated_accuracy"] or model.summary["estimate"]
+        margins = review.margins(target, len(rows), estimate["value"] if estimate else 0.5)
+        margins = [margin * (len(rows) < len(eligible)) for margin in margins]
+    ids = [target.ids[row] for row in rows]
+    return review.Review(ids, review.as_csv(target, rows, purpose, shown), *margins)
+
+
+def readable_rows(stored: pl.DataFrame) -> Indices:
+    numbers = stored["value" if "value" in stored else "confidence"]
+    return np.flatnonzero(numbers.is_not_nan().to_numpy())
+
+
+def trained_answers(model: Model) -> dict[int, Answer]:
+    """Return the target's labels that the model was given, which its predictions.csv keeps."""
+    _, stored = stored_predictions(model)
+    names = {predictions.escape_formula(name): name for name in model.classes}
+    sources = [*model.summary["data"]["sources"]]
+    counts = np.array(model.spec.source_counts)[np.array(sources) != review.TARGET_LABELS].sum(0)
+    new = {name for name, n in zip(model.classes, counts, strict=False) if not n}
+    answers = {}
+    for row, purpose in ((int(row), purpose) for row, purpose in model.spec.purposes.items()):
+        cell = stored["value" if model.is_regression else "label"][row]
+        if label := repr(cell) if model.is_regression else names.get(cell):
+            answers[row] = Answer(label, review.Origin(purpose, label in new))
+    return answers
 
 
 def stored_predictions(model: Model) -> tuple[review.Target, pl.DataFrame]:
@@ -65,8 +108,8 @@ def as_answers(model: Model, stored: pl.DataFrame) -> Answers | NumericPredictio
     )
 
 
-def _samples(model: Model, data: Any, target: review.Target) -> RawDomain | None:
-    """Return the target's samples without any labels, if they can still be found."""
+def samples(model: Model, data: Any, target: review.Target, is_needed: bool) -> RawDomain | None:
+    """Return the target's samples without any labels, or None if they are not found."""
     reporter, recorded = Reporter(quiet=True), model.summary["data"]["target"]
     try:
         place = recorded["path"] if data is None else data
@@ -75,9 +118,14 @@ def _samples(model: Model, data: Any, target: review.Target) -> RawDomain | None
         changed = "fingerprint" in recorded and review.fingerprint(raw) != target.fingerprint
         if changed or [*map(predictions.escape_formula, raw.ids)] != target.ids:
             raise CrmaError(f"{raw} is not the run's target: its samples or their order differ.")
-    except CrmaError:
+    except CrmaError as error:
         if data is not None:
             raise
+        if is_needed:
+            raise CrmaError(
+                f"The run's target ({recorded['path']}) is not here, or has changed. Give it with "
+                "--data."
+            ) from error
         reporter.note(
             f"The run's target ({recorded['path']}) is not here, or has changed, so only ids are "
             "listed. To show the samples too, give it with --data."

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from crma import files
+from crma.data.purposes import MEASURE, UNKNOWN
 from crma.data.raw import RawDomain, column_key
 from crma.diagnostics import evaluation, regression_scores
 from crma.diagnostics.evaluation import Scores
@@ -79,6 +80,16 @@ def _of_review(
             f"{table} has no label in {plural(n_blank, 'row')}. If they were passed over for "
             "being hard, the score is too good."
         )
+    are_fair = np.isin([o.purpose for o in review.origins(table.take(places))], [MEASURE, UNKNOWN])
+    if not are_fair.any():
+        raise CrmaError(
+            f"The samples in {table} were picked for being hard, so they cannot measure the model. "
+            "Train on them with --target-labels, and draw random ones with `crma review`."
+        )
+    if not are_fair.all():
+        new.reporter.note(f"Only the {are_fair.sum():,} random samples in {table} are scored.")
+        fair = np.flatnonzero(are_fair)
+        rows, raw, places = [rows[index] for index in fair], raw.take(fair), places[fair]
     trained_on = [index for index, row in enumerate(rows) if str(row) in model.spec.trained_on]
     truth = replace(_truth(raw, table.take(places), by, group), trained_on=trained_on)
     answers = reviewing.as_answers(model, stored[rows])

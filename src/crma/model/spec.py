@@ -16,7 +16,7 @@ from crma.data.batches import as_inputs
 from crma.encoders import hub
 from crma.errors import CrmaError
 from crma.methods.base import Classifier, Method
-from crma.methods.ensemble import RegressionEnsemble, WeightedEnsemble
+from crma.methods.ensemble import CorrectedEnsemble, RegressionEnsemble, WeightedEnsemble
 from crma.modalities import Preprocessor
 from crma.nn import extractors, shallow
 from crma.nn.architecture import ADAPTER, CUSTOM, Architecture
@@ -44,6 +44,9 @@ class ModelSpec:
     target_value: str | None = None  # in the domain column
     members: dict[str, MemberSpec] = field(default_factory=dict)  # of a model that `auto` made
     trained_on: dict[str, str] = field(default_factory=dict)  # labelled target rows, to identities
+    purposes: dict[str, str] = field(default_factory=dict)  # the same, to why each was labelled
+    trained_counts: list[list[int]] | None = None  # a lone network's, if it left out some labels
+    is_corrected: bool = False  # whether the ensemble is a `CorrectedEnsemble`
 
     @property
     def regression(self) -> Regression | None:
@@ -56,10 +59,13 @@ class ModelSpec:
         """Return a classifier to load weights into."""
         self.architecture.must_match(extractor)
         if not self.members:
-            return self.build_method(self.method, options, self.source_counts, extractor=extractor)
+            counts = self.trained_counts or self.source_counts
+            return self.build_method(self.method, options, counts, extractor=extractor)
         members = {name: self._build_member(m, extractor) for name, m in self.members.items()}
         if self.regression:
             return RegressionEnsemble(members)
+        if self.is_corrected:
+            return CorrectedEnsemble(members)
         return WeightedEnsemble(members, self.task.n_outputs)
 
     def build_method(
@@ -108,6 +114,9 @@ class ModelSpec:
             "trained_on": self.trained_on,
             "positive": getattr(self.task, "positive", None),
             "regression": self.regression and asdict(self.regression),
+            "purposes": self.purposes,
+            "trained_counts": self.trained_counts,
+            "is_corrected": self.is_corrected,
         }
 
     @classmethod
@@ -123,6 +132,9 @@ class ModelSpec:
             target_value=saved["target_value"],
             members={name: MemberSpec(**member) for name, member in saved["members"].items()},
             trained_on=saved["trained_on"],
+            purposes=saved["purposes"],
+            trained_counts=saved["trained_counts"],
+            is_corrected=saved["is_corrected"],
         )
 
     def with_encoder_at(self, folder: Path) -> Self:

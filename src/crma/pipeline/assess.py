@@ -9,13 +9,15 @@ import torch
 from crma import ranks
 from crma.data.adaptation import AdaptationData
 from crma.data.domain import DomainData
+from crma.data.purposes import PURPOSES
 from crma.diagnostics import outlooks
 from crma.diagnostics.assessment import Assessment
 from crma.diagnostics.regression_assessment import RegressionAssessment
 from crma.io import review
 from crma.io.predictions import AnyPredictions, Predictions
 from crma.io.run_folder import Plan
-from crma.io.summary import DataSummary, DomainSummary, FindingSummary, Summary
+from crma.io.summary import DataSummary, DomainSummary, FindingSummary, LabelsSummary, Summary
+from crma.methods.ensemble import CorrectedEnsemble
 from crma.model.decoders import ClassDecoder, Decoder, NumberDecoder
 from crma.model.fit_context import FitContext
 from crma.model.model import Model
@@ -47,7 +49,11 @@ def assess(
         )
     else:
         decoder = NumberDecoder(cast(Regression, spec.task), assessment.calibrator)
-    spec = replace(spec, members=result.members)
+    spec = replace(
+        spec, members=result.members, is_corrected=isinstance(result.classifier, CorrectedEnsemble)
+    )
+    if result.source_counts and not result.members:  # A lone network's heads follow its sources.
+        spec = replace(spec, trained_counts=result.source_counts)
     model = Model(spec, result.classifier, plan, decoder=decoder, novelty=assessment.novelty)
     predictions = own = model.classify(data.target.raw, context.reporter, data.target.chunks())
     for source in data.sources:
@@ -81,8 +87,7 @@ def _summary(
         )
     else:
         outlook = outlooks.of_numbers(assessment, own, data, n_copies)
-    # A regression's networks never learn from the target's labelled samples.
-    unused = [*result.excluded_sources, *[review.TARGET_LABELS] * bool(context.spec.regression)]
+    unused = result.excluded_sources
     return Summary(
         task=context.spec.task.name,
         method=resolved.settings.method,
@@ -92,6 +97,7 @@ def _summary(
         **outlook,
         checks=[cast(FindingSummary, asdict(finding)) for finding in assessment.findings],
         auto=result.summary(),
+        target_labels=_labels_summary(data, assessment),
         unfamiliar=predictions.n_unfamiliar,
         data=DataSummary(sources={s.name: _domain_summary(s) for s in data.sources}, target=target),
         columns={c.name: c.kind for c in resolved.columns if c.kind != "unused"},
@@ -104,6 +110,19 @@ def _summary(
             "ranks": ranks.world_size(),
             "trained_in": "bf16" if context.in_bf16() else "fp32",
         },
+    )
+
+
+def _labels_summary(
+    data: AdaptationData, assessment: Assessment | RegressionAssessment
+) -> LabelsSummary | None:
+    if not (labelled := data.target_labels):
+        return None
+    purposes = labelled.purposes[labelled.rows].tolist()
+    gain = assessment.gain if isinstance(assessment, Assessment) else None
+    return LabelsSummary(
+        counts={purpose: purposes.count(purpose) for purpose in PURPOSES},
+        gain=gain and round(gain, 4),
     )
 
 

@@ -97,7 +97,10 @@ def resolve(
         of_labels = outcomes.check(own, used, named)
     else:
         _must_fit_the_classes(settings, domains.classes)
-        settings, of_labels = _for_rare_class(settings, ready)
+        # Labels that the user chose say nothing of which class is rare.
+        by_name = zip(sources, ready, strict=True)
+        fair = [each for name, each in by_name if name != review.TARGET_LABELS]
+        settings, of_labels = _for_rare_class(settings, fair)
         of_labels += _of_tags(ready)
 
     request = Request(settings, used, ready, device, has_extractor, resolve_revision)

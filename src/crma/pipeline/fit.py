@@ -8,6 +8,8 @@ from crma.selection import networks, vectors
 from crma.selection.regression import fit as regression
 from crma.selection.regression.fit import RegressionResult
 from crma.selection.result import FitResult
+from crma.selection.target_labels import networks as labelled_networks
+from crma.selection.target_labels import vectors as labelled_vectors
 
 
 def fit(context: FitContext, data: AdaptationData) -> FitResult | RegressionResult | None:
@@ -15,10 +17,10 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult | RegressionResu
     if context.spec.regression:
         return None if ranks.rank() else regression.fit(context, data)
     if context.settings.method != AUTO:
-        return FitResult(context.train(data))
+        return labelled_networks.fit(context, data, lambda c, d: FitResult(c.train(d)))
     if not context.spec.architecture.takes_vectors:
-        return networks.fit(context, data)
-    return None if ranks.rank() else vectors.fit(context, data)
+        return labelled_networks.fit(context, data, networks.fit)
+    return None if ranks.rank() else labelled_vectors.fit(context, data)
 
 
 def cost(context: FitContext, sizes: list[int]) -> tuple[FitContext, float, float]:

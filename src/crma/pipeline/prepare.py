@@ -61,9 +61,9 @@ def prepare(
         identities = preprocessor.identities(resolved.sources[review.TARGET_LABELS], reading)
         trained_on = dict(zip([str(row) for row in labelled_rows], identities, strict=True))
     context = fit_context(resolved, preprocessor, data)
-    return replace(
-        context, spec=replace(context.spec, trained_on=trained_on), reporter=reporter
-    ), data
+    purposes = dict(zip(trained_on, resolved.domains.purposes, strict=True))
+    spec = replace(context.spec, trained_on=trained_on, purposes=purposes)
+    return replace(context, spec=spec, reporter=reporter), data
 
 
 def adaptation_data(
@@ -72,7 +72,9 @@ def adaptation_data(
     """`domains` are the sources of these `names`, and then the target."""
     sources = dict(zip(names, domains[:-1], strict=True))
     from_target = review.TARGET_LABELS if raw.labelled_rows else None
-    return AdaptationData.from_domains(sources, domains[-1], from_target, raw.regression)
+    return AdaptationData.from_domains(
+        sources, domains[-1], from_target, raw.regression, raw.purposes
+    )
 
 
 def fit_context(

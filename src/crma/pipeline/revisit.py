@@ -1,11 +1,12 @@
 """The report's costly views, for which a finished run's data is prepared again."""
 
 from dataclasses import asdict, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 from torch import nn
 
-from crma import files
 from crma.config.method_options import ViewOptions
 from crma.config.options import Options, names
 from crma.config.registry import METHODS
@@ -16,6 +17,8 @@ from crma.diagnostics.checks import columns, images
 from crma.errors import CrmaError
 from crma.io import review
 from crma.io.discovery import RawDomains, find_domains
+from crma.io.label_store import LabelStore
+from crma.model import reviewing
 from crma.model.fit_context import FitContext
 from crma.model.model import Model
 from crma.pipeline import overview
@@ -34,7 +37,7 @@ CHANGED = "has other samples than the run had"
 def prepare_again(model: Model, sources: Any, target: Any, reporter: Reporter) -> AdaptationData:
     """Return the run's data, from where it was unless `sources` or `target` give it."""
     summary, preprocessor = model.summary, model.spec.preprocessor
-    domains = _find_again(model, sources, target)
+    domains = _with_its_labels(model, find_again(model, sources, target))
     by_name = zip(summary["data"]["sources"], domains.sources.values(), strict=True)
     repaired = {
         name: with_missing_columns(source, preprocessor.columns, []) for name, source in by_name
@@ -76,7 +79,8 @@ def gather(
     return report
 
 
-def _find_again(model: Model, sources: Any, target: Any) -> RawDomains:
+def find_again(model: Model, sources: Any, target: Any) -> RawDomains:
+    """Return the run's sources and its target, without any labels of the target."""
     recorded, options = model.summary["data"], model.spec.read_options
     if sources is None:
         paths = {n: d["path"] for n, d in recorded["sources"].items() if n != review.TARGET_LABELS}
@@ -84,15 +88,24 @@ def _find_again(model: Model, sources: Any, target: Any) -> RawDomains:
     if target is None:
         target = model.spec.target_value or recorded["target"]["path"]
     domains = find_domains(sources, target, Settings(**asdict(options), task=model.spec.task.name))
-    if labels := model.plan.get("target_labels"):
-        domains = domains.with_labels(files.as_path(labels), options)
     if recorded["target"].get("fingerprint") not in (None, review.fingerprint(domains.target)):
         raise CrmaError(f"{domains.target} {CHANGED}.")
-    if len(domains.sources) != len(recorded["sources"]):
-        raise CrmaError(
-            f"The run had {len(recorded['sources'])} sources, not {len(domains.sources)}."
-        )
+    if len(domains.sources) != (
+        n_sources := len(recorded["sources"].keys() - {review.TARGET_LABELS})
+    ):
+        raise CrmaError(f"The run had {n_sources} sources, not {len(domains.sources)}.")
     return domains
+
+
+def _with_its_labels(model: Model, domains: RawDomains) -> RawDomains:
+    """They are taken from the run itself, since their file may have grown."""
+    if not model.spec.trained_on:
+        return domains
+    target = review.Target(domains.target.ids, review.fingerprint(domains.target), model.classes)
+    with TemporaryDirectory() as scratch:
+        store = LabelStore(Path(scratch), target, model.spec.read_options)
+        store.add(reviewing.trained_answers(model))
+        return domains.with_labels(store.path, model.spec.read_options)
 
 
 def _unadapted(
@@ -100,7 +113,7 @@ def _unadapted(
 ) -> nn.Module | None:
     """Return the same model as far as can be, trained without the target, unless it was so."""
     spec, summary = model.spec, model.summary
-    if spec.regression:
+    if spec.regression or spec.is_corrected:
         return None
     shared = {key: value for key, value in model.plan.items() if key in names(Settings)}
     settings = Settings.of(shared | {"method": "source-only", "metric": None})

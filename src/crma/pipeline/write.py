@@ -38,6 +38,7 @@ def write(
     model.records[SUMMARY] = files.json_bytes(summary)
     if folder:
         folder.finish(model.files())
+        model.folder = folder.path
     elif summary["verdict"] and summary["verdict"]["status"] == "unreliable":
         reporter.note(summary["verdict"]["text"])  # Nothing else would show it.
     return model

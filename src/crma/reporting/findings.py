@@ -12,7 +12,7 @@ def gather(run: FinishedRun, notes: Iterable[str], samples: bool) -> dict[str, A
     """Return the findings. All that names or shows a sample is under the key `samples`."""
     data, summary = run.data, run.summary
     excluded = summary["auto"]["ignored_sources"] if summary["auto"] else []
-    counts, before = data.class_counts().sum(0), run.unadapted_labels
+    counts, before = data.without_target_labels().class_counts().sum(0), run.unadapted_labels
     table = columns.shift_and_importance(run)
     findings: dict[str, Any] = {
         "target": run.model.spec.target_value,
@@ -35,7 +35,8 @@ def gather(run: FinishedRun, notes: Iterable[str], samples: bool) -> dict[str, A
     shows_images = samples and any(spec.kind == "image" for spec in run.preprocessor.columns)
     costly = {
         "a comparison with a model without adaptation": before is None
-        and words.is_adapted(summary),
+        and words.is_adapted(summary)
+        and not run.model.spec.is_corrected,
         "heat maps of where the model looks": shows_images,
     }
     lacking = [view for view, is_lacking in costly.items() if is_lacking]

@@ -82,7 +82,9 @@ def is_adapted(summary: Summary) -> bool:
 
 
 def _was_corrected(summary: Summary) -> bool:
-    return summary["task"] == "regression" and bool(summary["settings"]["target_labels"])
+    if summary["task"] == "regression":
+        return bool(summary["settings"]["target_labels"])
+    return bool((labels := summary["target_labels"]) and labels["gain"] is not None)
 
 
 def _fold_scores(summary: Summary) -> tuple[list[float], list[float]]:
@@ -90,7 +92,7 @@ def _fold_scores(summary: Summary) -> tuple[list[float], list[float]]:
     if not (summary["auto"] and summary["verdict"]):
         return [], []
     if _was_corrected(summary):
-        return [], []  # The model's errors in the folds were rescaled to those on the labels.
+        return [], []  # The folds do not show the corrected model's scores.
     chosen = [fold["score"] for fold in summary["verdict"]["rehearsals"]]
     rivals = (c["rehearsed"] for c in summary["auto"]["candidates"].values() if not c["adapted"])
     best = max if _metric(summary).higher_is_better else min
@@ -110,8 +112,11 @@ def helped(summary: Summary, findings: Data) -> tuple[str, str]:
         return "The model collapsed", "It puts nearly all samples into too few classes."
     if verdict and verdict["status"] == "unreliable":
         return "The run is unreliable", "Fix the target's data, and run the command again."
-    if not is_adapted(summary) and _was_corrected(summary):
-        return "The model was corrected", "It learnt from the sources and the target's labels."
+    if _was_corrected(summary):
+        reasons = "It learnt from the sources, and then from the target's labels."
+        if gain := (labels := summary["target_labels"]) and labels["gain"]:
+            reasons += f" They are estimated to have added {100 * gain:z.0f} points."
+        return "The model was corrected", reasons
     if not is_adapted(summary):
         why = " Such models did best in cross-validation." if unadapted else ""
         return "The model was not adapted", f"It learnt from the sources alone.{why}"

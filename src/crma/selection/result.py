@@ -13,6 +13,7 @@ from crma.data.adaptation import AdaptationData
 from crma.data.finding import Finding
 from crma.diagnostics.assessment import Assessment, Assessor, Evidence
 from crma.diagnostics.estimate import FoldScore, Prospects
+from crma.diagnostics.measurement import HeldOutLabels
 from crma.errors import CrmaError, list_of, plural
 from crma.io.summary import CandidateSummary, SelectionSummary
 from crma.methods.base import Classifier
@@ -28,6 +29,7 @@ class Fitted:
     excluded_sources: list[str] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+    source_counts: list[list[int]] | None = None  # that it trained on, if not all of the run's
     site_offset: float = 0  # that a regression expects of the target, in standard deviations
     unadapted: nn.Module | None = None  # the best such model, if any was fitted on the way
 
@@ -89,6 +91,9 @@ class FitResult(Fitted):
     of_auc: Evidence = field(default_factory=Evidence)
     risk_ratio: Tensor | None = None  # undoes what the classifier does only to suit the metric
 
+    towards_uniform: float = 0  # the exponent with which it favours the rarer classes
+    held_out_labels: HeldOutLabels | None = None
+
     weighted_by = "those scores and by how well each fits the target"
 
     @property
@@ -105,6 +110,7 @@ class FitResult(Fitted):
             metric=context.metric,
             risk_ratio=self.risk_ratio,
             findings=[*findings, *self.findings],
+            labels=self.held_out_labels,
         )
         return assessor.assess(Evidence(self.prospects, self.folds), self.of_auc, context.settings)
 

@@ -86,6 +86,7 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
         prospects=decision.prospects,
         of_auc=decision.of_auc,
         risk_ratio=decision.risk_ratio,
+        towards_uniform=decision.correction.towards_uniform,
         unadapted=pooled.fit(unadapted) if unadapted else pooled.kernel,
     )
 

@@ -14,6 +14,7 @@ from crma.config.registry import AUTO, METHODS, REGRESSORS
 from crma.data.adaptation import AdaptationData
 from crma.data.domain import DomainData
 from crma.data.finding import Finding
+from crma.data.purposes import CORRECT
 from crma.diagnostics import regression_assessment
 from crma.diagnostics.assessment import target_sample
 from crma.diagnostics.intervals import HeldOut, PredictionIntervals
@@ -73,14 +74,18 @@ class RegressionResult(Fitted):
 @ranks.alone()
 def fit(context: FitContext, data: AdaptationData) -> RegressionResult:
     """The target's labelled samples are kept from the candidates, to correct their ensemble."""
-    labelled = next((source for source in data.sources if source.from_target), None)
+    # Labels that were chosen for being far off would pass for an offset of the whole target.
+    labelled = data.target_labels
+    labelled = labelled and labelled.subset(
+        labelled.rows[labelled.purposes[labelled.rows] != CORRECT]
+    )
     data = data.without_target_labels()
     whole = RegressionData(data, context, is_fold=False)
     candidates, folds = _applicable(whole), _folds(whole)
     parts = [RegressionData(fold.data, context, is_fold=True) for fold in folds]
     by_fold = _cross_validated(candidates, folds, parts, context)
     errors = [
-        _errors(f, outputs, labelled is not None) for f, outputs in zip(folds, by_fold, strict=True)
+        _errors(f, outputs, bool(labelled)) for f, outputs in zip(folds, by_fold, strict=True)
     ]
     weights = _weights(candidates, errors, folds, lone=not context.spec.architecture.takes_vectors)
     members = _fitted({name: candidates[name] for name in weights}, [whole])[0]

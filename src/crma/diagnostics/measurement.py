@@ -1,0 +1,86 @@
+"""Joining the estimate from no labels with how the model does on labelled target samples.
+
+The first is a prior with heavy tails, so that a few labels overrule it if it is badly wrong.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import logit
+
+from crma.diagnostics.estimate import STANDARD_ERRORS, Estimate, carried_over
+from crma.tasks.metrics import Floats, Labels, Metric
+
+SCORES = np.linspace(0, 1, 1001)[1:-1]
+LEVELS = (0.5, 0.045, 0.955)  # of the value and of the ends, which leave a little to spare
+TAILS = 3  # degrees of freedom of the prior
+EDGE = 0.02  # keeps log odds finite
+GAIN_DOUBT = 0.6  # The gain from the labels, in log odds, is known to about this share of it.
+# Picked labels are no fair sample. However many there are, they count as so many random ones.
+MOST_WORTH_OF_PICKED = 25
+SETTLING = 20  # random labels, after which the doubts about the prior no longer matter
+
+
+@dataclass(frozen=True)
+class HeldOutLabels:
+    """Labelled target samples, with the outputs of a model that had not seen each one's label."""
+
+    y: Labels
+    outputs: Floats
+    is_random: NDArray[np.bool_]
+    # The outputs on `assessment.target_sample`, if the prior is of a model without the labels.
+    uncorrected: Floats | None = None
+
+    @property
+    def settle_doubts(self) -> bool:
+        return bool(self.is_random.sum() >= SETTLING)
+
+
+def joined(
+    prior: Estimate, labels: HeldOutLabels, outputs: Floats, risk_ratio: Floats, metric: Metric
+) -> Estimate:
+    """Return the estimate for the model that gives these `outputs` on the target."""
+
+    def expected(of: Floats, truth: Floats) -> float:
+        risks = truth * risk_ratio
+        return metric.score_against(risks / risks.sum(1, keepdims=True), of)
+
+    promised, gain = expected(outputs, outputs), 0.0
+    if labels.uncorrected is not None:
+        moved = carried_over(prior, expected(labels.uncorrected, outputs), promised)
+        prior, gain = moved, _log_odds(moved.value) - _log_odds(prior.value)
+    gaps = _log_odds(SCORES) - _log_odds(prior.value)
+    low, high = (_log_odds(end) - _log_odds(prior.value) for end in (prior.low, prior.high))
+    scale = np.hypot(np.where(gaps < 0, low, high) / STANDARD_ERRORS, GAIN_DOUBT * gain) + EDGE
+    density = -(TAILS + 1) / 2 * np.log1p((gaps / scale) ** 2 / TAILS)
+    density -= np.log((SCORES + EDGE) * (1 - SCORES + EDGE))
+
+    for are_random in (True, False):
+        rows = labels.is_random == are_random
+        y, held_out = labels.y[rows], labels.outputs[rows]
+        if len(np.unique(y)) < (1 if metric.is_mean_over_samples else 2):
+            continue
+        worth = metric.effective_samples(len(y), np.bincount(y))
+        if not are_random:
+            worth = metric.is_mean_over_samples / (1 / worth + 1 / MOST_WORTH_OF_PICKED)
+        # The model's own probabilities say how much harder these samples are than the rest.
+        harder = _log_odds(promised) - _log_odds(expected(held_out, held_out))
+        score = _score(_log_odds(metric.score(y, held_out)) + harder)
+        density += worth * (score * np.log(SCORES) + (1 - score) * np.log1p(-SCORES))
+
+    shares = np.exp(density - density.max()).cumsum()
+    value, low, high = np.interp(LEVELS, shares / shares[-1], SCORES)
+    # The labels show the rate of errors. Their count in the rest of the target is left to chance.
+    chance = STANDARD_ERRORS * np.sqrt(value * (1 - value) / len(outputs))
+    low, high = value - np.hypot(value - low, chance), value + np.hypot(high - value, chance)
+    result = replace(prior, value=float(value), low=max(float(low), 0), high=min(float(high), 1))
+    return replace(result, doubts=[], excess=1) if labels.settle_doubts else result
+
+
+def _log_odds[Score: (float, Floats)](score: Score) -> Score:
+    return logit((score + EDGE) / (1 + 2 * EDGE))
+
+
+def _score(log_odds: float) -> float:
+    return float(np.clip((1 + 2 * EDGE) / (1 + np.exp(-log_odds)) - EDGE, 0, 1))

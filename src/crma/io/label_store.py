@@ -1,0 +1,102 @@
+"""The labels that a user has given a run's target, kept as a filled-in review in its folder.
+
+Each change replaces the whole file under a lock, so a kill or a second writer loses nothing.
+"""
+
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from pathlib import Path
+from threading import RLock
+from typing import NamedTuple
+
+from filelock import FileLock
+
+from crma import files
+from crma.config.settings import ReadOptions
+from crma.data.raw import RawDomain
+from crma.io import review
+from crma.io.predictions import escape_formula
+from crma.io.review import Origin, Target
+from crma.io.tables import layout
+
+LABELS = "labels.csv"
+
+
+class Answer(NamedTuple):
+    label: str  # empty if the sample was skipped
+    origin: Origin
+
+
+type Answers = dict[int, Answer]  # by the target's row
+
+
+class LabelStore:
+    def __init__(self, run: Path, target: Target, options: ReadOptions) -> None:
+        self.path, self.target = run / LABELS, target
+        self._options = replace(options, encoding=None, decimal=None)  # The data's do not apply.
+        self._between_threads, self._between_processes = RLock(), FileLock(run / f".{LABELS}.lock")
+        self._answers: Answers = {}
+        self._lines: dict[int, bytes] = {}  # so that one more label takes no time among many
+        self._version: object = None
+
+    def answers(self) -> Answers:
+        """Return what the file holds now, whoever wrote it."""
+        with self._between_threads:
+            if (version := self._current_version()) != self._version:
+                has_rows = version and self.path.read_bytes().strip().count(b"\n")
+                self._answers = read(self.path, self.target, self._options) if has_rows else {}
+                self._lines, self._version = {}, version
+            return self._answers
+
+    def change(self, decide: Callable[[Answers], Mapping[int, Answer | None]]) -> None:
+        """Apply the changes that `decide` makes of the present answers. None removes an answer."""
+        with self._between_threads, self._between_processes:
+            before = self.answers()
+            if not (changes := decide(before)):
+                return
+            answers, lines = before.copy(), self._lines.copy()
+            for row, answer in changes.items():
+                lines.pop(row, None)
+                answers.pop(row, None)
+                answers |= {row: answer} if answer else {}
+            lines |= {row: self._line(row, answers[row]) for row in answers.keys() - lines.keys()}
+            header = files.csv_bytes([["id", "label", review.MARK]])
+            files.write(self.path, header + b"".join(map(lines.__getitem__, answers)))
+            self._answers, self._lines, self._version = answers, lines, self._current_version()
+
+    def add(self, given: Answers) -> None:
+        """Add labels for the samples that have none."""
+        self.change(
+            lambda now: {
+                r: a for r, a in given.items() if a.label and not (r in now and now[r].label)
+            }
+        )
+
+    def _line(self, row: int, answer: Answer) -> bytes:
+        mark = review.mark(self.target, row, answer.origin)
+        return files.csv_bytes([map(escape_formula, (self.target.ids[row], answer.label, mark))])
+
+    def _current_version(self) -> object:
+        if not self.path.exists():
+            return None
+        status = self.path.stat()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+
+def read(path: Path, target: Target, options: ReadOptions) -> Answers:
+    """Return the answers in any file of labels. A review's blank rows count as skipped."""
+    table, answers = review.read_table(path, options), dict[int, Answer]()
+    origins = review.origins(table)
+    if is_review := review.is_review(table):
+        rows = review.target_rows(table, target, options)
+        answers = {row: Answer("", origin) for row, origin in zip(rows, origins, strict=True)}
+    if not is_review or _has_labels(table):
+        rows, truth, places = review.read_labels(table, target, options)
+        for row, label, place in zip(rows, truth.labels or (), places, strict=True):
+            answers[row] = Answer(label, origins[place])
+    return answers
+
+
+def _has_labels(table: RawDomain) -> bool:
+    cells = layout.texts(table, "label", "label")
+    return any(cell.strip() not in layout.NO_LABEL for cell in cells)

@@ -1,0 +1,1 @@
+"""Learning from the target samples that a user has labelled."""

@@ -1,0 +1,92 @@
+"""Fitting a `Correction`: Gaussian process regressions of a classifier's errors on the target.
+
+Leaving one label out has a closed form, so the same labels can train the model and score it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from crma.diagnostics.mixture import stacking_weights
+
+
+class Prior(NamedTuple):
+    """How a target may differ. All but the first are variances, as multiples of the noise's."""
+
+    trust: float  # the factor on the uncorrected probabilities
+    constant: float  # a change in the class shares
+    confusion: float  # one class is taken for another
+    linear: float
+    even: float  # This and the next are the Gaussian kernels.
+    stretched: float
+
+
+PRIORS = (
+    Prior(1, 0.01, 0.03, 0, 0, 0),
+    Prior(1, 0.03, 0.1, 0.05, 0, 0.1),
+    Prior(1, 0.03, 0.3, 0.1, 0.4, 0),
+    Prior(1, 0.03, 0.3, 0.1, 0, 0.6),
+    Prior(0.5, 0.03, 0.3, 1, 3, 0),
+    Prior(0.5, 0.03, 0.3, 0.3, 0, 3),
+)
+STACKING_PENALTY = 2.5  # times one label's squared error. With few labels, all priors count alike.
+# Corrections that a user chose are fitted beside unlabelled samples that keep their probabilities.
+LOCAL, ANCHORS_A_LABEL = Prior(1, 0, 0, 0.3, 1, 1), 2
+
+
+def fit(features: list[Tensor], truth: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the weight of the `features`, and each sample's scores when its label is left out.
+
+    `truth` is one-hot. What a prior does not trust is replaced by the predicted class `shares`.
+    """
+    blocks, truth = [block.double() for block in features], truth.double()
+    kernels, design = torch.stack([block @ block.T for block in blocks]), torch.cat(blocks, dim=1)
+    weights, errors = [], []
+    for trust, *variances in PRIORS:
+        start = unchanged(features, trust).double()
+        start[0] = (1 - trust) * shares
+        covariance = (truth.new_tensor(variances)[:, None, None] * kernels).sum(0)
+        precision = torch.linalg.inv(covariance + torch.eye(len(truth)))
+        dual = precision @ (truth - design @ start)
+        weights.append(start + _by_column(variances, features)[:, None] * (design.T @ dual))
+        errors.append(dual / precision.diagonal()[:, None])
+    by_label = torch.stack(errors, dim=1)
+    grams = (by_label @ by_label.mT).numpy()
+    total, stacked = grams.sum(0), torch.stack(weights, dim=-1)
+    # A label has no say in the mixture that it scores, either.
+    mixtures = torch.from_numpy(np.array([_mixture(total - gram, len(truth)) for gram in grams]))
+    left_out = truth - (mixtures[:, :, None] * by_label).sum(1)
+    return (stacked @ torch.from_numpy(_mixture(total, len(truth)))).float(), left_out.float()
+
+
+def fit_locally(features: list[Tensor], errors: Tensor, anchors: list[Tensor]) -> Tensor:
+    """Return the weight to add for labels that were chosen for being wrong.
+
+    Alone, they would teach that the model is always wrong. So samples of the target, with the
+    features `anchors`, stand for those that were left as they are.
+    """
+    roots = _by_column([*LOCAL[1:]], features).sqrt()
+    chosen, others = (torch.cat(blocks, dim=1).double() * roots for blocks in (features, anchors))
+    gram = chosen.T @ chosen + ANCHORS_A_LABEL * len(chosen) / len(others) * (others.T @ others)
+    solution = torch.linalg.solve(gram + torch.eye(len(gram)), chosen.T @ errors.double())
+    return (roots[:, None] * solution).float()
+
+
+def unchanged(features: list[Tensor], trust: float = 1) -> Tensor:
+    """Return the weight that gives the uncorrected probabilities, times `trust`."""
+    n_classes = features[1].shape[1]
+    weight = torch.zeros(sum(block.shape[1] for block in features), n_classes)
+    weight[1 : 1 + n_classes] = trust * torch.eye(n_classes)
+    return weight
+
+
+def _by_column(variances: list[float], features: list[Tensor]) -> Tensor:
+    widths = torch.tensor([block.shape[1] for block in features])
+    return torch.tensor(variances, dtype=torch.float64).repeat_interleave(widths)
+
+
+def _mixture(gram: np.ndarray, n_labels: int) -> np.ndarray:
+    shares = stacking_weights(gram / (gram.diagonal().min() + 1e-3), STACKING_PENALTY / n_labels)
+    return np.asarray(shares / shares.sum())

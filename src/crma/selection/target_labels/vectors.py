@@ -1,0 +1,166 @@
+"""For vectors, an ensemble learns from the sources, and the target's labels then correct it."""
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from crma.data.adaptation import AdaptationData
+from crma.data.domain import DomainData, Indices
+from crma.data.finding import Finding
+from crma.data.purposes import CORRECT, MEASURE, UNKNOWN
+from crma.diagnostics.assessment import target_sample
+from crma.diagnostics.measurement import HeldOutLabels
+from crma.errors import plural
+from crma.methods.ensemble import CorrectedEnsemble, WeightedEnsemble
+from crma.model.fit_context import FitContext
+from crma.nn.correction import Correction, TargetKernel
+from crma.selection import label_shift, vectors
+from crma.selection.result import FitResult
+from crma.selection.target_labels import gaussian_process
+from crma.tasks.classification import Classification
+from crma.training.inference import probabilities
+
+MOST_LABELS = 1000  # The correction's cost grows with their cube. Any more join the sources.
+MOST_CORRECTIONS, TARGET_ROWS = 10_000, 3000
+NEARLY_ALL = 0.85  # of some labels. If more differ from the predictions, they were chosen for it.
+SHARE_ROUNDS = 30
+
+
+@torch.no_grad()
+def fit(context: FitContext, data: AdaptationData) -> FitResult:
+    """Without target labels, this is the ensemble as it is."""
+    if not (labelled := data.target_labels):
+        return vectors.fit(context, data)
+    purposes = labelled.purposes[labelled.rows]
+    fair = np.concatenate(
+        [labelled.rows[purposes == MEASURE], labelled.rows[~np.isin(purposes, [MEASURE, CORRECT])]]
+    )
+    fair, surplus = fair[:MOST_LABELS], labelled.subset(fair[MOST_LABELS:])
+    sources = [*data.without_target_labels().sources, *[surplus] * bool(len(surplus))]
+    result, classes = _uncorrected(context, replace(data, sources=sources))
+    base = result.classifier
+    assert isinstance(base, WeightedEnsemble) and result.risk_ratio is not None
+
+    sample = target_sample(data)
+    uncorrected = probabilities(base, sample) @ classes.numpy()
+    base.class_prior_ratio = base.class_prior_ratio.cpu() * result.risk_ratio  # It gives risks now.
+    fitter = _Fitter(base.cpu(), classes, torch.from_numpy(sample[:TARGET_ROWS]), labelled, context)
+    chosen = fitter.chosen_for_their_labels(fair[labelled.purposes[fair] == UNKNOWN])
+    fair, corrections = fair[~np.isin(fair, chosen)], labelled.rows[purposes == CORRECT]
+    left_out = fitter.learn(fair)
+    if len(corrections := np.concatenate([corrections, chosen])[:MOST_CORRECTIONS]):
+        fitter.learn_corrections(corrections, len(data.target))
+
+    prior, towards_uniform = torch.from_numpy(data.smoothed_shares()), result.towards_uniform
+    favour = label_shift.class_prior_ratio(
+        fitter.on_target(), prior, label_shift.Correction(0, towards_uniform)
+    )
+    fitter.correction.class_prior_ratio *= favour
+    held_out = HeldOutLabels(
+        y=labelled.labels[fair],
+        outputs=functional.normalize(left_out * favour, p=1).numpy(),
+        is_random=labelled.purposes[fair] == MEASURE,
+        uncorrected=uncorrected,
+    )
+    used = plural(len(fair) + len(corrections), "target label")
+    return replace(
+        result,
+        classifier=CorrectedEnsemble.of(base, fitter.correction).to(context.device).eval(),
+        remarks=[*result.remarks, f"It was then corrected by {used}."],
+        findings=[*result.findings, *[_of_chosen(len(chosen))] * bool(len(chosen))],
+        unadapted=None,
+        risk_ratio=1 / favour,
+        held_out_labels=held_out,
+    )
+
+
+def _uncorrected(context: FitContext, data: AdaptationData) -> tuple[FitResult, Tensor]:
+    """Return an ensemble of the classes that the sources have, and `Correction.classes`."""
+    counts, task = data.class_counts(), context.spec.task
+    assert isinstance(task, Classification)
+    if not (is_learnt := counts.sum(0) > 0).all():
+        names = np.array(task.classes)[is_learnt].tolist()
+        task = replace(task, classes=names).with_positive(None, counts[:, is_learnt].tolist())
+        places = is_learnt.cumsum() - 1
+        sources = [replace(source, labels=places[source.labels]) for source in data.sources]
+        data = replace(data, sources=sources, task=task)
+        context = replace(context, spec=replace(context.spec, task=task))
+    return vectors.fit(context, data), torch.eye(len(is_learnt))[torch.from_numpy(is_learnt)]
+
+
+class _Fitter:
+    """`x` is a sample of the target. Rows are those of `labelled.values`."""
+
+    def __init__(
+        self,
+        base: WeightedEnsemble,
+        classes: Tensor,
+        x: Tensor,
+        labelled: DomainData,
+        context: FitContext,
+    ) -> None:
+        self.base, self.labelled, n_classes = base, labelled, classes.shape[1]
+        kernel = TargetKernel.fit(x, base(x), context.settings.seed)
+        self.correction = Correction(
+            kernel, classes=classes, class_prior_ratio=torch.ones(n_classes)
+        )
+        self.target = self.correction.features(x, base(x) @ classes)
+        self.correction.weight = gaussian_process.unchanged(self.target)
+        self.is_new = classes.sum(0) == 0
+
+    def chosen_for_their_labels(self, rows: Indices) -> Indices:
+        """Return all the `rows` if nearly all contradict the model, beyond chance, or else none."""
+        if not len(rows):
+            return rows
+        features, truth = self._labelled(rows)
+        is_wrong = features[1].argmax(1) != truth.argmax(1)
+        least = max(NEARLY_ALL, 1 - 0.5 / len(self.correction.classes))
+        return rows if is_wrong.float().mean() > least else rows[:0]
+
+    def learn(self, rows: Indices) -> Tensor:
+        """Return each row's probabilities when its own label is left out."""
+        if not len(rows):
+            return self.target[1][:0]
+        features, truth = self._labelled(rows)
+        self.correction.weight, left_out = gaussian_process.fit(
+            features, truth, self.target[1].mean(0)
+        )
+        return self.correction.from_scores(left_out, features[1])
+
+    def learn_corrections(self, rows: Indices, n_target: int) -> None:
+        """They move the boundaries nearby. The class shares move only by these rows themselves."""
+        (features, truth), correction = self._labelled(rows), self.correction
+        errors = truth - self._corrected(features)
+        shares = (self.on_target().mean(0) + errors.sum(0) / n_target).clamp_min(1e-6)
+        correction.weight += gaussian_process.fit_locally(features, errors, self.target)
+        scores, is_old = torch.cat(self.target, dim=1) @ correction.weight, ~self.is_new
+        for _ in range(SHARE_ROUNDS):  # A new class takes whatever share the labels give it.
+            found = correction.from_scores(scores, self.target[1]).mean(0)[is_old]
+            correction.class_prior_ratio[is_old] *= (
+                shares[is_old] / shares[is_old].sum() / (found / found.sum())
+            )
+
+    def on_target(self) -> Tensor:
+        return self._corrected(self.target)
+
+    def _corrected(self, features: list[Tensor]) -> Tensor:
+        scores = torch.cat(features, dim=1) @ self.correction.weight
+        return self.correction.from_scores(scores, features[1])
+
+    def _labelled(self, rows: Indices) -> tuple[list[Tensor], Tensor]:
+        """Return the rows' features, and their labels as one-hot."""
+        x, classes = torch.from_numpy(self.labelled.values[rows]), self.correction.classes
+        truth = torch.eye(classes.shape[1])[self.labelled.labels[rows]]
+        return self.correction.features(x, self.base(x) @ classes), truth
+
+
+def _of_chosen(n_labels: int) -> Finding:
+    text = (
+        f"Nearly all of {plural(n_labels, 'target label')} differ from the predictions, so they "
+        "are taken as corrections, which do not move the class shares. If they are a random "
+        f"sample instead, give their file a column crma_purpose that says {MEASURE}."
+    )
+    return Finding("target labels", text)
