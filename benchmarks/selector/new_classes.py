@@ -18,7 +18,7 @@ import pandas as pd
 import store
 import torch
 from scipy.optimize import minimize
-from scipy.special import expit, log_expit
+from scipy.special import log_expit
 
 from crma.diagnostics import new_groups
 from crma.diagnostics.novelty import NoveltyDetector
@@ -91,7 +91,7 @@ def main():
         for case in (case for case in cases if case["name"] == name):
             is_new, grouped = case["is_new"], np.zeros_like(case["is_new"])
             for group in case["groups"]:
-                grouped[group.rows] = expit(slopes @ [*group.traits, 1]) > new_groups.LEAST_CHANCE
+                grouped[group.rows] = group.chance(slopes) > new_groups.LEAST_CHANCE
             row = {"left out": name if is_new.any() else "nothing", "set": name}
             for title, flags in (("in a group", grouped), ("unfamiliar", case["marked"])):
                 row[f"new, {title}"] = flags[is_new].mean() if is_new.any() else np.nan

@@ -7,7 +7,7 @@ from crma.errors import CrmaError
 from crma.version import __version__
 
 if TYPE_CHECKING:
-    from crma.api import adapt, load, report
+    from crma.api import adapt, label, load, report
     from crma.estimator import CRMAClassifier, CRMARegressor
     from crma.model.model import Model
 
@@ -18,12 +18,14 @@ __all__ = [
     "Model",
     "__version__",
     "adapt",
+    "label",
     "load",
     "report",
 ]
 
 _HOMES = {
     "adapt": "crma.api",
+    "label": "crma.api",
     "load": "crma.api",
     "report": "crma.api",
     "Model": "crma.model.model",

@@ -1,6 +1,9 @@
 """The library's entry points. They import PyTorch only once the arguments have passed."""
 
 import time
+import webbrowser
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, overload
 
@@ -95,6 +98,41 @@ def load(
 
     moved = None if encoder is None else files.as_path(encoder)
     return loading.load(files.as_path(run), device, extractor, moved)
+
+
+def label(
+    run: StrPath,
+    *,
+    add: Sequence[StrPath] = (),
+    port: int = 0,
+    browser: bool = True,
+    sources: Any = None,
+    data: Any = None,
+    **loading: Any,
+) -> None:
+    """Serve a page on which to label the run's target and retrain it, until you interrupt this.
+
+    The labels in the files `add` join those in the run's `labels.csv`. Give the `sources` and the
+    target's `data` if they were in memory, or have moved. `loading` is for `load`.
+    """
+    folder, reporter = files.as_path(run), Reporter()
+    model = load(folder, **loading)
+
+    from crma.labelling.retraining import Origins
+    from crma.labelling.server import serving
+    from crma.labelling.session import Session
+
+    kept = {name: loading[name] for name in ("extractor", "device") if name in loading}
+    session = Session(model, folder, Origins(sources=sources, target=data, **kept))
+    for file in [add] if isinstance(add, str | Path) else add:
+        session.add(files.as_path(file))
+    with serving(session, port) as link, suppress(KeyboardInterrupt):
+        reporter.info(f"The page is at {link}\nEach label is saved in {session.store.path}.")
+        reporter.info("Press Ctrl-C when you are done.")
+        if browser:
+            webbrowser.open(link)
+        while True:
+            time.sleep(1)
 
 
 def report(

@@ -79,8 +79,8 @@ def write(path: Path, content: bytes, *, shared: bool = False) -> None:
         draft.write_bytes(content)
 
 
-def json_bytes(value: Any) -> bytes:
-    return encode(json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False) + "\n")
+def json_bytes(value: Any, indent: int | None = 2) -> bytes:
+    return encode(json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n")
 
 
 def csv_bytes(rows: Iterable[Iterable[str]]) -> bytes:

@@ -8,7 +8,7 @@ import crma
 from crma.cli.caching import cache
 from crma.cli.options import path
 from crma.cli.process import Program, must_be_alone
-from crma.cli.runs import evaluate, export, predict, report, review
+from crma.cli.runs import evaluate, export, label, predict, report, review
 from crma.cli.training import adapt, benchmark, demo_command
 from crma.config import plugins
 
@@ -28,5 +28,6 @@ def main(plugin: tuple[Path, ...]) -> None:
         plugins.load(file)
 
 
-for command in (adapt, benchmark, demo_command, predict, evaluate, report, export, review, cache):
+OF_A_RUN = (predict, evaluate, report, export, review, label)
+for command in (adapt, benchmark, demo_command, *OF_A_RUN, cache):
     main.add_command(command)

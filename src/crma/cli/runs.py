@@ -1,4 +1,4 @@
-"""The commands that use a finished run: `predict`, `evaluate`, `report`, `export` and `review`."""
+"""The commands that use a finished run."""
 
 from dataclasses import asdict
 from pathlib import Path
@@ -24,7 +24,8 @@ def _must_not_replace(data: Path, out: Path) -> None:
 @click.command()
 @click.argument("run", type=path)
 @click.argument("data", type=path)
-@click.option("--out", required=True, type=path, help="The CSV file to write.")
+@click.option("--out", type=path, help="The CSV file to write. Required without --sort-into.")
+@click.option("--sort-into", type=path, help="A new folder, to copy each image into by its class.")
 @click.option("--probabilities", is_flag=True, help="Add a column p_CLASS for every class.")
 @TARGET_ROWS
 @settings_options({*READING} - {"label"})
@@ -33,21 +34,31 @@ def _must_not_replace(data: Path, out: Path) -> None:
 @OVERWRITE
 @QUIET
 def predict(
-    run: Path, data: Path, out: Path, probabilities: bool, overwrite: bool, **options: Any
+    run: Path, data: Path, out: Path | None, sort_into: Path | None, **options: Any
 ) -> None:
     """Label a folder of images, one image or a table with a trained model.
 
     A table is read in the same way as in training, unless options say otherwise.
     """
+    if not (out or sort_into):
+        raise click.MissingParameter(param_hint="'--out'", param_type="option")
     from crma.cli import display
-    from crma.io import predictions, run_folder
+    from crma.io import predictions, run_folder, sorting
 
-    _must_not_replace(data, out)
-    run_folder.must_be_free_for_labels(out, overwrite)
+    probabilities, overwrite = options.pop("probabilities"), options.pop("overwrite")
+    if out:
+        _must_not_replace(data, out)
+        run_folder.must_be_free_for_labels(out, overwrite)
+    if sort_into:
+        sorting.must_be_outside(sort_into, data)
     model = crma.load(run, device=options.pop("device"), encoder=options.pop("encoder"))
-    totals = predictions.write(out, model.stream(data, **given(options)), probabilities)
+    blocks = model.stream(data, sort_into=sort_into, **given(options))
+    totals = predictions.write(out, blocks, probabilities)
+    if sort_into:
+        display.text(f"Copied the images into a folder for each class, in {sort_into}.")
     blank = f", {totals['blank']:,} of them with no label" if totals["blank"] else ""
-    display.text(f"Wrote {plural(totals['rows'], 'row')} to {out}{blank}.")
+    if out:
+        display.text(f"Wrote {plural(totals['rows'], 'row')} to {out}{blank}.")
     display.unfamiliar(totals["unfamiliar"])
 
 
@@ -161,3 +172,21 @@ def review(run: Path, size: int, out: Path, data: Path | None, seed: int, **opti
     drawn = model.review(size, seed=seed, data=data, purpose=options["purpose"])
     files.write(out, drawn.csv)
     display.review(drawn, model.classes, run, out)
+
+
+@click.command()
+@click.argument("run", type=path)
+@click.option("--add", multiple=True, type=path, help="A filled-in review, to add. Repeatable.")
+@click.option("--port", type=click.IntRange(0, 65535), default=0, help="[default: a free one]")
+@click.option("--browser/--no-browser", default=True, help="Open the page. [default: on]")
+@click.option("--data", type=path, help="The target, if it has moved since the run.")
+@click.option("--source", "sources", multiple=True, type=path, help="Each source, if they moved.")
+@MOVED_ENCODER
+@DEVICE
+def label(run: Path, **options: Any) -> None:
+    """Open a page on which to label a few of the target's samples, and retrain.
+
+    The same labels improve the model and measure it. They are saved in the run's labels.csv. Only
+    this machine can reach the page.
+    """
+    crma.label(run, **given(options))

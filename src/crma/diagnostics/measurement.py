@@ -16,6 +16,7 @@ SCORES = np.linspace(0, 1, 1001)[1:-1]
 LEVELS = (0.5, 0.045, 0.955)  # of the value and of the ends, which leave a little to spare
 TAILS = 3  # degrees of freedom of the prior
 EDGE = 0.02  # keeps log odds finite
+IGNORANCE_PER_GAIN = 0.2
 GAIN_DOUBT = 0.6  # The gain from the labels, in log odds, is known to about this share of it.
 # Picked labels are no fair sample. However many there are, they count as so many random ones.
 MOST_WORTH_OF_PICKED = 25
@@ -53,8 +54,11 @@ def joined(
     gaps = _log_odds(SCORES) - _log_odds(prior.value)
     low, high = (_log_odds(end) - _log_odds(prior.value) for end in (prior.low, prior.high))
     scale = np.hypot(np.where(gaps < 0, low, high) / STANDARD_ERRORS, GAIN_DOUBT * gain) + EDGE
-    density = -(TAILS + 1) / 2 * np.log1p((gaps / scale) ** 2 / TAILS)
-    density -= np.log((SCORES + EDGE) * (1 - SCORES + EDGE))
+    believed = (1 + (gaps / scale) ** 2 / TAILS) ** (-(TAILS + 1) / 2)
+    believed /= (SCORES + EDGE) * (1 - SCORES + EDGE)
+    # The more the labels have changed the model, the less is known of it beforehand.
+    ignorance = min(IGNORANCE_PER_GAIN * abs(gain), 1)
+    density = np.log((1 - ignorance) * believed / believed.mean() + ignorance)
 
     for are_random in (True, False):
         rows = labels.is_random == are_random

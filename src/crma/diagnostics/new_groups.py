@@ -33,18 +33,24 @@ class Traits(NamedTuple):
     of_its_class: float  # Its share of its class. A whole class is likelier to be hard than new.
 
 
-# The log odds that a proposal is a new class. `benchmarks/selector/new_classes.py` prints them.
-SLOPES, INTERCEPT, LEAST_CHANCE = Traits(7.43, 0.36, 2.35, -7.52, 0), -3.36, 0.18
+# Of the traits and a constant, in the log odds that a proposal is a new class.
+# `benchmarks/selector/new_classes.py` prints them.
+SLOPES, LEAST_CHANCE = (11.16, 1.33, 0.63, -7.63, -5.14, -4.28), 0.15
+# A group near a class's size whose centre matches no class is new about half the time.
+NO_MATCH, NEAR_A_CLASS, CHANCE_IF_UNMATCHED = 0.3, -1, 0.5
 
 
 @dataclass(frozen=True)
 class Group:
     rows: Indices
     traits: Traits
+    match: float  # its centre's likeness to the nearest class's in the sources, over the rest's
 
-    @property
-    def chance(self) -> float:
-        return float(expit(np.dot(self.traits, SLOPES) + INTERCEPT))
+    def chance(self, slopes: Sequence[float] = SLOPES) -> float:
+        is_unmatched = self.match < NO_MATCH and self.traits.size > NEAR_A_CLASS
+        return max(
+            float(expit(np.dot([*self.traits, 1], slopes))), CHANCE_IF_UNMATCHED * is_unmatched
+        )
 
 
 def known(data: AdaptationData, sketch: Sketch) -> list[tuple[Tensor, Tensor]]:
@@ -56,7 +62,7 @@ def known(data: AdaptationData, sketch: Sketch) -> list[tuple[Tensor, Tensor]]:
 
 def find(sources: Sequence[tuple[Tensor, Tensor]], x: Tensor, probabilities: Tensor) -> list[Group]:
     """Return the likely new classes, the largest first."""
-    groups = [g for g in proposals(sources, x, probabilities) if g.chance > LEAST_CHANCE]
+    groups = [g for g in proposals(sources, x, probabilities) if g.chance() > LEAST_CHANCE]
     return sorted(groups, key=lambda group: -len(group.rows))
 
 
@@ -72,9 +78,12 @@ def proposals(
     likeness = of_class.topk(min(NEIGHBOURS, len(y))).values.mean(1)
     novelty = (_standardised(-confidence.logit(1e-4)) + _standardised(-likeness)) / 2
     neighbours = (points @ points.T).fill_diagonal_(-2).topk(NEIGHBOURS).indices.numpy()
-    sizes, groups = labels.bincount(), []
+    sizes, groups, centres = labels.bincount(), [], _centres(vectors, y, probabilities.shape[1])
     for rows in _clusters(points.numpy(), novelty.numpy(), neighbours):
         rest = torch.from_numpy(np.setdiff1d(np.arange(len(x)), rows))
+        centre = functional.normalize(points[rows].mean(0), dim=0)
+        own = _centres(points[rest], labels[rest], len(centres))
+        usual = (own * centres).sum(1)[labels[rest]].median().clamp_min(0.01)
         traits = Traits(
             closure=_closure(rows, neighbours),
             size=float(np.log(len(rows) / len(x) * probabilities.shape[1])),
@@ -86,7 +95,7 @@ def proposals(
                 (labels[rows].bincount(minlength=len(sizes)) / sizes)[labels[rows]].mean()
             ),
         )
-        groups.append(Group(rows, traits))
+        groups.append(Group(rows, traits, float((centres @ centre).max() / usual)))
     return groups
 
 
@@ -103,6 +112,11 @@ def _directions(known: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     values, vectors = torch.linalg.eigh((residuals.T @ residuals / len(y)).double())
     whitening = (vectors * (values.clamp_min(0) + SHRINKAGE * values.mean() + 1e-9).rsqrt()).float()
     return functional.normalize(known @ whitening), functional.normalize(x @ whitening)
+
+
+def _centres(points: Tensor, labels: Tensor, n_classes: int) -> Tensor:
+    sums = torch.zeros(n_classes, points.shape[1]).index_add_(0, labels, points)
+    return functional.normalize(sums)
 
 
 def _standardised(scores: Tensor) -> Tensor:

@@ -103,7 +103,7 @@ class GroupDetector(FittedModule):
         is_member = torch.zeros(len(x), len(groups))
         for index, group in enumerate(groups):
             is_member[group.rows, index] = 1
-        detector = cls(chances=[group.chance for group in groups])
+        detector = cls(chances=[group.chance() for group in groups])
         detector.kernel = TargetKernel.fit(x, torch.cat([probabilities, is_member], dim=1))
         features = torch.cat(detector.kernel(x), dim=1).double()
         gram = features.T @ features + GROUP_PENALTY * torch.eye(features.shape[1])

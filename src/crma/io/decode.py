@@ -55,8 +55,11 @@ class Framing:
     crop: float | None = None  # the share of the shorter side that is kept; None squeezes it all in
 
 
-def decode(picture: ImageSource, framing: Framing) -> NDArray[np.uint8]:
-    """Return an image's pixels [size, size, 3] as a viewer would show them on a white page."""
+def decode(picture: ImageSource, framing: Framing, keeps_shape: bool = False) -> NDArray[np.uint8]:
+    """Return an image's pixels [size, size, 3] as a viewer would show them on a white page.
+
+    If it `keeps_shape`, only its longer side has that size.
+    """
     size = framing.size
     with _open(picture) as image:
         tags = getattr(image, "tag_v2", {})
@@ -75,6 +78,8 @@ def decode(picture: ImageSource, framing: Framing) -> NDArray[np.uint8]:
             (w, h), side = image.size, framing.crop * min(image.size)
             box = ((w - side) / 2, (h - side) / 2, (w + side) / 2, (h + side) / 2)
         resample = Image.Resampling[framing.interpolation.upper()]
+        if keeps_shape:
+            return np.asarray(ImageOps.contain(image.convert("RGB"), (size, size), resample))
         return np.asarray(image.convert("RGB").resize((size, size), resample, box))
 
 

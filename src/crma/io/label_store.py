@@ -4,7 +4,6 @@ Each change replaces the whole file under a lock, so a kill or a second writer l
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from threading import RLock
 from typing import NamedTuple
@@ -19,8 +18,6 @@ from crma.io.predictions import escape_formula
 from crma.io.review import Origin, Target
 from crma.io.tables import layout
 
-LABELS = "labels.csv"
-
 
 class Answer(NamedTuple):
     label: str  # empty if the sample was skipped
@@ -32,9 +29,12 @@ type Answers = dict[int, Answer]  # by the target's row
 
 class LabelStore:
     def __init__(self, run: Path, target: Target, options: ReadOptions) -> None:
-        self.path, self.target = run / LABELS, target
-        self._options = replace(options, encoding=None, decimal=None)  # The data's do not apply.
-        self._between_threads, self._between_processes = RLock(), FileLock(run / f".{LABELS}.lock")
+        self.path, self.target = run / review.STORE, target
+        self._options = options
+        self._between_threads, self._between_processes = (
+            RLock(),
+            FileLock(run / f".{review.STORE}.lock"),
+        )
         self._answers: Answers = {}
         self._lines: dict[int, bytes] = {}  # so that one more label takes no time among many
         self._version: object = None
@@ -60,7 +60,7 @@ class LabelStore:
                 answers.pop(row, None)
                 answers |= {row: answer} if answer else {}
             lines |= {row: self._line(row, answers[row]) for row in answers.keys() - lines.keys()}
-            header = files.csv_bytes([["id", "label", review.MARK]])
+            header = files.csv_bytes([review.STORE_COLUMNS])
             files.write(self.path, header + b"".join(map(lines.__getitem__, answers)))
             self._answers, self._lines, self._version = answers, lines, self._current_version()
 

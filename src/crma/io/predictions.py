@@ -3,9 +3,11 @@
 import csv
 import io
 import math
+import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
@@ -218,10 +220,13 @@ def _format(p: NDArray[np.float32]) -> Iterable[str]:
     return _formatted_steps()[steps].tolist()
 
 
-def write(path: Path, blocks: Iterable[AnyPredictions], probabilities: bool) -> Counter[str]:
-    """Write a CSV file as the blocks come, and count its `rows`, `blank` ones and `unfamiliar`."""
+def write(path: Path | None, blocks: Iterable[AnyPredictions], probabilities: bool) -> Counter[str]:
+    """Write any CSV file as the blocks come, and count the `rows`, `blank` and `unfamiliar`."""
     totals = Counter[str]()
-    with files.atomic(path) as draft, draft.open("wb") as file:
+    with (
+        files.atomic(path) if path else nullcontext(os.devnull) as draft,
+        open(draft, "wb") as file,
+    ):
         for block in blocks:
             file.write(block.csv(probabilities, header=not totals))
             totals.update(

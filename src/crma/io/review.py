@@ -1,6 +1,7 @@
 """Files of labels for a few target samples: writing one to fill in, and reading one back."""
 
 import hashlib
+import io
 import json
 import re
 from collections.abc import Collection, Sequence
@@ -28,7 +29,8 @@ from crma.tasks.metrics import binomial_interval
 MARK = "crma_review"
 PURPOSE = "crma_purpose"  # In any other file, this column may say why each sample was labelled.
 _SUFFIXES = re.compile(rf"(?:-({'|'.join(PURPOSES)}))?(-new)?$")
-TARGET_LABELS = "target labels"
+TARGET_LABELS, STORE = "target labels", "labels.csv"
+STORE_COLUMNS = ("id", "label", MARK)
 FINGERPRINT_SAMPLES = 64  # Hashing every image of a large target would be slow.
 ERROR_MARGIN = 1.8  # of a mean error, times the root of the samples: two standard errors
 LEAST_FOR_A_CLASS = 3  # samples of a label that no source has. Fewer are likely typing mistakes.
@@ -234,6 +236,9 @@ def read_table(path: Path, options: ReadOptions) -> RawDomain:
             f"The target's labels must be a table with the columns id and label, and {path} is "
             f"{'not one' if path.exists() else 'missing'}. `crma review` writes one to fill in."
         )
+    with path.open("rb") if path.name == STORE else io.BytesIO() as file:
+        if file.readline() == files.csv_bytes([STORE_COLUMNS]):  # It is not spelt as the data is.
+            options = replace(options, encoding=None, decimal="point")
     return layout.read(path, str(path), replace(options, label=None, missing=()), ["id"])
 
 

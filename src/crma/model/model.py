@@ -5,6 +5,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
+from itertools import tee
 from pathlib import Path
 from typing import Any, cast
 
@@ -23,7 +24,9 @@ from crma.io import run_folder
 from crma.io.migrate import FORMAT
 from crma.io.predictions import AnyPredictions, NumericPredictions, Predictions
 from crma.io.review import Review
+from crma.io.sorting import Sorter
 from crma.io.summary import Summary
+from crma.io.tables import kinds
 from crma.io.unreadable import must_have_readable, with_rows
 from crma.methods.base import Classifier
 from crma.modalities import ReadContext
@@ -110,11 +113,29 @@ class Model:
         blocks: list[Any] = list(self.stream(data, quiet=quiet, **options))
         return (NumericPredictions if self.is_regression else Predictions).concat(blocks)
 
-    def stream(self, data: Any, *, quiet: bool = True, **options: Any) -> Iterator[AnyPredictions]:
-        """Yield the same for one block of samples at a time, so that no file is held whole."""
+    def stream(
+        self, data: Any, *, quiet: bool = True, sort_into: StrPath | None = None, **options: Any
+    ) -> Iterator[AnyPredictions]:
+        """Yield the same for one block of samples at a time, so that no file is held whole.
+
+        With `sort_into`, each image's file is copied into that folder, under its class.
+        """
         reporter = Reporter(quiet)
         blocks = NewData(self.spec, data, options, reporter).blocks()
-        return self._classified(((raw, None) for raw in blocks), reporter)
+        if sort_into is None:
+            return self._classified(((raw, None) for raw in blocks), reporter)
+        images = [column for column in self.spec.preprocessor.columns if column.kind == "image"]
+        if self.is_regression or not images:
+            raise CrmaError("--sort-into is for images and classes. Use --out instead.")
+        sorter, (blocks, again) = Sorter(files.as_path(sort_into), self.classes), tee(blocks)
+
+        def sorted_away(raw: RawDomain, predictions: Any) -> AnyPredictions:
+            key = self.spec.preprocessor.key(raw, images[0])
+            sorter.copy(kinds.image_sources(raw, key), predictions.labels.tolist())
+            return cast(Predictions, predictions)
+
+        classified = self._classified(((raw, None) for raw in blocks), reporter)
+        return map(sorted_away, again, classified, strict=True)
 
     def evaluate(
         self,

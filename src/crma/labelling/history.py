@@ -1,0 +1,110 @@
+"""How the estimate has changed with the labels spent, and what more labels would bring."""
+
+import json
+import math
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, TypedDict
+
+from crma import files
+from crma.config.registry import METRICS
+from crma.diagnostics.estimate import STANDARD_ERRORS
+from crma.diagnostics.regression_assessment import ERROR_VARIATION
+from crma.diagnostics.verdict import HIGHEST_SHOWN
+from crma.errors import plural
+from crma.io.summary import Summary
+from crma.tasks.metrics import Metric
+
+HISTORY = "labels-history.json"
+LEAST_GAIN = 0.005
+MORE, RANDOM_SHARE = 100, 0.5  # labels, of which the page draws this share at random
+
+
+class Point(TypedDict):
+    labels: int
+    value: float
+    low: float
+    high: float
+    gain: float | None
+
+
+def record(run: Path, summary: Summary) -> list[Point]:
+    """Add the run's estimate to those of its earlier models with fewer labels, and return all."""
+    if not (estimate := summary["estimate"]):
+        return []
+    labels = summary["target_labels"]
+    now = Point(
+        labels=sum(labels["counts"].values()) if labels else 0,
+        gain=labels["gain"] if labels else 0,
+        **estimate,
+    )
+    points: list[Point] = []
+    with suppress(OSError, ValueError, LookupError, TypeError):  # It only serves a chart.
+        saved = json.loads((run / HISTORY).read_bytes())
+        if saved["of"] == _subject(summary):
+            points = [point for point in saved["points"] if point["labels"] < now["labels"]]
+    content = {"of": _subject(summary), "points": [*points, now]}
+    files.write(run / HISTORY, files.json_bytes(content), shared=True)
+    return [*points, now]
+
+
+def described(points: list[Point], summary: Summary) -> dict[str, Any]:
+    """Return the points for a chart, each with its figures in words, and a forecast."""
+    if not (points and (verdict := summary["verdict"])):
+        return {"title": "", "points": [], "forecast": ""}
+    metric = METRICS.get(verdict["metric"], Metric)
+    highest = HIGHEST_SHOWN if metric.higher_is_better else math.inf
+
+    def shown(score: float) -> str:
+        return metric.shown(min(score, highest))
+
+    return {
+        "title": getattr(metric, "title", verdict["metric"]),
+        "points": [
+            point
+            | {
+                "text": shown(point["value"]),
+                "ends": [shown(point["low"]), metric.shown(point["high"])],
+            }
+            for point in points
+        ],
+        "forecast": " ".join([*_of_gain(points), _of_width(points[-1], metric)]),
+    }
+
+
+def _subject(summary: Summary) -> list[Any]:
+    verdict = summary["verdict"]
+    return [summary["data"]["target"].get("fingerprint"), verdict and verdict["metric"]]
+
+
+def _of_gain(points: list[Point]) -> list[str]:
+    """Each doubling of the labels brings about as much as the last, or less."""
+    now = points[-1]
+    earlier = [p for p in points if 2 * p["labels"] <= now["labels"] and p["gain"] is not None]
+    if not (now["labels"] and earlier) or now["gain"] is None:
+        return []
+    n_labels, gain = now["labels"] - earlier[-1]["labels"], now["gain"] - (earlier[-1]["gain"] or 0)
+    last = f"The last {plural(n_labels, 'label')}"
+    if gain < LEAST_GAIN:
+        return [f"{last} hardly changed the score, so more would mainly measure it."]
+    return [
+        f"{last} added an estimated {100 * gain:.1f} points, and {now['labels']:,} more would "
+        "likely add less than that."
+    ]
+
+
+def _of_width(now: Point, metric: type[Metric]) -> str:
+    """The present interval is worth some number of random labels, to which more are added."""
+    value, margin = now["value"], max((now["high"] - now["low"]) / 2, 1e-12)
+    deviation = (
+        math.sqrt(value * (1 - value)) if metric.higher_is_better else ERROR_VARIATION * value
+    )
+    worth = (STANDARD_ERRORS * deviation / margin) ** 2
+    narrower = margin * math.sqrt(worth / (worth + RANDOM_SHARE * MORE))
+    if not metric.is_mean_over_samples:
+        return "More labels would narrow the interval, most of all those of the rarest class."
+    before, after = (
+        f"±{100 * x:.1f} points" if metric.higher_is_better else f"±{metric.shown(x)}"
+        for x in (margin, narrower)
+    )
+    return f"{MORE} more labels would narrow the interval from {before} to about {after}."

@@ -1,0 +1,128 @@
+"""Repeating a run with its stored labels, in the background."""
+
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from threading import Event, Lock, Thread
+from typing import Any
+
+from torch import nn
+
+from crma import pipeline
+from crma.config.options import names
+from crma.config.registry import method_options
+from crma.config.settings import Settings
+from crma.errors import CrmaError
+from crma.io import run_folder
+from crma.io.discovery import RawDomains
+from crma.model.model import Model
+from crma.pipeline import revisit
+from crma.progress import Reporter
+from crma.reporting import page
+
+PATIENCE = 10  # seconds to wait for a run to stop, so that its files are not cut off as they move
+
+
+@dataclass(frozen=True, kw_only=True)
+class Origins:
+    """What a run was made from, where its folder does not tell."""
+
+    sources: Any = None
+    target: Any = None
+    extractor: nn.Module | None = None
+    device: str = "auto"
+
+
+class Stopped(Exception):
+    pass
+
+
+class Progress(Reporter):
+    """It keeps the present stage for the page, and ends the run once it is told to stop."""
+
+    def __init__(self) -> None:
+        super().__init__(quiet=True)
+        self.stage, self.share, self.stop = "", 0.0, Event()
+
+    @contextmanager
+    def task(
+        self, title: str, total: int, done: int = 0, *, counts: bool = True
+    ) -> Iterator[Callable[[int], None]]:
+        def advance(amount: int) -> None:
+            if self.stop.is_set():
+                raise Stopped
+            self.share += amount / max(total, 1)
+
+        self.stage, self.share = title, done / max(total, 1)
+        yield advance
+        self.stage, self.share = "Working", 0
+
+
+class Retraining:
+    def __init__(self, model: Model, run: Path, labels: Path, origins: Origins) -> None:
+        self.model, self.run, self.labels, self.origins = model, run, labels, origins
+        self.progress, self.error = Progress(), ""
+        self._cache, self._starting = pipeline.DataCache(), Lock()
+        self._thread = Thread()
+
+    def status(self) -> dict[str, Any]:
+        return {
+            "running": self._thread.is_alive(),
+            "stage": self.progress.stage,
+            "share": min(self.progress.share, 1),
+            "error": self.error,
+        }
+
+    def start(self, then: Callable[[Model], None]) -> None:
+        """Nothing happens if it is running already."""
+        with self._starting:
+            if not self._thread.is_alive():
+                self.progress.stage, self.progress.share, self.error = "Reading the data", 0, ""
+                self._thread = Thread(target=self._guarded, args=[then], daemon=True)
+                self._thread.start()
+
+    def stop(self) -> None:
+        self.progress.stop.set()
+        if self._thread.is_alive():
+            self._thread.join(PATIENCE)
+
+    def _guarded(self, then: Callable[[Model], None]) -> None:
+        try:
+            then(self._train())
+        except Stopped:
+            pass
+        except (CrmaError, OSError, MemoryError) as error:
+            self.error = str(error) or "Out of memory."
+        except Exception:
+            traceback.print_exc()
+            self.error = "It failed in crma itself. The terminal has the details."
+
+    def _train(self) -> Model:
+        """The run's folder keeps the earlier model until this one's files are all written."""
+        known = {*names(Settings), *names(method_options()[self.model.spec.method])}
+        given = {key: value for key, value in self.model.plan.items() if key in known}
+        settings = Settings.of(
+            given | {"target_labels": str(self.labels), "device": self.origins.device}
+        )
+        return pipeline.run(
+            self._domains.with_labels(self.labels, settings.read_options()),
+            settings,
+            reporter=self.progress,
+            folder=run_folder.RunFolder(self.run, overwrite=True),
+            cache=self._cache,
+            extractor=self.origins.extractor,
+            report=(self.run / run_folder.REPORT).exists(),
+            samples="samples" in page.read_findings(self.run),
+        )
+
+    @cached_property
+    def _domains(self) -> RawDomains:
+        try:
+            return revisit.find_again(self.model, self.origins.sources, self.origins.target)
+        except CrmaError as error:
+            raise CrmaError(
+                f"{error} If the run's data has moved, start `crma label` again with --source."
+            ) from error

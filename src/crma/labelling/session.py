@@ -1,0 +1,236 @@
+"""What the page can ask for and do, apart from the web server."""
+
+import math
+import time
+from collections import Counter
+from collections.abc import Sequence
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import numpy as np
+
+from crma import files
+from crma.data.purposes import CORRECT, IMPROVE, MEASURE, PURPOSES
+from crma.errors import CrmaError
+from crma.io import label_store, outcomes
+from crma.io.label_store import Answer, Answers, LabelStore
+from crma.io.predictions import escape_formula
+from crma.io.review import Origin
+from crma.io.summary import noun_of
+from crma.io.tables.layout import NO_LABEL
+from crma.labelling import history
+from crma.labelling.cards import Cards
+from crma.labelling.retraining import Origins, Retraining
+from crma.labelling.snapshot import Snapshot
+from crma.model import reviewing
+from crma.model.model import Model
+from crma.reporting import words
+from crma.tasks.labels import match_class
+
+type Json = dict[str, Any]
+
+PAGE, LONGEST_CLASS = 48, 200
+RESERVED_FOR = 600  # seconds, in which a sample that one tab was given goes to no other
+
+
+class Conflict(CrmaError):
+    """Another tab has answered first."""
+
+
+class Session:
+    def __init__(self, model: Model, run: Path, origins: Origins) -> None:
+        files.must_be_writable(run)
+        target, _ = reviewing.stored_predictions(model)
+        samples = reviewing.samples(model, origins.target, target, is_needed=True)
+        assert samples
+        self.run, self.cards = run, Cards(samples, model.spec.preprocessor)
+        self.store = LabelStore(run, target, model.spec.read_options)
+        self.store.add(reviewing.trained_answers(model))
+        self.retraining = Retraining(model, run, self.store.path, origins)
+        self._reserved, self._handing_out = dict[int, tuple[str, float]](), Lock()
+        self._adopt(model)
+
+    def _adopt(self, model: Model) -> None:
+        self._points = history.record(self.run, model.summary)
+        trained = reviewing.trained_answers(model)
+        self._trained = {row: answer.label for row, answer in trained.items()}
+        self._new_classes = {a.label for a in trained.values() if a.origin.is_new_class}
+        self.snapshot = Snapshot(model, self.cards.samples)
+
+    def add(self, file: Path) -> None:
+        """Add the labels in a file, for the samples that have none yet."""
+        given = label_store.read(file, self.store.target, self.snapshot.model.spec.read_options)
+        for answer in given.values() if self.snapshot.model.classes else ():
+            if answer.label and answer.label not in self._classes():
+                raise CrmaError(
+                    f"{file} has the label {answer.label}, which is none of the model's classes. "
+                    "Correct its spelling or, if it is a new class, first add that on the page."
+                )
+        new = {a.label for a in self.store.answers().values() if a.origin.is_new_class}
+        self.store.add(
+            {row: Answer(y, Origin(how.purpose, y in new)) for row, (y, how) in given.items()}
+        )
+
+    def close(self) -> None:
+        self.retraining.stop()
+        self.snapshot.reading.join(1)
+
+    def state(self) -> Json:
+        retraining = self.retraining.status()  # If it has ended, the snapshot below is the new one.
+        model, answers = self.snapshot.model, self.store.answers()
+        summary, labels = model.summary, {r: a.label for r, a in answers.items() if a.label}
+        skipped = Counter(a.origin.purpose for a in answers.values() if not a.label)
+        return {
+            "outcome": words.outcome(summary),
+            "noun": noun_of(summary["data"]["target"]),
+            "size": len(self.snapshot.readable),
+            "classes": None if model.is_regression else self._classes(),
+            "predicted": {} if model.is_regression else summary["predicted"],
+            "unfamiliar": summary["unfamiliar"],
+            "groups": summary["new_groups"],
+            "labelled": len(labels),
+            "random": sum(bool(a.label) and a.origin.purpose == MEASURE for a in answers.values()),
+            "skipped_random": skipped[MEASURE],
+            "is_stale": bool(labels) and not self._is_trained_on(labels),
+            "verdict": summary["verdict"]["text"] if summary["verdict"] else "",
+            "history": history.described(self._points, summary),
+            "retraining": retraining,
+        }
+
+    def next(self, tab: str, held: Sequence[int], size: int) -> list[Json]:
+        """Return samples to label, by turns random and picked. The tab has the `held` ones."""
+        with self._handing_out:
+            snapshot, now = self.snapshot, time.monotonic()
+            self._reserved = {
+                row: (owner, since)
+                for row, (owner, since) in self._reserved.items()
+                if owner != tab and now - since < RESERVED_FOR
+            } | dict.fromkeys(held, (tab, now))
+            answered = {*self.store.answers(), *held}
+            # Near the end, a closed tab must not keep the last samples.
+            is_ample = len(answered | self._reserved.keys()) < len(snapshot.readable)
+            taken = answered | self._reserved.keys() if is_ample else answered
+            free = (row for row in snapshot.random_order.tolist() if row not in taken)
+            random = [*islice(free, size)]
+            picked = snapshot.picks(taken | {*random[: size - size // 2]}, size // 2)
+            random = [row for row in random if row not in picked][: size - len(picked)]
+            rows = [r for r in chain(*zip_longest(random, picked)) if r is not None]
+            self._reserved |= dict.fromkeys(rows, (tab, now))
+        return [
+            self.cards.card(row)
+            | ({"purpose": MEASURE} if row in random else self._with_prediction(row, IMPROVE))
+            for row in rows
+        ]
+
+    def browse(self, kind: str, value: str, order: str, page: int) -> Json:
+        snapshot, answers = self.snapshot, self.store.answers()
+        if kind == "answered":
+            rows = np.array([*answers], np.int64)[::-1]
+        else:
+            rows = snapshot.ordered(snapshot.matching(kind, value), order)
+        cards = [
+            self.cards.card(row)
+            | self._with_prediction(row, CORRECT)
+            | {"answer": answers[row].label if row in answers else None}
+            for row in rows[page * PAGE :][:PAGE].tolist()
+        ]
+        return {"cards": cards, "rows": rows.tolist(), "pages": -(-len(rows) // PAGE)}
+
+    def answer(self, rows: Sequence[int], label: str, purpose: str, is_new: bool) -> list[Any]:
+        """Store a label, or "" to skip, and return what `undo` needs."""
+        self._must_be_rows(rows)
+        if purpose not in (MEASURE, IMPROVE, CORRECT):
+            raise CrmaError(f"A label cannot have the purpose {purpose}.")
+        label, undoing = label and self._checked(label.strip(), is_new), []
+        is_new = bool(self.snapshot.model.classes and label) and label not in self._source_classes()
+
+        def decide(answers: Answers) -> Answers:
+            changes = {}
+            for row in rows:
+                before = answers.get(row)
+                if before and before.label and purpose != CORRECT and before.label != label:
+                    raise Conflict(
+                        f"Another tab has labelled that one {before.label}, which is kept. To "
+                        "change it, find it under Browse."
+                    )
+                # A random sample stays one when its label is put right.
+                why = before.origin.purpose if before and before.label else purpose
+                if (after := Answer(label, Origin(why, is_new))) != before:
+                    changes[row] = after
+                    undoing.append([row, label, before and [before.label, *before.origin]])
+            return changes
+
+        self.store.change(decide)
+        return undoing
+
+    def undo(self, undoing: Sequence[Any]) -> None:
+        """Put back the earlier answers, except where another tab has changed them since."""
+        self._must_be_rows([row for row, _, _ in undoing])
+        earlier = {
+            (row, label): before and Answer(str(before[0]), Origin(before[1], bool(before[2])))
+            for row, label, before in undoing
+        }
+        if any(answer and answer.origin.purpose not in PURPOSES for answer in earlier.values()):
+            raise CrmaError("That change cannot be undone.")
+        self.store.change(
+            lambda answers: {
+                row: before
+                for (row, label), before in earlier.items()
+                if row in answers and answers[row].label == label
+            }
+        )
+
+    def retrain(self) -> None:
+        self.retraining.start(self._adopt)
+
+    def image(self, row: int, index: int) -> bytes:
+        self._must_be_rows([row])
+        return self.cards.image(row, index)
+
+    def _with_prediction(self, row: int, purpose: str) -> Json:
+        return {"purpose": purpose, "prediction": self.snapshot.prediction(row)}
+
+    def _source_classes(self) -> list[str]:
+        return [name for name in self.snapshot.model.classes if name not in self._new_classes]
+
+    def _classes(self) -> list[str]:
+        """The sources' classes come first, so that a new one does not change their keys."""
+        new = (a.label for a in self.store.answers().values() if a.origin.is_new_class)
+        return list(dict.fromkeys([*self._source_classes(), *new]))
+
+    def _is_trained_on(self, labels: dict[int, str]) -> bool:
+        if self.snapshot.model.is_regression:  # Its predictions.csv has them rounded.
+            return labels.keys() == self._trained.keys() and all(
+                math.isclose(float(y), float(self._trained[row]), rel_tol=1e-3)
+                for row, y in labels.items()
+            )
+        return labels == self._trained
+
+    def _checked(self, label: str, is_new: bool) -> str:
+        """Return the label as it is stored."""
+        if self.snapshot.model.is_regression:
+            try:
+                number = float(label)
+            except ValueError:
+                number = math.nan
+            if not abs(number) < outcomes.LARGEST:
+                raise CrmaError(f"{label} is not a number that can be predicted.")
+            return repr(number)
+        if (label := match_class(label, classes := self._classes())) in classes:
+            return label
+        if not is_new:
+            raise CrmaError(f"There is no class {label}. To add it, choose New class.")
+        is_plain = label.isprintable() and label == escape_formula(label) and label not in NO_LABEL
+        if not is_plain or len(label) > LONGEST_CLASS:
+            raise CrmaError(
+                f"Give the class a name of up to {LONGEST_CLASS} characters, which is not ? and "
+                "does not start with =, +, - or @."
+            )
+        return label
+
+    def _must_be_rows(self, rows: Sequence[int]) -> None:
+        are_numbers = all(type(row) is int for row in rows)
+        if not (are_numbers and np.isin(rows, self.snapshot.readable).all()):
+            raise CrmaError("That is no sample of this run's target.")
