@@ -57,6 +57,7 @@ def test_leaving_a_label_out_equals_fitting_without_it():
     truth, shares = torch.eye(3)[torch.arange(12) % 3], torch.full([3], 1 / 3)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gaussian_process, "PRIORS", gaussian_process.PRIORS[-1:])
+        patch.setattr(gaussian_process, "USUAL_IMPURITY", 0.01)
         _, left_out = gaussian_process.fit(features, truth, shares)
         weight, _ = gaussian_process.fit([f[1:] for f in features], truth[1:], shares)
     torch.testing.assert_close(torch.cat(features, 1)[0] @ weight, left_out[0], atol=1e-5, rtol=0)
@@ -70,7 +71,9 @@ def test_the_joined_interval_holds_even_where_the_prior_does_not(truth):
         labels = HeldOutLabels(
             (rng.random(100) > truth).astype(int), sure[:100], np.ones(100, bool)
         )
-        estimate = joined(prior, labels, sure, np.ones(2), Accuracy())
+        estimate = joined(
+            prior, labels, sure, rest=sure[:, 0] > 0, risk_ratio=np.ones(2), metric=Accuracy()
+        )
         held.append(estimate.low <= truth <= estimate.high)
         assert estimate.high - estimate.low < 0.2
     assert np.mean(held) > 0.75

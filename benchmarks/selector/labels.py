@@ -41,7 +41,7 @@ class Simulation:
         self.data, self.context, truth = store.task(file, target, "whole")
         self.x, self.truth = self.data.target.values, np.empty_like(truth)
         self.truth[np.random.default_rng(0).permutation(len(truth))] = truth
-        self.base = None
+        self.base = vectors.fit(self.context, self.data)
 
     def trained(self, random=(), picked=()):
         """Return the outputs and the figures. The ensemble below the correction is fitted once."""
@@ -51,7 +51,6 @@ class Simulation:
         labelled = DomainData(self.x[rows], np.flatnonzero(known), self.truth[rows], rows)
         labelled = replace(labelled, from_target=True, purposes=purposes)
         data = replace(data, sources=[*data.sources, *[labelled] * bool(len(rows))])
-        self.base = self.base or vectors.fit(self.context, self.data)
         with patch.object(vectors, "fit", lambda *_: deepcopy(self.base)):
             result = fit(self.context, data)
         estimate = result.assess(self.context, data).estimate
@@ -94,7 +93,8 @@ def main():
         if file.stem in given.names and len((each := Simulation(file, target)).x) >= LEAST_TARGET:
             rows += [{"set": file.stem, "plan": plan, **figures} for plan, figures in each.plans()]
     by_set = 100 * pd.DataFrame(rows).groupby(["plan", "set"], sort=False).mean()
-    print(by_set["score"].unstack("plan").round(1).to_string(), end="\n\n")
+    for figure in ("score", "holds"):
+        print(figure, by_set[figure].unstack("plan").round(1).to_string(), sep="\n", end="\n\n")
     print(by_set.groupby("plan", sort=False).mean().round(1).to_string())
 
 

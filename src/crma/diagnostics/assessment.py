@@ -14,7 +14,8 @@ from torch import Tensor
 
 from crma.config.settings import Settings
 from crma.data.adaptation import AdaptationData
-from crma.data.finding import Finding, worst
+from crma.data.domain import row_hashes
+from crma.data.finding import LEAST_ROWS, Finding, worst
 from crma.diagnostics import decision_rule, distances
 from crma.diagnostics.calibration import Calibrator
 from crma.diagnostics.decision_rule import DecisionRule
@@ -164,7 +165,18 @@ class Assessor:
     def _measured(self, estimated: Estimate, metric: Metric) -> Estimate:
         if not self.held_out:
             return estimated
-        return joined(estimated, self.held_out, self.outputs, self.risk_ratio.numpy(), metric)
+        ratio, rest = self.risk_ratio.numpy(), self._is_unlabelled
+        return joined(
+            estimated, self.held_out, self.outputs, rest=rest, risk_ratio=ratio, metric=metric
+        )
+
+    @cached_property
+    def _is_unlabelled(self) -> NDArray[np.bool_]:
+        """Which of `values` the estimate is for. If next to none is left, it is for new samples."""
+        labelled = self.data.target_labels
+        assert labelled
+        is_unlabelled = ~np.isin(row_hashes(self.values), row_hashes(labelled.x))
+        return is_unlabelled | (is_unlabelled.sum() < LEAST_ROWS)
 
     def _gain(self, risks: Floats) -> float | None:
         if not self.held_out or (before := self.held_out.uncorrected) is None:

@@ -39,9 +39,16 @@ class HeldOutLabels:
 
 
 def joined(
-    prior: Estimate, labels: HeldOutLabels, outputs: Floats, risk_ratio: Floats, metric: Metric
+    prior: Estimate,
+    labels: HeldOutLabels,
+    outputs: Floats,
+    *,
+    rest: NDArray[np.bool_],
+    risk_ratio: Floats,
+    metric: Metric,
 ) -> Estimate:
-    """Return the estimate for the model that gives these `outputs` on the target."""
+    """Return the estimate for the `rest` of a target with these `outputs`, which has no labels."""
+    outputs = outputs[rest]
 
     def expected(of: Floats, truth: Floats) -> float:
         risks = truth * risk_ratio
@@ -49,8 +56,8 @@ def joined(
 
     promised, gain = expected(outputs, outputs), 0.0
     if labels.uncorrected is not None:
-        moved = carried_over(prior, expected(labels.uncorrected, outputs), promised)
-        prior, gain = moved, _log_odds(moved.value) - _log_odds(prior.value)
+        before = expected(labels.uncorrected[rest], outputs)
+        prior, gain = carried_over(prior, before, promised), _log_odds(promised) - _log_odds(before)
     gaps = _log_odds(SCORES) - _log_odds(prior.value)
     low, high = (_log_odds(end) - _log_odds(prior.value) for end in (prior.low, prior.high))
     scale = np.hypot(np.where(gaps < 0, low, high) / STANDARD_ERRORS, GAIN_DOUBT * gain) + EDGE
@@ -76,7 +83,11 @@ def joined(
     shares = np.exp(density - density.max()).cumsum()
     value, low, high = np.interp(LEVELS, shares / shares[-1], SCORES)
     # The labels show the rate of errors. Their count in the rest of the target is left to chance.
-    chance = STANDARD_ERRORS * np.sqrt(value * (1 - value) / len(outputs))
+    expected_counts = np.ceil((outputs * risk_ratio).sum(0) / (outputs @ risk_ratio).mean()).astype(
+        int
+    )
+    n_rest = metric.effective_samples(len(outputs), expected_counts)
+    chance = STANDARD_ERRORS * np.sqrt(value * (1 - value) / n_rest)
     low, high = value - np.hypot(value - low, chance), value + np.hypot(high - value, chance)
     result = replace(prior, value=float(value), low=max(float(low), 0), high=min(float(high), 1))
     return replace(result, doubts=[], excess=1) if labels.settle_doubts else result

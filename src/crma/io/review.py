@@ -260,7 +260,7 @@ def labelled_source(
     raw = replace(raw, columns=columns, labels=labels, outcomes=truth.outcomes, subset_name=subset)
     if not classes:
         return replace(raw, notes=[]), rows, purposes
-    known = set(map(class_key, classes))
+    known, label_type = set(map(class_key, classes)), next(iter(sources)).label_type
     new = sorted({label for label in labels if class_key(label) not in known})
     declared = {y for y, origin in zip(labels, by_row, strict=True) if origin.is_new_class}
     typos = [y for y in new if labels.count(y) < LEAST_FOR_A_CLASS and y not in declared]
@@ -276,5 +276,6 @@ def labelled_source(
         )
     if new:
         note = f"{path} has classes that no source has: {list_of(new)}. Check their spelling."
-        return replace(raw, label_type="str", notes=[note]), rows, purposes
-    return replace(raw, label_type=next(iter(sources)).label_type, notes=[]), rows, purposes
+        are_whole = label_type == "int" and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", y) for y in new)
+        return replace(raw, label_type="int" if are_whole else "str", notes=[note]), rows, purposes
+    return replace(raw, label_type=label_type, notes=[]), rows, purposes

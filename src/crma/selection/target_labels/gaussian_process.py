@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from crma.diagnostics.mixture import stacking_weights
+from crma.tasks.metrics import Floats
 
 
 class Prior(NamedTuple):
@@ -31,7 +32,11 @@ PRIORS = (
     Prior(0.5, 0.03, 0.3, 1, 3, 0),
     Prior(0.5, 0.03, 0.3, 0.3, 0, 3),
 )
-STACKING_PENALTY = 2.5  # times one label's squared error. With few labels, all priors count alike.
+# Of each prior's weight, times one label's squared error. Few labels leave the mild ones in charge.
+PENALTIES = np.array([1, 1, 2, 2, 4, 4])
+# Where one class is nearly all, its probability can hardly vary. Below this Gini impurity, the
+# variances shrink, or each label of a rare class would raise the risks around it.
+USUAL_IMPURITY = 0.4
 # Corrections that a user chose are fitted beside unlabelled samples that keep their probabilities.
 LOCAL, ANCHORS_A_LABEL = Prior(1, 0, 0, 0.3, 1, 1), 2
 
@@ -44,7 +49,10 @@ def fit(features: list[Tensor], truth: Tensor, shares: Tensor) -> tuple[Tensor, 
     blocks, truth = [block.double() for block in features], truth.double()
     kernels, design = torch.stack([block @ block.T for block in blocks]), torch.cat(blocks, dim=1)
     weights, errors = [], []
-    for trust, *variances in PRIORS:
+    impurity = 1 - ((shares + truth.mean(0)) / 2).square().sum()
+    shrinkage = min(float(impurity) / USUAL_IMPURITY, 1) ** 2
+    for trust, *usual in PRIORS:
+        variances = [shrinkage * variance for variance in usual]
         start = unchanged(features, trust).double()
         start[0] = (1 - trust) * shares
         covariance = (truth.new_tensor(variances)[:, None, None] * kernels).sum(0)
@@ -55,10 +63,13 @@ def fit(features: list[Tensor], truth: Tensor, shares: Tensor) -> tuple[Tensor, 
     by_label = torch.stack(errors, dim=1)
     grams = (by_label @ by_label.mT).numpy()
     total, stacked = grams.sum(0), torch.stack(weights, dim=-1)
+    # The labels that the model gets right anyway tell little about the priors.
+    squares = grams[:, 0, 0] + 1e-9
+    penalties = PENALTIES[: len(PRIORS)] * (squares**2).sum() / squares.sum() ** 2
     # A label has no say in the mixture that it scores, either.
-    mixtures = torch.from_numpy(np.array([_mixture(total - gram, len(truth)) for gram in grams]))
+    mixtures = torch.from_numpy(np.array([_mixture(total - gram, penalties) for gram in grams]))
     left_out = truth - (mixtures[:, :, None] * by_label).sum(1)
-    return (stacked @ torch.from_numpy(_mixture(total, len(truth)))).float(), left_out.float()
+    return (stacked @ torch.from_numpy(_mixture(total, penalties))).float(), left_out.float()
 
 
 def fit_locally(features: list[Tensor], errors: Tensor, anchors: list[Tensor]) -> Tensor:
@@ -87,6 +98,6 @@ def _by_column(variances: list[float], features: list[Tensor]) -> Tensor:
     return torch.tensor(variances, dtype=torch.float64).repeat_interleave(widths)
 
 
-def _mixture(gram: np.ndarray, n_labels: int) -> np.ndarray:
-    shares = stacking_weights(gram / (gram.diagonal().min() + 1e-3), STACKING_PENALTY / n_labels)
+def _mixture(gram: Floats, penalties: Floats) -> Floats:
+    shares = stacking_weights(gram / (gram.diagonal().min() + 1e-3), penalties)
     return np.asarray(shares / shares.sum())
