@@ -34,7 +34,7 @@ PARSED = [
     for name in ("benchmarks", "speed", "research", "baselines", "method", "extending")
 ]
 # These go on from the README's first run.
-AFTER_A_RUN = ("docs/report.md", "docs/shipping.md", "docs/trust.md")
+AFTER_A_RUN = ("docs/report.md", "docs/shipping.md", "docs/trust.md", "docs/labelling.md")
 # The folders that these name are the package's.
 ABOUT_THE_CODE = ("docs/architecture.md", "docs/development.md")
 
@@ -55,6 +55,10 @@ def scripts(code):
     return [words[1] for words in shell_lines(code) if words[:1] == ["python"]]
 
 
+def interrupt(_link):
+    raise KeyboardInterrupt
+
+
 @pytest.fixture
 def examples(labs, monkeypatch):
     """The files that the manual names, and the variables."""
@@ -62,6 +66,7 @@ def examples(labs, monkeypatch):
     monkeypatch.setattr(
         config, "with_schedule", lambda s, *rest: schedule(replace(s, steps=5), *rest)
     )
+    monkeypatch.setattr("webbrowser.open", interrupt)  # as if the page were closed with Ctrl-C
     save_sentences(labs / "encoder")
     monkeypatch.setattr(defaults, "TEXT_ENCODER", str(labs / "encoder"))
     shutil.copytree("lab_c/bar", "more_images")

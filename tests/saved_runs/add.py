@@ -42,6 +42,15 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
     crma.adapt([clinic(0, 40), clinic(1, 40)], "table.csv", out="boosted-run", **options)
     options = {"label": "Score", "ignore": ["Income"], "quiet": True}
     crma.adapt([clinic(0, 30), clinic(1, 30)], "table.csv", out="number-run", **options)
+    labels = clinic(2, rows=40)[:12].assign(id=range(1, 13))[["id", "Result"]]
+    labels.assign(Result=[*labels["Result"][:9], *["other"] * 3]).to_csv("few.csv", index=False)
+    options = FAST | {
+        "label": "Result",
+        "only": "linear",
+        "target_labels": "few.csv",
+        "report": False,
+    }
+    crma.adapt([clinic(0, 20), clinic(1, 20)], "table.csv", out="corrected-run", **options)
     crma.report("run", scores=crma.load("run").evaluate("target"), quiet=True)
     save_sentences(Path("encoder"))
     reviews(2, rows=8).to_csv(saved / "texts.csv", index=False)
@@ -53,5 +62,14 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         content |= {"sha256": checksum(content)} if "sha256" in content else {}
         file.write_text(json.dumps(content, indent=2))
     crma.report("text-run", costly=False)
-    for name in ("run", "target", "table-run", "boosted-run", "number-run", "encoder", "text-run"):
+    for name in (
+        "run",
+        "target",
+        "table-run",
+        "boosted-run",
+        "number-run",
+        "encoder",
+        "text-run",
+        "corrected-run",
+    ):
         shutil.copytree(name, saved / name)

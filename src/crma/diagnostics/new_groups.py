@@ -35,7 +35,7 @@ class Traits(NamedTuple):
 
 # Of the traits and a constant, in the log odds that a proposal is a new class.
 # `benchmarks/selector/new_classes.py` prints them.
-SLOPES, LEAST_CHANCE = (11.16, 1.33, 0.63, -7.63, -5.14, -4.28), 0.15
+SLOPES, LEAST_CHANCE = (11.16, 1.33, 0.63, -7.63, -5.14, -4.28), 0.2
 # A group near a class's size whose centre matches no class is new about half the time.
 NO_MATCH, NEAR_A_CLASS, CHANCE_IF_UNMATCHED = 0.3, -1, 0.5
 

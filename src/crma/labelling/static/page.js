@@ -135,7 +135,7 @@ async function openGroup(index) {
   browser.page = 0;
   await show("browse");
   browser.select(browser.found.cards.map(sample => sample.row));
-  say("Unselect any that do not belong. Then type a name for the group, or choose a class.");
+  say("Unselect any that do not belong, or select all. Then type a name for the group, or choose a class.");
   search.focus();
 }
 

@@ -37,8 +37,7 @@ PENALTIES = np.array([1, 1, 2, 2, 4, 4])
 # Where one class is nearly all, its probability can hardly vary. Below this Gini impurity, the
 # variances shrink, or each label of a rare class would raise the risks around it.
 USUAL_IMPURITY = 0.4
-# Corrections that a user chose are fitted beside unlabelled samples that keep their probabilities.
-LOCAL, ANCHORS_A_LABEL = Prior(1, 0, 0, 0.3, 1, 1), 2
+LOCAL = Prior(1, 0, 0, 1, 3, 3)  # for labels that a user chose
 
 
 def fit(features: list[Tensor], truth: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
@@ -72,17 +71,13 @@ def fit(features: list[Tensor], truth: Tensor, shares: Tensor) -> tuple[Tensor, 
     return (stacked @ torch.from_numpy(_mixture(total, penalties))).float(), left_out.float()
 
 
-def fit_locally(features: list[Tensor], errors: Tensor, anchors: list[Tensor]) -> Tensor:
-    """Return the weight to add for labels that were chosen for being wrong.
-
-    Alone, they would teach that the model is always wrong. So samples of the target, with the
-    features `anchors`, stand for those that were left as they are.
-    """
+def fit_locally(features: list[Tensor], errors: Tensor, sample_weight: Tensor) -> Tensor:
+    """Return the weight to add, for a regression of the `errors` that leaves out the constants."""
     roots = _by_column([*LOCAL[1:]], features).sqrt()
-    chosen, others = (torch.cat(blocks, dim=1).double() * roots for blocks in (features, anchors))
-    gram = chosen.T @ chosen + ANCHORS_A_LABEL * len(chosen) / len(others) * (others.T @ others)
-    solution = torch.linalg.solve(gram + torch.eye(len(gram)), chosen.T @ errors.double())
-    return (roots[:, None] * solution).float()
+    design = torch.cat(features, dim=1).double() * roots
+    weighted = design * sample_weight[:, None]
+    gram = weighted.T @ design + torch.eye(len(roots))
+    return (roots[:, None] * torch.linalg.solve(gram, weighted.T @ errors.double())).float()
 
 
 def unchanged(features: list[Tensor], trust: float = 1) -> Tensor:
@@ -99,5 +94,5 @@ def _by_column(variances: list[float], features: list[Tensor]) -> Tensor:
 
 
 def _mixture(gram: Floats, penalties: Floats) -> Floats:
-    shares = stacking_weights(gram / (gram.diagonal().min() + 1e-3), penalties)
+    shares = stacking_weights(np.asarray(gram / (gram.diagonal().min() + 1e-3)), penalties)
     return np.asarray(shares / shares.sum())

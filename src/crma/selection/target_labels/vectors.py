@@ -26,7 +26,7 @@ from crma.training.inference import probabilities
 MOST_LABELS = 1000  # The correction's cost grows with their cube. Any more join the sources.
 MOST_CORRECTIONS, TARGET_ROWS = 10_000, 3000
 NEARLY_ALL = 0.85  # of some labels. If more differ from the predictions, they were chosen for it.
-SHARE_ROUNDS = 30
+SHARE_ROUNDS, ANCHORS_A_LABEL, ANCHORS_A_NEW_LABEL = 30, 8, 0.5
 
 
 @torch.no_grad()
@@ -131,11 +131,32 @@ class _Fitter:
         return self.correction.from_scores(left_out, features[1])
 
     def learn_corrections(self, rows: Indices, n_target: int) -> None:
-        """They move the boundaries nearby. The class shares move only by these rows themselves."""
+        """They move the boundaries nearby. The class shares move only by these rows themselves.
+
+        Alone, they would teach that the model is always wrong. So they are fitted beside anchors:
+        the target's samples, which stand for those that the user left as they are.
+        """
         (features, truth), correction = self._labelled(rows), self.correction
-        errors = truth - self._corrected(features)
-        shares = (self.on_target().mean(0) + errors.sum(0) / n_target).clamp_min(1e-6)
-        correction.weight += gaussian_process.fit_locally(features, errors, self.target)
+        before, usual = self._corrected(features), self.on_target()
+        errors, are_new = truth - before, self.is_new[truth.argmax(1)]
+        shares = (usual.mean(0) + errors.sum(0) / n_target).clamp_min(1e-6)
+        joined = [torch.cat(pair) for pair in zip(features, self.target, strict=True)]
+        if n_new := int(are_new.sum()):  # A new class hides among the doubted samples.
+            anchors = functional.normalize(usual.amax(1) ** 3, p=1, dim=0)
+            correction.weight += gaussian_process.fit_locally(
+                joined,
+                torch.cat([errors, 0 * usual]),
+                torch.cat([are_new, ANCHORS_A_NEW_LABEL * n_new * anchors]),
+            )
+        if n_old := len(rows) - n_new:
+            # The anchors confirm their labels by as much as the corrections deny theirs.
+            anchors = torch.full([len(usual)], ANCHORS_A_LABEL * n_old / len(usual))
+            denied = -errors.gather(1, before.argmax(1, keepdim=True))[~are_new].sum()
+            strength = (denied / (anchors @ (1 - usual.amax(1)) + 1e-6)).clamp(0, 1)
+            confirmed = strength * (functional.one_hot(usual.argmax(1), len(shares)) - usual)
+            correction.weight += gaussian_process.fit_locally(
+                joined, torch.cat([errors, confirmed]), torch.cat([~are_new, anchors])
+            )
         scores, is_old = torch.cat(self.target, dim=1) @ correction.weight, ~self.is_new
         for _ in range(SHARE_ROUNDS):  # A new class takes whatever share the labels give it.
             found = correction.from_scores(scores, self.target[1]).mean(0)[is_old]
