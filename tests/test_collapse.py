@@ -156,7 +156,7 @@ def test_an_unadapted_model_that_empties_classes_is_doubted():
 
 @pytest.mark.parametrize("method", ["crma", "mcd", "mdda", "auto"])
 @pytest.mark.parametrize("sizes", [(60, 60, 60), (160, 16, 8)])
-def test_a_sound_run_raises_no_alarm(method, sizes):
+def test_a_sound_run_raises_no_alarm(method, sizes, few_candidates):
     model = adapt(SOURCES, cloud(2, sizes), method=method, steps=150, report=False)
     assert model.summary["verdict"]["collapse"] is None
 

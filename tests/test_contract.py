@@ -91,16 +91,20 @@ def test_the_steps_of_a_phase_can_stand_for_one_another(method, batch):
     assert firsts or method not in ("crma", "crma-views", "source-views", "source-only")
 
 
-def test_a_run_repeats_for_its_seed_only(method, labs):
-    first, again, other = (
+def test_a_run_depends_on_its_seed_and_never_on_the_targets_labels(method, labs):
+    honest, other = (
         crma.adapt(SOURCES, "lab_c", method=method, seed=seed, report=False, **QUICK)
-        for seed in (1, 1, 2)
+        for seed in (1, 2)
     )
-    assert weights(first) == weights(again) != weights(other)
+    shuffle = random.Random(0)
+    for path in sorted(Path("lab_c").glob("*/*.png")):
+        path.rename(Path("lab_c", shuffle.choice(CLASSES), path.name))
+    scrambled = crma.adapt(SOURCES, "lab_c", method=method, seed=1, report=False, **QUICK)
+    assert weights(scrambled) == weights(honest) != weights(other)
+    assert [field.name for field in fields(Batch)] == ["sources", "labels", "target"]
 
 
-@pytest.mark.parametrize("stop", [1, 4])
-def test_a_resumed_run_equals_an_unbroken_one(method, stop, labs, monkeypatch):
+def test_a_run_that_is_resumed_twice_equals_an_unbroken_one(method, labs, monkeypatch):
     # Dropout makes the result depend on the random state too.
     plain = nn.BUILT_IN["compact"]
 
@@ -116,17 +120,18 @@ def test_a_resumed_run_equals_an_unbroken_one(method, stop, labs, monkeypatch):
     def stopping(trainer, batch):
         taken.append(trainer.done)
         losses = step(trainer, batch)
-        if len(taken) == stop + 1:
+        if len(taken) in (2, 6):  # in the steps 1 and 4
             raise KeyboardInterrupt
         return losses
 
     monkeypatch.setattr(loop, "checkpoint_gap", lambda seconds: 0)
     monkeypatch.setattr(Trainer, "step", stopping)
-    with pytest.raises(KeyboardInterrupt):
-        crma.adapt(SOURCES, "lab_c", out="run", method=method, **QUICK)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            crma.adapt(SOURCES, "lab_c", out="run", method=method, **QUICK)
     resumed = crma.adapt(SOURCES, "lab_c", out="run", method=method, **QUICK)
 
-    assert taken == [*range(stop + 1), *range(stop, QUICK["steps"])]
+    assert taken == [0, 1, 1, 2, 3, 4, 4, 5]
     assert weights(resumed) == weights(unbroken)
     for name in (
         run_folder.PREDICTIONS,
@@ -136,16 +141,14 @@ def test_a_resumed_run_equals_an_unbroken_one(method, stop, labs, monkeypatch):
     assert resumed.summary["authority"] == unbroken.summary["authority"]
 
 
-def test_a_prediction_does_not_depend_on_the_rest_of_its_batch(method, labs):
-    model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK)
+def test_it_learns_and_predicts_alike_in_any_batch_and_after_loading(method, labs):
+    model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK | {"steps": 60, "report": False})
+    assert model.evaluate("lab_c").accuracy > 0.9
     together = model.predictions("lab_c")
     for row in (0, 17, 35):
         alone = model.predict_proba(Path("lab_c", together.ids[row]))
         np.testing.assert_allclose(alone[0], together.probabilities[row], atol=1e-5)
 
-
-def test_saved_and_loaded_models_agree_without_the_training_data(method, labs):
-    model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK)
     model.save("run")
     for source in SOURCES:
         shutil.rmtree(source)
@@ -161,22 +164,22 @@ def test_saved_and_loaded_models_agree_without_the_training_data(method, labs):
     )
 
 
+def how_it_predicts(method):
+    cls = METHODS.get(method)
+    return cls and (cls.forward, cls.head_log_probs, cls.pools_heads())
+
+
 def test_an_exported_model_agrees(method):
+    twin = next(
+        m for m in sorted(method_options()) if how_it_predicts(m) == how_it_predicts(method)
+    )
+    if twin != method:
+        pytest.skip(f"It predicts by the same code as {twin}.")
     options = FAST | {"method": method, "report": False}
     model, (x, _) = crma.adapt([cloud(0), cloud(1)], cloud(2)[0], **options), cloud(3)
     session = graphs.session(onnx_bytes(model.spec, model.classifier, model.decoder), threads=1)
     (p,) = session.run(["probabilities"], {"vectors": x})
     np.testing.assert_allclose(p, model.predict_proba(x), atol=1e-4)
-
-
-def test_scrambled_target_labels_change_nothing(method, labs):
-    honest = crma.adapt(SOURCES, "lab_c", method=method, report=False, **QUICK)
-    shuffle = random.Random(0)
-    for path in sorted(Path("lab_c").glob("*/*.png")):
-        path.rename(Path("lab_c", shuffle.choice(CLASSES), path.name))
-    scrambled = crma.adapt(SOURCES, "lab_c", method=method, report=False, **QUICK)
-    assert weights(scrambled) == weights(honest)
-    assert [field.name for field in fields(Batch)] == ["sources", "labels", "target"]
 
 
 def test_the_target_shapes_the_model_only_if_the_method_says_so(method, labs):
@@ -185,11 +188,6 @@ def test_the_target_shapes_the_model_only_if_the_method_says_so(method, labs):
     )
     assert (weights(first) == weights(second)) == (method in UNADAPTED)
     assert method == "auto" or METHODS[method].sees_target == (method not in UNADAPTED)
-
-
-def test_it_learns_an_easy_task(method, labs):
-    model = crma.adapt(SOURCES, "lab_c", method=method, **QUICK | {"steps": 60, "report": False})
-    assert model.evaluate("lab_c").accuracy > 0.9
 
 
 def test_on_a_table_it_learns_and_never_sees_the_targets_labels(method):

@@ -30,7 +30,7 @@ def from_the_manual(name):
     return Path(name)
 
 
-def test_a_candidate_is_cross_validated_saved_and_exported(run_cli, monkeypatch):
+def test_a_candidate_is_cross_validated_saved_and_exported(run_cli, monkeypatch, few_candidates):
     monkeypatch.setattr("crma.selection.weighting.LEAST_WEIGHT", 0.01)
     for name, (x, y) in zip("abc", map(cloud, range(3)), strict=True):
         np.savez(f"{name}.npz", x=x, y=y)

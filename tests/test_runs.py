@@ -117,7 +117,7 @@ def test_two_runs_do_not_share_a_folder(labs):
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGKILL])
-def test_the_same_command_resumes_after_a_signal(labs, stop, real_maps):
+def test_the_same_command_resumes_after_a_signal(labs, stop, run_cli):
     # The process waits after its first checkpoint, so the signal never comes too late.
     waiting = (
         "import time; from crma import cli; from crma.training import loop;"
@@ -138,10 +138,7 @@ def test_the_same_command_resumes_after_a_signal(labs, stop, real_maps):
         crma.load("run")
     with pytest.raises(crma.CrmaError, match="unfinished run with other settings"):
         adapt(seed=1)
-    done = subprocess.run(
-        [sys.executable, "-m", "crma", *arguments], capture_output=True, check=True
-    )
-    assert b"Resuming at step 1 of 6" in done.stderr
+    assert "Resuming at step 1 of 6" in run_cli("", *arguments).stderr
     adapt(out="unbroken")
     assert but_for_time("run") == but_for_time("unbroken")
 
@@ -176,6 +173,10 @@ def test_a_run_saved_by_an_earlier_release_opens_whole(run, tmp_path):
     model, expected = crma.load(run, encoder=own), rows(run / "predictions.csv")
     predictions = model.predictions(run.with_name(model.summary["data"]["target"]["path"]))
     assert predictions.ids == [row["id"] for row in expected]
+    if given := [*map(int, model.spec.trained_on)]:  # These rows have the user's labels.
+        predictions = predictions.with_known(
+            given, [model.classes.index(expected[row]["label"]) for row in given]
+        )
     if model.is_regression:
         numbers = dict(zip(("low", "high"), predictions.intervals.T, strict=True))
         numbers["value"] = predictions.values
@@ -188,7 +189,11 @@ def test_a_run_saved_by_an_earlier_release_opens_whole(run, tmp_path):
         assert list(predictions.unfamiliar) == [row["unfamiliar"] == "yes" for row in expected]
     for key, stored in json.loads((run / "summary.json").read_bytes()).items():
         loaded = model.summary[key]  # It has the keys that later formats added, too.
-        assert (loaded.items() >= stored.items()) if key == "verdict" else loaded == stored
+        assert (
+            (loaded.items() >= stored.items())
+            if stored and key in ("verdict", "auto")
+            else loaded == stored
+        )
     assert model.summary.keys() == Summary.__required_keys__
     model.save(tmp_path / "copy")
     assert contents(tmp_path / "copy").keys() == contents(run).keys()

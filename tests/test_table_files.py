@@ -1,5 +1,6 @@
 """A table gives the same model however it was saved, or a message that names the cause."""
 
+import contextlib
 import json
 import math
 from pathlib import Path
@@ -92,10 +93,15 @@ def trained(*savers):
     return weights(model), model.records["predictions.csv"], model.classes
 
 
+@pytest.fixture(scope="module")
+def clean_result(tmp_path_factory):
+    with contextlib.chdir(tmp_path_factory.mktemp("clean")):
+        return trained(text(), text(), text())
+
+
 @pytest.mark.parametrize("form", SAVERS)
-def test_any_form_gives_the_clean_result(here, form):
-    clean, untidy = text(), SAVERS[form]
-    assert trained(clean, untidy, untidy) == trained(clean, clean, clean)
+def test_any_form_gives_the_clean_result(here, form, clean_result):
+    assert trained(text(), SAVERS[form], SAVERS[form]) == clean_result
 
 
 def column(content, name="x", suffix=".csv", **options):

@@ -26,7 +26,8 @@ from crma.training.inference import probabilities
 MOST_LABELS = 1000  # The correction's cost grows with their cube. Any more join the sources.
 MOST_CORRECTIONS, TARGET_ROWS = 10_000, 3000
 NEARLY_ALL = 0.85  # of some labels. If more differ from the predictions, they were chosen for it.
-SHARE_ROUNDS, ANCHORS_A_LABEL, ANCHORS_A_NEW_LABEL = 30, 8, 0.5
+SHARE_ROUNDS, ANCHORS_A_LABEL, ANCHORS_A_NEW_LABEL = 30, 8, 3
+NEW_CLASS_ROUNDS, LETTING_GO = 3, 0.2
 
 
 @torch.no_grad()
@@ -140,29 +141,47 @@ class _Fitter:
         before, usual = self._corrected(features), self.on_target()
         errors, are_new = truth - before, self.is_new[truth.argmax(1)]
         shares = (usual.mean(0) + errors.sum(0) / n_target).clamp_min(1e-6)
-        joined = [torch.cat(pair) for pair in zip(features, self.target, strict=True)]
-        if n_new := int(are_new.sum()):  # A new class hides among the doubted samples.
-            anchors = functional.normalize(usual.amax(1) ** 3, p=1, dim=0)
-            correction.weight += gaussian_process.fit_locally(
-                joined,
-                torch.cat([errors, 0 * usual]),
-                torch.cat([are_new, ANCHORS_A_NEW_LABEL * n_new * anchors]),
-            )
-        if n_old := len(rows) - n_new:
-            # The anchors confirm their labels by as much as the corrections deny theirs.
-            anchors = torch.full([len(usual)], ANCHORS_A_LABEL * n_old / len(usual))
+        if are_new.any():
+            correction.weight += self._new_classes([f[are_new] for f in features], errors[are_new])
+        if not are_new.all():
             denied = -errors.gather(1, before.argmax(1, keepdim=True))[~are_new].sum()
-            strength = (denied / (anchors @ (1 - usual.amax(1)) + 1e-6)).clamp(0, 1)
-            confirmed = strength * (functional.one_hot(usual.argmax(1), len(shares)) - usual)
-            correction.weight += gaussian_process.fit_locally(
-                joined, torch.cat([errors, confirmed]), torch.cat([~are_new, anchors])
-            )
+            old = [block[~are_new] for block in features]
+            correction.weight += self._moved_boundaries(old, errors[~are_new], usual, denied)
         scores, is_old = torch.cat(self.target, dim=1) @ correction.weight, ~self.is_new
         for _ in range(SHARE_ROUNDS):  # A new class takes whatever share the labels give it.
             found = correction.from_scores(scores, self.target[1]).mean(0)[is_old]
             correction.class_prior_ratio[is_old] *= (
                 shares[is_old] / shares[is_old].sum() / (found / found.sum())
             )
+
+    def _new_classes(self, features: list[Tensor], errors: Tensor) -> Tensor:
+        """A new class's other samples are among the anchors, so those that resemble it let go."""
+        usual, design = self.on_target(), torch.cat(self.target, dim=1)
+        anchors = functional.normalize(usual.amax(1) ** 3, p=1, dim=0) * len(errors)
+        taken = torch.zeros(len(usual))
+        for _ in range(NEW_CLASS_ROUNDS):
+            holding = ANCHORS_A_NEW_LABEL * anchors * (taken < LETTING_GO)
+            weight = self._beside_anchors(features, errors, 0 * usual, holding)
+            taken = (design @ weight)[:, self.is_new].sum(1)
+        return weight
+
+    def _moved_boundaries(
+        self, features: list[Tensor], errors: Tensor, usual: Tensor, denied: Tensor
+    ) -> Tensor:
+        """The anchors confirm their labels by as much as the corrections have `denied` theirs."""
+        anchors = torch.full([len(usual)], ANCHORS_A_LABEL * len(errors) / len(usual))
+        strength = (denied / (anchors @ (1 - usual.amax(1)) + 1e-6)).clamp(0, 1)
+        confirmed = strength * (functional.one_hot(usual.argmax(1), usual.shape[1]) - usual)
+        return self._beside_anchors(features, errors, confirmed, anchors)
+
+    def _beside_anchors(
+        self, features: list[Tensor], errors: Tensor, of_anchors: Tensor, anchor_weight: Tensor
+    ) -> Tensor:
+        return gaussian_process.fit_locally(
+            [torch.cat(pair) for pair in zip(features, self.target, strict=True)],
+            torch.cat([errors, of_anchors]),
+            torch.cat([torch.ones(len(errors)), anchor_weight]),
+        )
 
     def on_target(self) -> Tensor:
         return self._corrected(self.target)
