@@ -8,7 +8,7 @@ import os
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 from http.client import HTTPConnection
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -110,9 +110,13 @@ def test_two_tabs_and_two_servers_lose_nothing(serve):
         undoing, *_ = pool.map(answer, range(30))
     assert [*stored().values()] == ["ill"] * 30
     assert "Another tab" in ask(second, "answer", 409, rows=[0], label="well", purpose="measure")
-    ask(second, "answer", rows=[0], label="well", purpose="correct")
-    ask(first, "undo", undoing=undoing)
-    assert stored()["161"] == "well" and ask(serve(), "state")["random"] == 30
+    assert ask(second, "answer", rows=[0, 1, 50], label="well", purpose="correct")["kept"] == 2
+    ask(second, "answer", rows=[0], label="well", purpose="correct", replaces=True)
+    ask(first, "undo", undoing=undoing["undoing"])
+    assert [stored()[id_] for id_ in ("161", "162", "211")] == ["well", "ill", "well"]
+    assert ask(serve(), "state")["random"] == 30
+    Path("run/labels.csv").write_text(Path("run/labels.csv").read_text() + "7,ill,\n")
+    assert "does not fit this run" in ask(first, "state", 400)
 
 
 def test_the_store_is_shared_with_reviews_and_retraining_keeps_a_whole_model(serve, run_cli):
@@ -137,7 +141,11 @@ def test_the_store_is_shared_with_reviews_and_retraining_keeps_a_whole_model(ser
     assert state["classes"] == ["ill", "well", "other"]
     kept = rows("run/labels.csv")
     Path("run/labels.csv").unlink()
-    serve()
+    assert not ask(serve(), "state")["labelled"]  # Withdrawn labels stay away.
+    Path("run/labels-history.json").unlink()  # as if `crma adapt --target-labels` had made the run
+    run = Path("run").absolute()
+    with chdir("run"):
+        assert not Session(crma.load(run), run, Origins()).retraining.missing_sources()
     assert sorted(map(str, rows("run/labels.csv"))) == sorted(map(str, kept))
 
 
@@ -239,10 +247,11 @@ def test_images_are_corrected_in_bulk(labs, opened):
 def test_a_number_is_typed(opened):
     table_run("Score", "ridge", ignore=["Result"])
     page = opened()
-    for count, number in enumerate(("-1.234", "3"), 1):
+    for count, number in enumerate(("-1.234", "3,5"), 1):
         expect(page.locator("#search")).to_be_focused()
         page.keyboard.type(f"{number}\n")
         saved(page, count)
+    assert [*stored().values()] == ["-1.234", "3.5"]
     page.look("label")
     page.click("#retrain")
     expect(page.locator("#chart circle")).to_have_count(2, timeout=60_000)
@@ -255,12 +264,22 @@ def test_a_new_group_is_named_at_once_among_many_classes(opened):
     centres = rng.normal(size=(31, 60))
     for name in ("a", "b", "c"):
         y = np.append(y, [30] * 30) if name == "c" else y
-        np.savez(name, X=rng.normal(3 * centres[y]), y=np.char.add("kind ", y.astype(str)))
-    crma.adapt(["a.npz", "b.npz"], "c.npz", only="linear", out="run", report=False, quiet=True)
+        np.savez(name, X=rng.normal(3 * centres[y]), y=y)
+    crma.adapt(
+        ["a.npz", "b.npz"],
+        "c.npz",
+        task="classification",
+        only="linear",
+        out="run",
+        report=False,
+        quiet=True,
+    )
     page = opened()
-    page.keyboard.type("/ 27\n")
+    page.keyboard.type("/27\n")
     saved(page, 1)
-    assert [*stored().values()] == ["kind 27"]
+    page.keyboard.press("1")
+    saved(page, 2)
+    assert [*stored().values()] == ["27", "1"]
     page.click("#groups button")
     expect(page.locator("#search")).to_be_focused()
     page.keyboard.type("person")

@@ -45,6 +45,14 @@ def test_random_labels_mend_a_model_and_an_estimate_that_were_confidently_wrong(
     assert model.summary["target_labels"]["gain"] > 0.4
 
 
+def test_the_labels_measure_the_threshold_that_is_in_use(here):
+    sources = [cloud(seed, (150, 150), noise=3) for seed in range(2)]
+    x, y = cloud(2, (500, 100), noise=3)
+    model = trained(x, y, some(200, 600), "measure", sources, threshold=0.02)
+    measured, estimate = model.evaluate((x, y)).accuracy, model.summary["estimate"]
+    assert estimate["low"] < measured < estimate["high"] < 0.8
+
+
 def test_labels_that_are_noise_are_not_scored_by_a_model_that_has_seen_them(here):
     x, _ = cloud(2)
     noise = np.random.default_rng(0).integers(3, size=len(x))

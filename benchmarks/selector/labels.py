@@ -7,6 +7,7 @@ labelled. Its interval is compared with Clopper and Pearson's at the same level,
 """
 
 import argparse
+import zlib
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
@@ -42,6 +43,7 @@ class Simulation:
         self.x, self.truth = self.data.target.values, np.empty_like(truth)
         self.truth[np.random.default_rng(0).permutation(len(truth))] = truth
         self.base = vectors.fit(self.context, self.data)
+        self.seed = zlib.crc32(target.encode())
 
     def trained(self, random=(), picked=()):
         """Return the outputs and the figures. The ensemble below the correction is fitted once."""
@@ -73,7 +75,7 @@ class Simulation:
         outputs, figures = self.trained()
         yield "no labels", figures
         for draw in range(DRAWS):
-            order = np.random.default_rng(draw + 1).permutation(len(self.x)).tolist()
+            order = np.random.default_rng([draw, self.seed]).permutation(len(self.x)).tolist()
             for size in (50, 100):
                 yield f"{size} random", self.trained(order[:size])[1]
                 half = order[: size // 2]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, overload
 
 from crma import files
 from crma.config.settings import Settings
-from crma.errors import CrmaError
+from crma.errors import CrmaError, list_of
 from crma.io import run_folder
 from crma.io.discovery import find_domains
 from crma.progress import Reporter
@@ -125,7 +125,9 @@ def label(
     kept = {name: loading[name] for name in ("extractor", "device") if name in loading}
     session = Session(model, folder, Origins(sources=sources, target=data, **kept))
     for file in [add] if isinstance(add, str | Path) else add:
-        session.add(files.as_path(file))
+        reporter.info(session.add(files.as_path(file)))
+    if missing := session.retraining.missing_sources():
+        reporter.note(f"Retraining needs {list_of(missing)}. If it has moved, give --source.")
     with serving(session, port) as link, suppress(KeyboardInterrupt):
         reporter.info(f"The page is at {link}\nEach label is saved in {session.store.path}.")
         reporter.info("Press Ctrl-C when you are done.")

@@ -32,6 +32,10 @@ def is_table(path: Path) -> bool:
     return path.parent.is_file() and path.parent.suffix.lower() in WORKBOOKS
 
 
+def is_data(path: Path) -> bool:
+    return os.path.exists(path) or is_table(path)
+
+
 def as_path(path: str | os.PathLike[str]) -> Path:
     """Return a user's path as a `Path`, with `~` expanded."""
     if not isinstance(path, str | os.PathLike):

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -114,14 +114,19 @@ class Assessor:
             estimated = after_collapse(estimated, collapse, metric)
         novelty = NoveltyDetector.fit(self.data, self.values, outputs, self.preprocessor.sketch)
         groups = self._new_groups(novelty)
-        estimated = self._measured(with_new_classes(estimated, groups), metric)
+        unmeasured = with_new_classes(estimated, groups)
+        estimated = self._measured(unmeasured, metric)
         is_in_doubt = bool(collapse) or estimated.excess > 1 or not evidence.prospects
+        if self.held_out and self.held_out.settle_doubts and metric.is_mean_over_samples:
+            is_in_doubt = True  # The labels know better than the folds how sure to be.
         calibrator = self._calibrator(estimated.value, is_in_doubt)
         risks = calibrator(outputs).numpy()
         weights = self._decision_weights(calibrator, risks, settings)
         labels, promised = (risks * weights).argmax(1), metric.expected_score(risks, self.labels)
 
         def of_final_labels(other: Metric) -> Estimate:
+            if self.held_out and other.is_an_accuracy:
+                return self._measured_by_rule(unmeasured, other, calibrator, weights)
             return carried_over(estimated, promised, other.expected_score(risks, labels))
 
         accuracy, least_confidence = of_final_labels(Accuracy()), 0.0
@@ -168,6 +173,27 @@ class Assessor:
         ratio, rest = self.risk_ratio.numpy(), self._is_unlabelled
         return joined(
             estimated, self.held_out, self.outputs, rest=rest, risk_ratio=ratio, metric=metric
+        )
+
+    def _measured_by_rule(
+        self, unmeasured: Estimate, other: Metric, calibrator: Calibrator, weights: Floats
+    ) -> Estimate:
+        """Return the `other` score of the labels that the decision `weights` give."""
+
+        def decided(outputs: Floats) -> Floats:
+            return np.asarray(calibrator(torch.from_numpy(outputs)).numpy() * weights)
+
+        assert self.held_out
+        before, risks = self.held_out.uncorrected, decided(self.outputs) / weights
+        before = self.outputs if before is None else before
+        scores = (metric.score_against(risks, before) for metric in (self.metric, other))
+        return joined(
+            carried_over(unmeasured, *scores),
+            replace(self.held_out, outputs=decided(self.held_out.outputs), uncorrected=before),
+            decided(self.outputs),
+            rest=self._is_unlabelled,
+            risk_ratio=1 / weights,
+            metric=other,
         )
 
     @cached_property

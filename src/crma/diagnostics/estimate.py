@@ -82,12 +82,12 @@ def predictors(prospects: Prospects, folds: Sequence[FoldScore]) -> list[float]:
 
     A rise in agreement counts for nothing, as members that learn from more rows always agree more.
     """
-    by_fold = [[*map(_log_odds, (f.score, f.signal, f.agreement))] for f in folds]
+    by_fold = [[*map(error_log_odds, (f.score, f.signal, f.agreement))] for f in folds]
     score, signal, agreement = np.average(by_fold, axis=0, weights=[f.weight for f in folds])
     return [
         score,
-        _log_odds(prospects.signal) - signal,
-        max(_log_odds(prospects.agreement) - agreement, 0),
+        error_log_odds(prospects.signal) - signal,
+        max(error_log_odds(prospects.agreement) - agreement, 0),
     ]
 
 
@@ -107,7 +107,7 @@ def estimate(
     widths, doubts = [constants.least_width], []
     validated = max((fold.distance for fold in folds), default=between_sources) + 1e-6
     excess = max(distance / validated / constants.out_of_range, 1)
-    centre = _log_odds(prospects.signal) + constants.optimism
+    centre = error_log_odds(prospects.signal) + constants.optimism
     if folds:
         weights = [fold.weight for fold in folds]
         if distance > constants.overconfident * validated:  # A model grows surer out of its range.
@@ -115,7 +115,7 @@ def estimate(
             prospects = Prospects(*np.minimum(prospects, usual))
         in_folds, *changes = predictors(prospects, folds)
         centre = in_folds + float(np.dot(changes, constants.slopes))
-        biases = np.array([_log_odds(f.score) - _log_odds(f.signal) for f in folds])
+        biases = np.array([error_log_odds(f.score) - error_log_odds(f.signal) for f in folds])
         scatter = (
             np.average((biases - np.average(biases, weights=weights)) ** 2, weights=weights) ** 0.5
         )
@@ -127,7 +127,7 @@ def estimate(
         widths.append(constants.out_of_range_width)
         doubts.append(OUT_OF_RANGE)
     half_width = math.hypot(*widths)
-    low, value, high = (_score(centre + side * half_width) for side in (1, 0, -1))
+    low, value, high = (score_of(centre + side * half_width) for side in (1, 0, -1))
     # Even a known rate of error leaves the count of errors in a small target to chance.
     chance = STANDARD_ERRORS * np.sqrt(max(value * (1 - value), 1 / n_samples) / n_samples)
     low, high = value - np.hypot(value - low, chance), value + np.hypot(high - value, chance)
@@ -175,16 +175,15 @@ def carried_over(estimated: Estimate, promised: float, other: float) -> Estimate
 
     The model's probabilities have `promised` the first score, and promise the `other`.
     """
-    shift = _log_odds(other) - _log_odds(promised)
+    shift = error_log_odds(other) - error_log_odds(promised)
     ends = {name: getattr(estimated, name) for name in ("value", "low", "high")}
-    moved: dict[str, Any] = {n: x and _score(_log_odds(x) + shift) for n, x in ends.items()}
+    moved: dict[str, Any] = {n: x and score_of(error_log_odds(x) + shift) for n, x in ends.items()}
     return replace(estimated, **moved)
 
 
-def _log_odds(score: float) -> float:
-    """Return the log odds of an error."""
+def error_log_odds(score: float) -> float:
     return float(np.log((1 - score + ERROR_FLOOR) / (score + ERROR_FLOOR)))
 
 
-def _score(log_odds: float) -> float:
+def score_of(log_odds: float) -> float:
     return float(np.clip((1 + 2 * ERROR_FLOOR) / (1 + np.exp(log_odds)) - ERROR_FLOOR, 0, 1))

@@ -7,15 +7,20 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import logit
 
-from crma.diagnostics.estimate import STANDARD_ERRORS, Estimate, carried_over
+from crma.diagnostics.estimate import (
+    ERROR_FLOOR,
+    STANDARD_ERRORS,
+    Estimate,
+    carried_over,
+    error_log_odds,
+    score_of,
+)
 from crma.tasks.metrics import Floats, Labels, Metric
 
 SCORES = np.linspace(0, 1, 1001)[1:-1]
 LEVELS = (0.5, 0.045, 0.955)  # of the value and of the ends, which leave a little to spare
 TAILS = 3  # degrees of freedom of the prior
-EDGE = 0.02  # keeps log odds finite
 IGNORANCE_PER_GAIN = 0.2
 GAIN_DOUBT = 0.6  # The gain from the labels, in log odds, is known to about this share of it.
 # Picked labels are no fair sample. However many there are, they count as so many random ones.
@@ -58,11 +63,13 @@ def joined(
     if labels.uncorrected is not None:
         before = expected(labels.uncorrected[rest], outputs)
         prior, gain = carried_over(prior, before, promised), _log_odds(promised) - _log_odds(before)
-    gaps = _log_odds(SCORES) - _log_odds(prior.value)
+    gaps = np.log((SCORES + ERROR_FLOOR) / (1 - SCORES + ERROR_FLOOR)) - _log_odds(prior.value)
     low, high = (_log_odds(end) - _log_odds(prior.value) for end in (prior.low, prior.high))
-    scale = np.hypot(np.where(gaps < 0, low, high) / STANDARD_ERRORS, GAIN_DOUBT * gain) + EDGE
+    scale = (
+        np.hypot(np.where(gaps < 0, low, high) / STANDARD_ERRORS, GAIN_DOUBT * gain) + ERROR_FLOOR
+    )
     believed = (1 + (gaps / scale) ** 2 / TAILS) ** (-(TAILS + 1) / 2)
-    believed /= (SCORES + EDGE) * (1 - SCORES + EDGE)
+    believed /= (SCORES + ERROR_FLOOR) * (1 - SCORES + ERROR_FLOOR)
     # The more the labels have changed the model, the less is known of it beforehand.
     ignorance = min(IGNORANCE_PER_GAIN * abs(gain), 1)
     density = np.log((1 - ignorance) * believed / believed.mean() + ignorance)
@@ -77,7 +84,7 @@ def joined(
             worth = metric.is_mean_over_samples / (1 / worth + 1 / MOST_WORTH_OF_PICKED)
         # The model's own probabilities say how much harder these samples are than the rest.
         harder = _log_odds(promised) - _log_odds(expected(held_out, held_out))
-        score = _score(_log_odds(metric.score(y, held_out)) + harder)
+        score = score_of(error_log_odds(metric.score(y, held_out)) - harder)
         density += worth * (score * np.log(SCORES) + (1 - score) * np.log1p(-SCORES))
 
     shares = np.exp(density - density.max()).cumsum()
@@ -93,9 +100,5 @@ def joined(
     return replace(result, doubts=[], excess=1) if labels.settle_doubts else result
 
 
-def _log_odds[Score: (float, Floats)](score: Score) -> Score:
-    return logit((score + EDGE) / (1 + 2 * EDGE))
-
-
-def _score(log_odds: float) -> float:
-    return float(np.clip((1 + 2 * EDGE) / (1 + np.exp(-log_odds)) - EDGE, 0, 1))
+def _log_odds(score: float) -> float:
+    return -error_log_odds(score)

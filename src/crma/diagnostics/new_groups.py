@@ -17,6 +17,7 @@ from torch.nn import functional
 from crma.data.adaptation import AdaptationData
 from crma.data.domain import Indices
 from crma.diagnostics.distances import Sketch
+from crma.nn.axes import principal_subspace
 
 TARGET_ROWS, SOURCE_ROWS, N_AXES, LEAST_TARGET = 1500, 2500, 128, 40
 NEIGHBOURS, SHRINKAGE = 5, 0.3
@@ -103,9 +104,7 @@ def _directions(known: Tensor, y: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
     """Return both as unit vectors, whitened by the spread within the sources' classes."""
     if x.shape[1] > N_AXES:
         both, generator = torch.cat([x, known[::2]]), torch.Generator().manual_seed(0)
-        axes = torch.randn(x.shape[1], min(N_AXES, len(both)), generator=generator)
-        for _ in range(3):
-            axes = torch.linalg.qr(both.T @ (both @ axes)).Q
+        axes = principal_subspace(both, min(N_AXES, len(both)), generator)
         known, x = known @ axes, x @ axes
     members = functional.one_hot(y).float()
     residuals = known - (members.T @ known / members.sum(0).clamp_min(1)[:, None])[y]

@@ -13,6 +13,7 @@ from filelock import FileLock
 from crma import files
 from crma.config.settings import ReadOptions
 from crma.data.raw import RawDomain
+from crma.errors import CrmaError
 from crma.io import review
 from crma.io.predictions import escape_formula
 from crma.io.review import Origin, Target
@@ -44,7 +45,7 @@ class LabelStore:
         with self._between_threads:
             if (version := self._current_version()) != self._version:
                 has_rows = version and self.path.read_bytes().strip().count(b"\n")
-                self._answers = read(self.path, self.target, self._options) if has_rows else {}
+                self._answers = self._read() if has_rows else {}
                 self._lines, self._version = {}, version
             return self._answers
 
@@ -71,6 +72,16 @@ class LabelStore:
                 r: a for r, a in given.items() if a.label and not (r in now and now[r].label)
             }
         )
+
+    def _read(self) -> Answers:
+        try:
+            return read(self.path, self.target, self._options)
+        except CrmaError as error:
+            raise CrmaError(
+                f"{self.path} does not fit this run. If it holds the labels of an earlier target, "
+                "move it away. If it was edited, undo that, and add labels with `crma label "
+                f"--add`. {str(error).partition('. Give ')[0].removesuffix('.')}."
+            ) from error
 
     def _line(self, row: int, answer: Answer) -> bytes:
         mark = review.mark(self.target, row, answer.origin)

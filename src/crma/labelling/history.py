@@ -13,6 +13,7 @@ from crma.diagnostics.regression_assessment import ERROR_VARIATION
 from crma.diagnostics.verdict import HIGHEST_SHOWN
 from crma.errors import plural
 from crma.io.summary import Summary
+from crma.model.model import Model
 from crma.tasks.metrics import Metric
 
 HISTORY = "labels-history.json"
@@ -28,27 +29,32 @@ class Point(TypedDict):
     gain: float | None
 
 
-def record(run: Path, summary: Summary) -> list[Point]:
+def has_seen(run: Path, model: Model) -> bool:
+    """Return whether the page has been opened with this very model."""
+    return bool(_saved(run).get("model") == model.plan["data"])
+
+
+def record(run: Path, model: Model) -> list[Point]:
     """Add the run's estimate to those of its earlier models with fewer labels, and return all."""
-    if not (estimate := summary["estimate"]):
-        return []
-    labels = summary["target_labels"]
-    now = Point(
-        labels=sum(labels["counts"].values()) if labels else 0,
-        gain=labels["gain"] if labels else 0,
-        **estimate,
-    )
-    points: list[Point] = []
-    with suppress(OSError, ValueError, LookupError, TypeError):  # It only serves a chart.
-        saved = json.loads((run / HISTORY).read_bytes())
-        if saved["of"] == _subject(summary):
-            points = [point for point in saved["points"] if point["labels"] < now["labels"]]
-    content = {"of": _subject(summary), "points": [*points, now]}
+    summary, saved, points = model.summary, _saved(run), list[Point]()
+    if estimate := summary["estimate"]:
+        labels = summary["target_labels"]
+        n_labels = sum(labels["counts"].values()) if labels else 0
+        if saved.get("of") == _subject(summary):
+            points = [point for point in saved["points"] if point["labels"] < n_labels]
+        points.append(Point(labels=n_labels, gain=labels["gain"] if labels else 0, **estimate))
+    content = {"model": model.plan["data"], "of": _subject(summary), "points": points}
     files.write(run / HISTORY, files.json_bytes(content), shared=True)
-    return [*points, now]
+    return points
 
 
-def described(points: list[Point], summary: Summary) -> dict[str, Any]:
+def _saved(run: Path) -> dict[str, Any]:
+    with suppress(OSError, TypeError, ValueError):  # It only serves a chart.
+        return dict(json.loads((run / HISTORY).read_bytes()))
+    return {}
+
+
+def described(points: list[Point], summary: Summary, n_left: int) -> dict[str, Any]:
     """Return the points for a chart, each with its figures in words, and a forecast."""
     if not (points and (verdict := summary["verdict"])):
         return {"title": "", "points": [], "forecast": ""}
@@ -58,6 +64,19 @@ def described(points: list[Point], summary: Summary) -> dict[str, Any]:
     def shown(score: float) -> str:
         return metric.shown(min(score, highest))
 
+    first, now, sentences = points[0], points[-1], []
+    if now["labels"] > first["labels"] == 0:
+        if (gain := now["gain"]) is None:
+            sentences.append("The first estimate used no labels, so it may have been too good.")
+        elif (revised := max(now["value"] - gain, 0)) < first["low"]:
+            sentences.append(
+                f"The labels show that the first estimate, {shown(first['value'])}, was too good. "
+                "The chart has what that model more likely scored."
+            )
+            low, high = max(now["low"] - gain, 0), max(now["high"] - gain, 0)
+            points = [first | {"value": revised, "low": low, "high": high}, *points[1:]]
+    if n_left:
+        sentences += [*_of_gain(points), _of_width(now, metric, min(n_left, MORE))]
     return {
         "title": getattr(metric, "title", verdict["metric"]),
         "points": [
@@ -68,7 +87,7 @@ def described(points: list[Point], summary: Summary) -> dict[str, Any]:
             }
             for point in points
         ],
-        "forecast": " ".join([*_of_gain(points), _of_width(points[-1], metric)]),
+        "forecast": " ".join(sentences),
     }
 
 
@@ -93,18 +112,22 @@ def _of_gain(points: list[Point]) -> list[str]:
     ]
 
 
-def _of_width(now: Point, metric: type[Metric]) -> str:
+def _of_width(now: Point, metric: type[Metric], n_more: int) -> str:
     """The present interval is worth some number of random labels, to which more are added."""
     value, margin = now["value"], max((now["high"] - now["low"]) / 2, 1e-12)
     deviation = (
-        math.sqrt(value * (1 - value)) if metric.higher_is_better else ERROR_VARIATION * value
+        math.sqrt(max(value * (1 - value), margin))
+        if metric.higher_is_better
+        else ERROR_VARIATION * value
     )
     worth = (STANDARD_ERRORS * deviation / margin) ** 2
-    narrower = margin * math.sqrt(worth / (worth + RANDOM_SHARE * MORE))
+    narrower = margin * math.sqrt(worth / (worth + RANDOM_SHARE * n_more))
     if not metric.is_mean_over_samples:
         return "More labels would narrow the interval, most of all those of the rarest class."
     before, after = (
         f"±{100 * x:.1f} points" if metric.higher_is_better else f"±{metric.shown(x)}"
         for x in (margin, narrower)
     )
-    return f"{MORE} more labels would narrow the interval from {before} to about {after}."
+    return (
+        f"{plural(n_more, 'more label')} would narrow the interval from {before} to about {after}."
+    )

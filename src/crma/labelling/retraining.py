@@ -11,7 +11,7 @@ from typing import Any
 
 from torch import nn
 
-from crma import pipeline
+from crma import files, pipeline
 from crma.config.options import names
 from crma.config.registry import method_options
 from crma.config.settings import Settings
@@ -75,6 +75,12 @@ class Retraining:
             "share": min(self.progress.share, 1),
             "error": self.error,
         }
+
+    def missing_sources(self) -> list[str]:
+        if self.origins.sources is not None:
+            return []
+        paths = dict.fromkeys(revisit.source_paths(self.model).values())
+        return [path for path in paths if not files.is_data(Path(path))]
 
     def start(self, then: Callable[[Model], None]) -> None:
         """Nothing happens if it is running already."""

@@ -93,8 +93,8 @@ class Guard:
 
 def application(session: Session, token: str) -> Starlette:
     def answer(body: Any) -> Any:
-        is_new = bool(body.get("is_new"))
-        return session.answer([*body["rows"]], str(body["label"]), body["purpose"], is_new)
+        flags = {name: bool(body.get(name)) for name in ("is_new", "replaces")}
+        return session.answer([*body["rows"]], str(body["label"]), body["purpose"], **flags)
 
     actions: dict[str, Callable[[Any], Any]] = {
         "state": lambda _: session.state(),

@@ -10,15 +10,17 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from crma import files
 from crma.data.purposes import CORRECT, IMPROVE, MEASURE, PURPOSES
-from crma.errors import CrmaError
+from crma.errors import CrmaError, plural
 from crma.io import label_store, outcomes
 from crma.io.label_store import Answer, Answers, LabelStore
 from crma.io.predictions import escape_formula
-from crma.io.review import Origin
+from crma.io.review import LEAST_FOR_A_CLASS, Origin
 from crma.io.summary import noun_of
+from crma.io.tables import cells
 from crma.io.tables.layout import NO_LABEL
 from crma.labelling import history
 from crma.labelling.cards import Cards
@@ -47,30 +49,44 @@ class Session:
         assert samples
         self.run, self.cards = run, Cards(samples, model.spec.preprocessor)
         self.store = LabelStore(run, target, model.spec.read_options)
-        self.store.add(reviewing.trained_answers(model))
+        self.store.answers()  # A file that does not fit is refused at once.
+        if not history.has_seen(run, model):  # After that, the user may have withdrawn some.
+            self.store.add(reviewing.trained_answers(model))
         self.retraining = Retraining(model, run, self.store.path, origins)
         self._reserved, self._handing_out = dict[int, tuple[str, float]](), Lock()
         self._adopt(model)
 
     def _adopt(self, model: Model) -> None:
-        self._points = history.record(self.run, model.summary)
+        self._points = history.record(self.run, model)
         trained = reviewing.trained_answers(model)
         self._trained = {row: answer.label for row, answer in trained.items()}
         self._new_classes = {a.label for a in trained.values() if a.origin.is_new_class}
         self.snapshot = Snapshot(model, self.cards.samples)
 
-    def add(self, file: Path) -> None:
-        """Add the labels in a file, for the samples that have none yet."""
-        given = label_store.read(file, self.store.target, self.snapshot.model.spec.read_options)
-        for answer in given.values() if self.snapshot.model.classes else ():
-            if answer.label and answer.label not in self._classes():
+    def add(self, file: Path) -> str:
+        """Add a file's labels for the samples that have none yet, and return what was done."""
+        options, classes = self.snapshot.model.spec.read_options, self._classes()
+        given = {
+            r: a for r, a in label_store.read(file, self.store.target, options).items() if a.label
+        }
+        counts = Counter(answer.label for answer in given.values())
+        for label, count in counts.items() if classes else ():
+            if label not in classes and count < LEAST_FOR_A_CLASS:
                 raise CrmaError(
-                    f"{file} has the label {answer.label}, which is none of the model's classes. "
-                    "Correct its spelling or, if it is a new class, first add that on the page."
+                    f"{file} has the label {label}, which is no class. Correct its spelling. A new "
+                    f"class needs {LEAST_FOR_A_CLASS} samples or more."
                 )
-        new = {a.label for a in self.store.answers().values() if a.origin.is_new_class}
+        new = counts.keys() - self._source_classes() if classes else set()
+        before = {row: a.label for row, a in self.store.answers().items() if a.label}
         self.store.add(
-            {row: Answer(y, Origin(how.purpose, y in new)) for row, (y, how) in given.items()}
+            {r: Answer(y, Origin(how.purpose, y in new)) for r, (y, how) in given.items()}
+        )
+        n_other = sum(before.get(row, a.label) != a.label for row, a in given.items())
+        added = f"Added {plural(len(given.keys() - before.keys()), 'label')} from {file}."
+        return (
+            added
+            + f" For {n_other:,} more, it differs from the stored one, which is kept."
+            * bool(n_other)
         )
 
     def close(self) -> None:
@@ -95,7 +111,9 @@ class Session:
             "skipped_random": skipped[MEASURE],
             "is_stale": bool(labels) and not self._is_trained_on(labels),
             "verdict": summary["verdict"]["text"] if summary["verdict"] else "",
-            "history": history.described(self._points, summary),
+            "history": history.described(
+                self._points, summary, len(self.snapshot.readable) - len(labels)
+            ),
             "retraining": retraining,
         }
 
@@ -138,19 +156,27 @@ class Session:
         ]
         return {"cards": cards, "rows": rows.tolist(), "pages": -(-len(rows) // PAGE)}
 
-    def answer(self, rows: Sequence[int], label: str, purpose: str, is_new: bool) -> list[Any]:
-        """Store a label, or "" to skip, and return what `undo` needs."""
+    def answer(
+        self, rows: Sequence[int], label: str, purpose: str, *, is_new: bool, replaces: bool
+    ) -> Json:
+        """Store a label, or "" to skip. An earlier, other label is kept unless this `replaces` it.
+
+        Return what `undo` needs, the label as it is stored, and how many were kept.
+        """
         self._must_be_rows(rows)
         if purpose not in (MEASURE, IMPROVE, CORRECT):
             raise CrmaError(f"A label cannot have the purpose {purpose}.")
-        label, undoing = label and self._checked(label.strip(), is_new), []
+        label, undoing, kept = label and self._checked(label.strip(), is_new), [], []
         is_new = bool(self.snapshot.model.classes and label) and label not in self._source_classes()
 
         def decide(answers: Answers) -> Answers:
             changes = {}
             for row in rows:
                 before = answers.get(row)
-                if before and before.label and purpose != CORRECT and before.label != label:
+                if before and before.label not in ("", label) and not replaces:
+                    if purpose == CORRECT:
+                        kept.append(row)
+                        continue
                     raise Conflict(
                         f"Another tab has labelled that one {before.label}, which is kept. To "
                         "change it, find it under Browse."
@@ -163,7 +189,7 @@ class Session:
             return changes
 
         self.store.change(decide)
-        return undoing
+        return {"undoing": undoing, "label": label, "kept": len(kept)}
 
     def undo(self, undoing: Sequence[Any]) -> None:
         """Put back the earlier answers, except where another tab has changed them since."""
@@ -211,12 +237,13 @@ class Session:
     def _checked(self, label: str, is_new: bool) -> str:
         """Return the label as it is stored."""
         if self.snapshot.model.is_regression:
+            has_comma = cells.decimal_mark(pl.Series([label])) == "comma" and "." not in label
             try:
-                number = float(label)
+                number = float(label.replace(",", ".") if has_comma else label)
             except ValueError:
                 number = math.nan
             if not abs(number) < outcomes.LARGEST:
-                raise CrmaError(f"{label} is not a number that can be predicted.")
+                raise CrmaError(f"{label} is not a plain number. Write it like 1234.5.")
             return repr(number)
         if (label := match_class(label, classes := self._classes())) in classes:
             return label

@@ -54,6 +54,8 @@ class Snapshot:
 
     def prediction(self, row: int) -> dict[str, Any]:
         cells = {name: column[row] for name, column in self._columns.items()}
+        if str(row) in self.model.spec.trained_on:
+            return {"text": "none, as the model was given its label", "label": None}
         if self.model.is_regression:
             value, low, high = (ErrorMetric.shown(cells[end]) for end in ("value", "low", "high"))
             return {"text": f"{value} ({low} to {high})", "label": None}

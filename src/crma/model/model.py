@@ -200,6 +200,13 @@ class Model:
         (predictions,) = self._classified([(raw, chunks)], reporter)
         return predictions
 
+    def located(self, recorded: str) -> str:
+        """Return a path of the run's data. It may start from a folder above the run's own."""
+        above = self.folder.absolute().parents if self.folder else ()
+        target = self.summary["data"]["target"]["path"]
+        start = next((each for each in (Path(), *above) if files.is_data(each / target)), Path())
+        return str(start / recorded) if start.is_absolute() else recorded
+
     def read_context(self, reporter: Reporter) -> ReadContext:
         return ReadContext(reporter, inference.device_of(self.classifier))
 

@@ -112,7 +112,7 @@ def samples(model: Model, data: Any, target: review.Target, is_needed: bool) -> 
     """Return the target's samples without any labels, or None if they are not found."""
     reporter, recorded = Reporter(quiet=True), model.summary["data"]["target"]
     try:
-        place = recorded["path"] if data is None else data
+        place = model.located(recorded["path"]) if data is None else data
         new = NewData(model.spec, place, {"target": model.spec.target_value}, reporter)
         raw = layout.features_only(new.whole(ids=True), new.read_options)
         changed = "fingerprint" in recorded and review.fingerprint(raw) != target.fingerprint

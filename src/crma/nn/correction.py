@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from crma.nn.axes import principal_subspace
 from crma.nn.shallow import FittedModule
 
 N_AXES, ROWS_AN_AXIS, N_COSINES = 64, 5, 512
@@ -63,10 +64,7 @@ def _projection(x: Tensor, scale: Tensor, generator: torch.Generator) -> Tensor:
     """Return the scaled columns of narrow rows, or else about their principal axes."""
     x, axes = x * scale, torch.eye(min(x.shape[1], N_AXES))
     if x.shape[1] > N_AXES:
-        n_axes = min(N_AXES, len(x) // ROWS_AN_AXIS + 1)
-        axes = torch.randn(x.shape[1], n_axes, generator=generator)
-        for _ in range(3):
-            axes = torch.linalg.qr(x.T @ (x @ axes)).Q
+        axes = principal_subspace(x, min(N_AXES, len(x) // ROWS_AN_AXIS + 1), generator)
     return scale[:, None] * axes / ((x @ axes).square().sum(1).mean() + 1e-3).sqrt()
 
 

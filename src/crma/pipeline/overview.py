@@ -1,6 +1,7 @@
 """What was understood of a user's data, in words."""
 
 from collections import Counter, defaultdict
+from itertools import compress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -81,8 +82,9 @@ def notes(resolved: ResolvedConfig) -> list[str]:
 def data_notes(data: AdaptationData, model: ModelSpec, *, adapts: bool) -> list[str]:
     """Return what a user should know of the data, once it is read."""
     noun, said = data.target.raw.noun, []
+    is_taught = data.without_target_labels().class_counts().any(0)
     for source, counts in zip(data.sources, data.class_counts(), strict=True):
-        absent = [name for name, n in zip(data.task.classes, counts, strict=True) if not n]
+        absent = [*compress(data.task.classes, is_taught & (counts == 0))]
         if absent and not (source.from_target or model.regression):
             said.append(
                 f"{source.name} has no {noun}s of {list_of(absent)}, so only the other sources "

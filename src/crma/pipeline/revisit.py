@@ -79,14 +79,19 @@ def gather(
     return report
 
 
+def source_paths(model: Model) -> dict[str, str]:
+    sources = model.summary["data"]["sources"].items()
+    return {name: model.located(s["path"]) for name, s in sources if name != review.TARGET_LABELS}
+
+
 def find_again(model: Model, sources: Any, target: Any) -> RawDomains:
     """Return the run's sources and its target, without any labels of the target."""
     recorded, options = model.summary["data"], model.spec.read_options
     if sources is None:
-        paths = {n: d["path"] for n, d in recorded["sources"].items() if n != review.TARGET_LABELS}
+        paths = source_paths(model)
         sources = list(dict.fromkeys(paths.values())) if options.domain else paths
     if target is None:
-        target = model.spec.target_value or recorded["target"]["path"]
+        target = model.spec.target_value or model.located(recorded["target"]["path"])
     domains = find_domains(sources, target, Settings(**asdict(options), task=model.spec.task.name))
     if recorded["target"].get("fingerprint") not in (None, review.fingerprint(domains.target)):
         raise CrmaError(f"{domains.target} {CHANGED}.")

@@ -5,7 +5,7 @@ import { Browser, Queue } from "./views.js";
 
 const KEYS = "1234567890", MOST_BUTTONS = 20, POLL = 300, MANY_SKIPPED = 0.1;
 const queue = new Queue(), browser = new Browser(), undoable = [], search = byId("search");
-let state, view = "label", isSaving = false, recent = [], offered = [], polling;
+let state, view = "label", isSaving = false, recent = [], offered = [], byKey = {}, polling;
 
 const active = () => ({ label: queue, browse: browser })[view];
 
@@ -45,6 +45,7 @@ function drawModel() {
 }
 
 function drawProgress() {
+  if (!state) return;
   const { title, points, forecast } = state.history;
   byId("chart-title").textContent = points.length ? `Estimated ${title}, with its 90% interval` : "";
   if (view === "progress" && points.length) byId("chart").replaceChildren(chart(points, byId("chart").clientWidth));
@@ -61,18 +62,21 @@ function drawAnswers() {
   const usual = classes.length > MOST_BUTTONS ? [...new Set([...recent, ...classes])].slice(0, KEYS.length) : classes;
   const matches = classes.filter(name => name.toLowerCase().includes(query)).toSorted((a, b) => rank(a) - rank(b));
   const names = query ? matches.slice(0, MOST_BUTTONS) : usual, isIdle = !active()?.chosen();
-  const keyOf = index => query ? (index ? "" : "Enter") : KEYS[index];
+  // Where classes are numbers, a digit must mean its own class and no other.
+  const areNumbers = classes.some(name => /^\d+$/.test(name));
+  const keyOf = index => query ? (index ? "" : "Enter") : !areNumbers && KEYS[index];
   const look = JSON.stringify([names, query]);
   if (byId("classes").dataset.look !== look) byId("classes").replaceChildren(...names.map((name, index) =>
     element("button", { onclick: () => answer(name), className: query && !index ? "first" : "" },
       keyOf(index) ? element("kbd", {}, keyOf(index)) : "", " ", element("bdi", {}, name))));
   byId("classes").dataset.look = look;
   offered = names;
+  byKey = Object.fromEntries(areNumbers ? classes.filter(name => /^\d$/.test(name)).map(name => [name, name])
+    : names.slice(0, KEYS.length).map((name, index) => [KEYS[index], name]));
   for (const button of [...byId("classes").children, byId("new-class"), byId("submit")]) button.disabled = isIdle;
   byId("new-class").hidden = !state.classes || !query || matches.some(name => !rank(name));
   byId("new-class").textContent = `New class: ${typed}`;
   byId("submit").hidden = Boolean(state.classes);
-  if (!state.classes && search.type !== "number") Object.assign(search, { type: "number", step: "any" });
   search.ariaLabel = search.placeholder = state.classes ? "Search, or name a new class ( / )" : `The true ${state.outcome}`;
   byId("prompt").textContent = active()?.prompt ?? "";
   byId("undo").disabled = !undoable.length;
@@ -94,9 +98,11 @@ function answer(label, isNew = false) {
   if (!chosen) return;
   return saving(async () => {
     try {
-      const undoing = await ask("answer", { ...chosen, label, is_new: isNew });
+      const { undoing, kept, label: stored } = await ask("answer", { ...chosen, label, is_new: isNew });
       undoable.push({ undoing, sample: from.answered(chosen) });
-      say(label ? `Saved ${chosen.rows.length > 1 ? `${chosen.rows.length} samples ` : ""}as ${label}.` : "Skipped.");
+      const which = chosen.rows.length > 1 ? `${counted(chosen.rows.length - kept, "sample")} ` : "";
+      const others = kept ? ` Kept your ${counted(kept, "other label")}, which you can change under “Your answers”.` : "";
+      say(label ? `Saved ${which}as ${stored}.${others}` : "Skipped.");
     } catch (error) {
       if (error.status !== 409) throw error;
       from.answered(chosen);
@@ -154,7 +160,7 @@ function onKey(event) {
     ...view === "label" && { s: () => answer(""), g: () => queue.toggle() },
     ...predicted && !isOnControl && { enter: () => answer(predicted) },
     ...event.target.matches("[role=checkbox]") && { " ": () => event.target.click() },
-    ...Object.fromEntries(offered.slice(0, KEYS.length).map((name, index) => [KEYS[index], () => answer(name)])),
+    ...Object.fromEntries(Object.entries(byKey).map(([digit, name]) => [digit, () => answer(name)])),
   }[key];
   if (!action) return;
   event.preventDefault();
@@ -174,7 +180,14 @@ const clicks = {
   following: () => browser.load(browser.page + 1).then(() => byId("browse").scrollIntoView()),
 };
 
-await refresh();
+async function start() {
+  await refresh();
+  await show("label");
+  queue.draw();
+  await queue.fill();
+  if (!state.classes) search.focus();
+}
+
 for (const [id, action] of Object.entries(clicks)) byId(id).onclick = action;
 for (const button of document.querySelectorAll("[data-view]")) button.onclick = () => show(button.dataset.view);
 for (const id of ["filter", "order"]) byId(id).onchange = () => { browser.select([]); return browser.load(0); };
@@ -190,9 +203,6 @@ addEventListener("change", drawAnswers);
 addEventListener("keydown", onKey);
 // After a click, Enter must not press that button again.
 addEventListener("click", event => event.detail && event.target.closest("button")?.blur());
-addEventListener("focus", refresh);
+addEventListener("focus", () => state ? refresh() : start());
 addEventListener("resize", drawProgress);
-await show("label");
-queue.draw();
-await queue.fill();
-if (!state.classes) search.focus();
+start();

@@ -78,7 +78,11 @@ export class Browser {
   get prompt() {
     return this.selected.size ? `Label the ${counted(this.selected.size, "selected sample")} as:` : "Select samples to correct.";
   }
-  chosen() { return this.selected.size && { rows: [...this.selected], purpose: "correct" }; }
+  // In a large selection, an earlier answer is easily overlooked.
+  chosen() {
+    const replaces = this.selected.size === 1 || JSON.parse(byId("filter").value)[0] === "answered";
+    return this.selected.size && { rows: [...this.selected], purpose: "correct", replaces };
+  }
 
   offer(state) {
     const option = (text, ...value) => element("option", { value: JSON.stringify(value) }, text);

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from crma.data.adaptation import AdaptationData
 from crma.errors import CrmaError
 from crma.model.fit_context import FitContext
+from crma.nn.axes import principal_subspace
 from crma.nn.shallow import Kernel, Linear
 from crma.selection.candidates import logistic
 from crma.selection.candidates.base import Candidate
@@ -143,10 +144,7 @@ class PooledData:
             return torch.empty(0)
         x = torch.cat([each[:: len(each) // PCA_ROWS + 1] for each in (self.x, self.target)])
         x, generator = x - x.mean(0), torch.Generator().manual_seed(self.seed)
-        axes = torch.randn(x.shape[1], N_COMPONENTS, generator=generator)
-        for _ in range(POWER_ITERATIONS):
-            axes = torch.linalg.qr(x.T @ (x @ axes)).Q
-        return axes
+        return principal_subspace(x, N_COMPONENTS, generator, POWER_ITERATIONS)
 
     def project(self, x: Tensor) -> Tensor:
         return x @ self.projection if self.projection.numel() else x
