@@ -4,6 +4,7 @@ import hashlib
 import io
 import json
 import re
+from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from crma import files
 from crma.config.settings import ReadOptions
 from crma.data.purposes import MEASURE, PURPOSES, UNKNOWN
 from crma.data.raw import RawDomain, column_key
-from crma.errors import CrmaError, list_of, plural
+from crma.errors import CrmaError, list_of, nearest, plural
 from crma.io import decode, outcomes
 from crma.io.predictions import escape_formula
 from crma.io.tables import kinds, layout, values
@@ -33,7 +34,7 @@ TARGET_LABELS, STORE = "target labels", "labels.csv"
 STORE_COLUMNS = ("id", "label", MARK)
 FINGERPRINT_SAMPLES = 64  # Hashing every image of a large target would be slow.
 ERROR_MARGIN = 1.8  # of a mean error, times the root of the samples: two standard errors
-LEAST_FOR_A_CLASS = 3  # samples of a label that no source has. Fewer are likely typing mistakes.
+LEAST_FOR_A_CLASS = 3  # samples of a label that no source has. Fewer may be typing mistakes.
 
 
 @dataclass(frozen=True)
@@ -230,6 +231,12 @@ def target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list[
     return [index for id_ in cells if (index := row_of[id_]) is not None]
 
 
+def misspelt(unknown: Sequence[str], classes: Collection[str]) -> list[str]:
+    """Return those of the labels that no source has that are rare, and resemble a class."""
+    rare = (label for label, n in Counter(unknown).items() if n < LEAST_FOR_A_CLASS)
+    return sorted(label for label in rare if nearest(label, classes) is not None)
+
+
 def read_table(path: Path, options: ReadOptions) -> RawDomain:
     if not files.is_table(path):
         raise CrmaError(
@@ -263,10 +270,10 @@ def labelled_source(
     known, label_type = set(map(class_key, classes)), next(iter(sources)).label_type
     new = sorted({label for label in labels if class_key(label) not in known})
     declared = {y for y, origin in zip(labels, by_row, strict=True) if origin.is_new_class}
-    typos = [y for y in new if labels.count(y) < LEAST_FOR_A_CLASS and y not in declared]
+    typos = misspelt([y for y in labels if y in new and y not in declared], classes)
     if typos or (len(new) == len(set(labels)) > 1 and not declared):
         fix = (
-            f"A new class needs {LEAST_FOR_A_CLASS} samples or more."
+            f"A new class with so like a name needs {LEAST_FOR_A_CLASS} samples or more."
             if typos
             else "If they are all new classes, label a sample of a known class too."
         )

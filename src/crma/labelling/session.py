@@ -14,11 +14,11 @@ import polars as pl
 
 from crma import files
 from crma.data.purposes import CORRECT, IMPROVE, MEASURE, PURPOSES
-from crma.errors import CrmaError, plural
+from crma.errors import CrmaError, list_of, plural
 from crma.io import label_store, outcomes
 from crma.io.label_store import Answer, Answers, LabelStore
 from crma.io.predictions import escape_formula
-from crma.io.review import LEAST_FOR_A_CLASS, Origin
+from crma.io.review import Origin, misspelt
 from crma.io.summary import noun_of
 from crma.io.tables import cells
 from crma.io.tables.layout import NO_LABEL
@@ -69,14 +69,13 @@ class Session:
         given = {
             r: a for r, a in label_store.read(file, self.store.target, options).items() if a.label
         }
-        counts = Counter(answer.label for answer in given.values())
-        for label, count in counts.items() if classes else ():
-            if label not in classes and count < LEAST_FOR_A_CLASS:
-                raise CrmaError(
-                    f"{file} has the label {label}, which is no class. Correct its spelling. A new "
-                    f"class needs {LEAST_FOR_A_CLASS} samples or more."
-                )
-        new = counts.keys() - self._source_classes() if classes else set()
+        labels = [answer.label for answer in given.values() if classes]
+        if typos := misspelt([label for label in labels if label not in classes], classes):
+            raise CrmaError(
+                f"{file} has {list_of(typos)}, which the model has no class for. Correct the "
+                "spelling, or first add the class on the page."
+            )
+        new = {*labels} - {*self._source_classes()}
         before = {row: a.label for row, a in self.store.answers().items() if a.label}
         self.store.add(
             {r: Answer(y, Origin(how.purpose, y in new)) for r, (y, how) in given.items()}

@@ -23,7 +23,7 @@ export function card(sample) {
     element("p", { className: "long", dir: "auto", title: cell.name }, cell.text));
   const cells = sample.cells.filter(cell => !cell.long).map(cell =>
     element("div", {}, element("dt", {}, cell.name), element("dd", {}, cell.text)));
-  const guess = sample.prediction ? `Predicted: ${sample.prediction.text}` : "Random, so its prediction is hidden";
+  const guess = sample.prediction ? `Predicted: ${sample.prediction.text}` : "Random sample";
   const given = sample.answer === "" ? "Skipped" : `Your label: ${sample.answer}`;
   const made = element("article", { className: "card" },
     ...images, ...texts, element("dl", { tabIndex: -1 }, ...cells),

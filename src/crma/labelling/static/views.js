@@ -15,7 +15,8 @@ export class Queue {
   get current() { return this.samples[this.at]; }
   get prompt() {
     if (!this.current) return "";
-    return this.current.prediction?.label ? "Choose its class, or press Enter if the prediction is right." : "Give its true label.";
+    if (this.current.prediction && !this.current.prediction.label) return "Give its true label.";
+    return this.current.prediction ? "Choose its class, or press Enter if the prediction is right." : "Give its true label. No prediction is shown, so that your answer is a fair test.";
   }
   chosen() { return this.current && { rows: [this.current.row], purpose: this.current.purpose }; }
 
