@@ -88,10 +88,14 @@ def json_bytes(value: Any, indent: int | None = 2) -> bytes:
 
 
 def csv_bytes(rows: Iterable[Iterable[str]]) -> bytes:
+    return encode("".join(csv_lines(rows)))
+
+
+def csv_lines(rows: Iterable[Iterable[str]]) -> Iterator[str]:
     lines: list[str] = []
     # The writer quotes a lone carriage return only if its own lines end with one.
     csv.writer(SimpleNamespace(write=lines.append), lineterminator="\r\n").writerows(rows)
-    return encode("".join(f"{line[:-2]}\n" for line in lines))
+    return (f"{line[:-2]}\n" for line in lines)
 
 
 def encode(text: str) -> bytes:

@@ -55,14 +55,16 @@ class LabelStore:
             before = self.answers()
             if not (changes := decide(before)):
                 return
-            answers, lines = before.copy(), self._lines.copy()
-            for row, answer in changes.items():
+            answers, lines = before.copy(), self._lines.copy() or self._as_lines(before)
+            for row in changes:
                 lines.pop(row, None)
                 answers.pop(row, None)
-                answers |= {row: answer} if answer else {}
-            lines |= {row: self._line(row, answers[row]) for row in answers.keys() - lines.keys()}
-            header = files.csv_bytes([review.STORE_COLUMNS])
-            files.write(self.path, header + b"".join(map(lines.__getitem__, answers)))
+            added = {row: answer for row, answer in changes.items() if answer}
+            answers |= added
+            lines |= self._as_lines(added)
+            files.write(
+                self.path, files.csv_bytes([review.STORE_COLUMNS]) + b"".join(lines.values())
+            )
             self._answers, self._lines, self._version = answers, lines, self._current_version()
 
     def add(self, given: Answers) -> None:
@@ -83,9 +85,13 @@ class LabelStore:
                 f"--add`. {str(error).partition('. Give ')[0].removesuffix('.')}."
             ) from error
 
-    def _line(self, row: int, answer: Answer) -> bytes:
-        mark = review.mark(self.target, row, answer.origin)
-        return files.csv_bytes([map(escape_formula, (self.target.ids[row], answer.label, mark))])
+    def _as_lines(self, answers: Answers) -> dict[int, bytes]:
+        target = self.target
+        rows = (
+            map(escape_formula, (target.ids[row], label, review.mark(target, row, origin)))
+            for row, (label, origin) in answers.items()
+        )
+        return dict(zip(answers, map(files.encode, files.csv_lines(rows)), strict=True))
 
     def _current_version(self) -> object:
         if not self.path.exists():

@@ -1,10 +1,12 @@
 """What the page shows of one sample: its cells and its images."""
 
 import io
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 from PIL import Image
 
 from crma.data.raw import RawDomain
@@ -26,16 +28,20 @@ class Cards:
         self.keys = [key for key in keys if by_kind.get(key) != "image"][:MOST_CELLS]
         self.texts = {key for key in keys if by_kind.get(key) == "text"}
 
-    def card(self, row: int) -> dict[str, Any]:
-        cells = [
+    def of(self, rows: Sequence[int]) -> list[dict[str, Any]]:
+        by_key = {key: self._texts(key, rows) for key in self.keys}
+        return [
             {
-                "name": self.samples.name(key),
-                "text": self._text(key, row),
-                "long": key in self.texts,
+                "row": row,
+                "id": self.samples.ids[row],
+                "images": len(self.images),
+                "cells": [
+                    {"name": self.samples.name(key), "text": texts[at], "long": key in self.texts}
+                    for key, texts in by_key.items()
+                ],
             }
-            for key in self.keys
+            for at, row in enumerate(rows)
         ]
-        return {"row": row, "id": self.samples.ids[row], "cells": cells, "images": len(self.images)}
 
     def image(self, row: int, index: int) -> bytes:
         """Return a JPEG that is made from the pixels, so a file's other content is never served."""
@@ -45,13 +51,16 @@ class Cards:
         Image.fromarray(pixels).save(content, "JPEG", quality=JPEG_QUALITY)
         return content.getvalue()
 
-    def _text(self, key: str, row: int) -> str:
+    def _texts(self, key: str, rows: Sequence[int]) -> list[str]:
         column = self.samples.columns[key]
         if isinstance(column, pl.Series):
-            text = values.texts(column[row : row + 1])[0]
-            return text[:MOST_CHARACTERS] + "…" * (len(text) > MOST_CHARACTERS)
+            texts = values.texts(column.gather(np.array(rows, np.int64)))
+            return [text[:MOST_CHARACTERS] + "…" * (len(text) > MOST_CHARACTERS) for text in texts]
         if isinstance(column, list):
-            return "an image"
-        numbers = np.ravel(column[row])
-        first = ", ".join(f"{number:.4g}" for number in numbers[:NUMBERS_SHOWN])
-        return first + f", … ({len(numbers):,} numbers)" * (len(numbers) > NUMBERS_SHOWN)
+            return ["an image"] * len(rows)
+        return [_first_numbers(np.ravel(column[row])) for row in rows]
+
+
+def _first_numbers(numbers: NDArray[Any]) -> str:
+    first = ", ".join(f"{number:.4g}" for number in numbers[:NUMBERS_SHOWN])
+    return first + f", … ({len(numbers):,} numbers)" * (len(numbers) > NUMBERS_SHOWN)

@@ -135,10 +135,10 @@ class Session:
             random = [row for row in random if row not in picked][: size - len(picked)]
             rows = [r for r in chain(*zip_longest(random, picked)) if r is not None]
             self._reserved |= dict.fromkeys(rows, (tab, now))
+        blind = {"purpose": MEASURE}
         return [
-            self.cards.card(row)
-            | ({"purpose": MEASURE} if row in random else self._with_prediction(row, IMPROVE))
-            for row in rows
+            card | (blind if row in random else self._with_prediction(row, IMPROVE))
+            for row, card in zip(rows, self.cards.of(rows), strict=True)
         ]
 
     def browse(self, kind: str, value: str, order: str, page: int) -> Json:
@@ -147,11 +147,12 @@ class Session:
             rows = np.array([*answers], np.int64)[::-1]
         else:
             rows = snapshot.ordered(snapshot.matching(kind, value), order)
+        shown = rows[page * PAGE :][:PAGE].tolist()
         cards = [
-            self.cards.card(row)
+            card
             | self._with_prediction(row, CORRECT)
             | {"answer": answers[row].label if row in answers else None}
-            for row in rows[page * PAGE :][:PAGE].tolist()
+            for row, card in zip(shown, self.cards.of(shown), strict=True)
         ]
         return {"cards": cards, "rows": rows.tolist(), "pages": -(-len(rows) // PAGE)}
 
@@ -244,6 +245,8 @@ class Session:
             if not abs(number) < outcomes.LARGEST:
                 raise CrmaError(f"{label} is not a plain number. Write it like 1234.5.")
             return repr(number)
+        if label in self._source_classes():  # The others take a pass over all answers.
+            return label
         if (label := match_class(label, classes := self._classes())) in classes:
             return label
         if not is_new:
