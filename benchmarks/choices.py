@@ -229,7 +229,7 @@ def main():
     done = [json.loads(line)["run"] for line in given.out.read_text().splitlines()]
     options = {"method": "crma"} | from_text(given.set)
     splits, cache = (
-        domains.read(given.data, given.out, Settings.of(options).read_options()),
+        domains.read(given.data, given.out, Settings.of(options)),
         pipeline.DataCache(),
     )
     for seed, target, name in product(given.seeds, given.targets, given.variants):

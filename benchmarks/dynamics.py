@@ -77,7 +77,7 @@ def main():
     given = parser.parse_args()
 
     options = {"method": "crma", "full_length": True} | from_text(given.set)
-    splits = domains.read(given.data, Path("results"), Settings.of(options).read_options())
+    splits = domains.read(given.data, Path("results"), Settings.of(options))
     found, test = choices.task("whole", splits, given.target)
     variant = [choices.VARIANTS[given.variant], *Trace(given.every).patches()]
     print("step", *COLUMNS, sep=" | ")

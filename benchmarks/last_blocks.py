@@ -16,7 +16,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from crma.benchmark import domains
-from crma.config.settings import ReadOptions
+from crma.config.settings import Settings
 from crma.encoders import defaults
 from crma.encoders.frozen import with_normalisation
 from crma.io.decode import Framing, decode_all
@@ -79,7 +79,7 @@ def main():
     trunk.blocks, trunk.norm = trunk.blocks[: -given.blocks], torch.nn.Identity()
     backbone.module.forward = trunk.forward_features
     tokens, features, labels = {}, {}, {}
-    for name, split in domains.read(given.data, Path("results"), ReadOptions()).items():
+    for name, split in domains.read(given.data, Path("results"), Settings()).items():
         pixels = decode_all(split.source.columns["image"], Framing(**backbone.preparation)).values
         tokens[name] = in_batches(with_normalisation(backbone), torch.from_numpy(pixels))
         features[name], labels[name] = normalize(in_batches(top, tokens[name])), split.source.labels

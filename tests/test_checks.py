@@ -18,6 +18,8 @@ from crma.io.tables import kinds
 from crma.pipeline import config
 from crma.reporting import page, words
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 QUICK = {"only": "linear", "quiet": True}
 
 

@@ -29,6 +29,8 @@ from crma.io import decode
 from crma.methods.source_only import Pooled
 from crma.training import loop
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 BRIEF = FAST | {"method": "pooled"}
 
 

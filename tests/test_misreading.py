@@ -27,6 +27,8 @@ from crma.pipeline import config
 from crma.progress import Reporter
 from crma.training import devices
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 QUICK = {"only": "linear", "quiet": True, "label": "Result"}
 CPU = torch.device("cpu")
 

@@ -13,7 +13,10 @@ from sheets import FAST
 
 import crma
 
-pytestmark = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed"),
+    pytest.mark.usefixtures("few_candidates"),
+]
 
 MARKUP = '<img src=x onerror="alert(1)"><b id="injected">{{ 7 * 7 }}'
 # Elements that stick out of the page, other than inside a box that scrolls; and tiny text.

@@ -21,6 +21,8 @@ from crma.io import decode
 from crma.io.predictions import Predictions
 from crma.io.tables import cells, layout, values
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 shapes = st.tuples(st.integers(1, 4), st.just(2), st.integers(1, 5), st.integers(2, 6))
 logits = arrays.arrays("f", shapes, elements=st.floats(-60, 60, width=32)).map(torch.tensor)
 

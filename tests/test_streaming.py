@@ -15,6 +15,8 @@ import crma
 from crma.io import predictions
 from crma.model import new_data
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 
 @pytest.fixture(scope="module")
 def model():

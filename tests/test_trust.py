@@ -10,6 +10,8 @@ import crma
 from crma.diagnostics.estimate import FITTED, FOR_ENSEMBLES, FoldScore, Prospects, estimate
 from crma.tasks.metrics import Accuracy, BalancedAccuracy, Metric
 
+pytestmark = pytest.mark.usefixtures("few_candidates")
+
 
 @pytest.fixture(scope="module")
 def model():
