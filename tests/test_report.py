@@ -17,8 +17,6 @@ from tiny_encoders import save_open_clip, save_timm
 import crma
 from crma.reporting import cam, columns, maps, words
 
-pytestmark = pytest.mark.usefixtures("few_candidates")
-
 
 def findings(run="run"):
     return json.loads(Path(run, "report.json").read_bytes())

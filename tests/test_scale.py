@@ -17,8 +17,6 @@ from crma.selection.candidates import logistic
 from crma.selection.candidates.centred import CentredKernel
 from crma.training.adam import Adam
 
-pytestmark = pytest.mark.usefixtures("few_candidates")
-
 LABS = (["lab_a", "lab_b"], "lab_c")
 
 
