@@ -184,13 +184,13 @@ class Assessor:
             return np.asarray(calibrator(torch.from_numpy(outputs)).numpy() * weights)
 
         assert self.held_out
-        before, risks = self.held_out.uncorrected, decided(self.outputs) / weights
+        before, final = self.held_out.uncorrected, decided(self.outputs)
         before = self.outputs if before is None else before
-        scores = (metric.score_against(risks, before) for metric in (self.metric, other))
+        scores = (metric.score_against(final / weights, before) for metric in (self.metric, other))
         return joined(
             carried_over(unmeasured, *scores),
             replace(self.held_out, outputs=decided(self.held_out.outputs), uncorrected=before),
-            decided(self.outputs),
+            final,
             rest=self._is_unlabelled,
             risk_ratio=1 / weights,
             metric=other,

@@ -44,23 +44,20 @@ class Conflict(CrmaError):
 class Session:
     def __init__(self, model: Model, run: Path, origins: Origins) -> None:
         files.must_be_writable(run)
-        target, _ = reviewing.stored_predictions(model)
+        target, stored = reviewing.stored_predictions(model)
         samples = reviewing.samples(model, origins.target, target, is_needed=True)
         assert samples
         self.run, self.cards = run, Cards(samples, model.spec.preprocessor)
         self.store = LabelStore(run, target, model.spec.read_options)
         self.store.answers()  # A file that does not fit is refused at once.
         if not history.has_seen(run, model):  # After that, the user may have withdrawn some.
-            self.store.add(reviewing.trained_answers(model))
+            self.store.add(reviewing.trained_answers(model, stored))
         self.retraining = Retraining(model, run, self.store.path, origins)
         self._reserved, self._handing_out = dict[int, tuple[str, float]](), Lock()
         self._adopt(model)
 
     def _adopt(self, model: Model) -> None:
         self._points = history.record(self.run, model)
-        trained = reviewing.trained_answers(model)
-        self._trained = {row: answer.label for row, answer in trained.items()}
-        self._new_classes = {a.label for a in trained.values() if a.origin.is_new_class}
         self.snapshot = Snapshot(model, self.cards.samples)
 
     def add(self, file: Path) -> str:
@@ -75,7 +72,7 @@ class Session:
                 f"{file} has {list_of(typos)}, which the model has no class for. Correct the "
                 "spelling, or first add the class on the page."
             )
-        new = {*labels} - {*self._source_classes()}
+        new = {*labels} - {*self.snapshot.source_classes}
         before = {row: a.label for row, a in self.store.answers().items() if a.label}
         self.store.add(
             {r: Answer(y, Origin(how.purpose, y in new)) for r, (y, how) in given.items()}
@@ -167,7 +164,10 @@ class Session:
         if purpose not in (MEASURE, IMPROVE, CORRECT):
             raise CrmaError(f"A label cannot have the purpose {purpose}.")
         label, undoing, kept = label and self._checked(label.strip(), is_new), [], []
-        is_new = bool(self.snapshot.model.classes and label) and label not in self._source_classes()
+        is_new = (
+            bool(self.snapshot.model.classes and label)
+            and label not in self.snapshot.source_classes
+        )
 
         def decide(answers: Answers) -> Answers:
             changes = {}
@@ -218,21 +218,18 @@ class Session:
     def _with_prediction(self, row: int, purpose: str) -> Json:
         return {"purpose": purpose, "prediction": self.snapshot.prediction(row)}
 
-    def _source_classes(self) -> list[str]:
-        return [name for name in self.snapshot.model.classes if name not in self._new_classes]
-
     def _classes(self) -> list[str]:
         """The sources' classes come first, so that a new one does not change their keys."""
         new = (a.label for a in self.store.answers().values() if a.origin.is_new_class)
-        return list(dict.fromkeys([*self._source_classes(), *new]))
+        return list(dict.fromkeys([*self.snapshot.source_classes, *new]))
 
     def _is_trained_on(self, labels: dict[int, str]) -> bool:
         if self.snapshot.model.is_regression:  # Its predictions.csv has them rounded.
-            return labels.keys() == self._trained.keys() and all(
-                math.isclose(float(y), float(self._trained[row]), rel_tol=1e-3)
+            return labels.keys() == self.snapshot.trained.keys() and all(
+                math.isclose(float(y), float(self.snapshot.trained[row]), rel_tol=1e-3)
                 for row, y in labels.items()
             )
-        return labels == self._trained
+        return labels == self.snapshot.trained
 
     def _checked(self, label: str, is_new: bool) -> str:
         """Return the label as it is stored."""
@@ -245,7 +242,7 @@ class Session:
             if not abs(number) < outcomes.LARGEST:
                 raise CrmaError(f"{label} is not a plain number. Write it like 1234.5.")
             return repr(number)
-        if label in self._source_classes():  # The others take a pass over all answers.
+        if label in self.snapshot.source_classes:  # The others take a pass over all answers.
             return label
         if (label := match_class(label, classes := self._classes())) in classes:
             return label

@@ -24,7 +24,11 @@ PATIENCE = 2  # seconds. If reading the samples takes longer, the page starts wi
 
 class Snapshot:
     def __init__(self, model: Model, samples: RawDomain) -> None:
-        self.model, (self.target, stored) = model, reviewing.stored_predictions(model)
+        self.model, (_, stored) = model, reviewing.stored_predictions(model)
+        trained = reviewing.trained_answers(model, stored)
+        self.trained = {row: answer.label for row, answer in trained.items()}
+        new = {answer.label for answer in trained.values() if answer.origin.is_new_class}
+        self.source_classes = [name for name in model.classes if name not in new]
         self.readable = reviewing.readable_rows(stored)
         self.random_order = review.at_random(self.readable.tolist(), model.plan.get("seed", 0))
         self._columns = {column.name: column.to_numpy() for column in stored.drop("id")}

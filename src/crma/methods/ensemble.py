@@ -1,7 +1,6 @@
 """A weighted mean of models, which is the form of every model that `auto` makes."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +8,7 @@ from torch import Tensor, nn
 from crma.methods.base import Classifier, Method
 from crma.nn.correction import Correction
 from crma.nn.regressors import Ridge
+from crma.nn.shallow import take_shapes
 from crma.nn.temperature import temperature_scaled
 
 SMOOTHING = 0.003  # of each member's probabilities, since a forest gives exact zeros
@@ -55,10 +55,12 @@ class WeightedEnsemble(Ensemble):
 class CorrectedEnsemble(WeightedEnsemble):
     """An ensemble of the sources' classes, followed by what the target's labels have taught."""
 
+    tensors = ("class_prior_ratio",)  # Only the saved run says how many classes the sources had.
+
     def __init__(self, members: Mapping[str, nn.Module]) -> None:
         super().__init__(members, 0)
         self.correction = Correction()
-        self.register_load_state_dict_pre_hook(_take_shape)
+        self.register_load_state_dict_pre_hook(take_shapes)
 
     @classmethod
     def of(cls, ensemble: WeightedEnsemble, correction: Correction) -> CorrectedEnsemble:
@@ -70,10 +72,6 @@ class CorrectedEnsemble(WeightedEnsemble):
 
     def forward(self, inputs: Tensor) -> Tensor:
         return self.correction(inputs, super().forward(inputs))
-
-
-def _take_shape(module: CorrectedEnsemble, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    module.class_prior_ratio = torch.empty_like(state[f"{prefix}class_prior_ratio"])
 
 
 class RegressionEnsemble(Ensemble):

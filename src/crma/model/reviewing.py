@@ -57,9 +57,8 @@ def readable_rows(stored: pl.DataFrame) -> Indices:
     return np.flatnonzero(numbers.is_not_nan().to_numpy())
 
 
-def trained_answers(model: Model) -> dict[int, Answer]:
+def trained_answers(model: Model, stored: pl.DataFrame) -> dict[int, Answer]:
     """Return the target's labels that the model was given, which its predictions.csv keeps."""
-    _, stored = stored_predictions(model)
     names = {predictions.escape_formula(name): name for name in model.classes}
     sources = [*model.summary["data"]["sources"]]
     counts = np.array(model.spec.source_counts)[np.array(sources) != review.TARGET_LABELS].sum(0)

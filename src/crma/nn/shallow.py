@@ -1,6 +1,6 @@
 """Classifiers of vectors that need no training loop. They are plain tensors, like any network."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import torch
 from torch import Tensor, nn
@@ -47,11 +47,12 @@ class FittedModule(nn.Module):
             tensor = torch.as_tensor(tensors.get(name, ())).detach()
             tensor = tensor.float() if tensor.is_floating_point() else tensor
             self.register_buffer(name, tensor.contiguous())  # as it will be when it is loaded
-        self.register_load_state_dict_pre_hook(_take_shapes)
+        self.register_load_state_dict_pre_hook(take_shapes)
 
 
-def _take_shapes(module: FittedModule, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
-    for name in module.tensors:
+def take_shapes(module: nn.Module, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Before weights are loaded, give the module's `tensors` the shapes that they were saved in."""
+    for name in cast(FittedModule, module).tensors:
         setattr(module, name, torch.empty_like(state[prefix + name]))
 
 

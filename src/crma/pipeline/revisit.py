@@ -109,7 +109,7 @@ def _with_its_labels(model: Model, domains: RawDomains) -> RawDomains:
     target = review.Target(domains.target.ids, review.fingerprint(domains.target), model.classes)
     with TemporaryDirectory() as scratch:
         store = LabelStore(Path(scratch), target, model.spec.read_options)
-        store.add(reviewing.trained_answers(model))
+        store.add(reviewing.trained_answers(model, reviewing.stored_predictions(model)[1]))
         return domains.with_labels(store.path, model.spec.read_options)
 
 
