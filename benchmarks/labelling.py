@@ -19,6 +19,7 @@ from crma.labelling.server import serving
 from crma.labelling.session import Session
 
 SOURCES, SOURCE_ROWS, COLUMNS, N_LABELS = 3, 250, 13, 48
+SECONDS_A_LABEL = 0.5  # A quick person's pace. The server fits the ensemble meanwhile.
 
 
 def table(seed, rows):
@@ -43,14 +44,15 @@ def measure(n_rows):
             seconds.setdefault(timed_as, []).append(time.perf_counter() - start)
             return result
 
-        def label(timed_as, cards):
+        def label(timed_as, cards, pause=0):
             for card in cards:
+                time.sleep(pause)
                 given = {"label": target["label"][card["row"]], "purpose": card["purpose"]}
                 ask("answer", timed_as, rows=[card["row"]], replaces=True, **given)
 
         cards = ask("next", tab="a", held=[], size=N_LABELS)
         seconds["first samples"] = [time.perf_counter() - start]
-        label("a label", cards)
+        label("a label", cards, SECONDS_A_LABEL)
         start = time.perf_counter()
         ask("retrain")
         while (status := ask("state")["retraining"])["running"]:

@@ -26,6 +26,7 @@ from crma.io.sorting import Sorter
 from crma.labelling.retraining import Origins
 from crma.labelling.server import serving
 from crma.labelling.session import Session
+from crma.selection import vectors
 
 in_a_browser = pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not installed")
 TABLE = clinics().reset_index(drop=True).assign(Form=MARKUP)
@@ -147,6 +148,20 @@ def test_the_store_is_shared_with_reviews_and_retraining_keeps_a_whole_model(ser
     with chdir("run"):
         assert not Session(crma.load(run), run, Origins()).retraining.missing_sources()
     assert sorted(map(str, rows("run/labels.csv"))) == sorted(map(str, kept))
+
+
+def test_the_ensemble_is_fitted_while_labelling_and_gives_what_a_fresh_run_does(serve, monkeypatch):
+    table_run()
+    link, fitted, fit = serve(), [], vectors.fit
+    monkeypatch.setattr(vectors, "fit", lambda *given: fitted.append(given) or fit(*given))
+    for row in range(12):
+        ask(link, "answer", rows=[row], label=TRUTH[row], purpose="measure")
+        if row in (8, 11):
+            assert not retrained(link)["is_stale"]
+    assert len(fitted) == 1 and not fitted[0][1].target_labels
+    Path("run").rename("retrained")
+    table_run(target_labels="retrained/labels.csv")
+    assert rows("run/predictions.csv") == rows("retrained/predictions.csv")
 
 
 def test_classes_get_folders_of_their_own_inside_the_one_given(here):

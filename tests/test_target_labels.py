@@ -62,13 +62,16 @@ def test_labels_that_are_noise_are_not_scored_by_a_model_that_has_seen_them(here
 
 def test_leaving_a_label_out_equals_fitting_without_it():
     features = [torch.ones(12, 1), torch.rand(12, 3).softmax(1), *torch.randn(3, 12, 4)]
-    truth, shares = torch.eye(3)[torch.arange(12) % 3], torch.full([3], 1 / 3)
+    truth, target = torch.eye(3)[torch.arange(12) % 3], [block[6:] for block in features]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(gaussian_process, "PRIORS", gaussian_process.PRIORS[-1:])
         patch.setattr(gaussian_process, "USUAL_IMPURITY", 0.01)
-        _, left_out = gaussian_process.fit(features, truth, shares)
-        weight, _ = gaussian_process.fit([f[1:] for f in features], truth[1:], shares)
-    torch.testing.assert_close(torch.cat(features, 1)[0] @ weight, left_out[0], atol=1e-5, rtol=0)
+        whole, left_out = gaussian_process.fit(features, truth, target)
+        weight, _ = gaussian_process.fit([f[1:] for f in features], truth[1:], target)
+    design, close = torch.cat(features, 1), {"atol": 1e-5, "rtol": 0}
+    torch.testing.assert_close(design[0] @ weight, left_out.scores[0], **close)
+    change = design[6:].mean(0) @ (weight - whole)
+    torch.testing.assert_close(change, left_out.share_changes[0], **close)
 
 
 @pytest.mark.parametrize("truth", [0.55, 0.8, 0.95])

@@ -4,6 +4,7 @@
 
 SETS is the folder that sets.py wrote. A model is scored on the target's samples that were not
 labelled. Its interval is compared with Clopper and Pearson's at the same level, for as many labels.
+That is an interval for plain accuracy, so the widths leave out sets with another metric.
 """
 
 import argparse
@@ -26,7 +27,7 @@ from crma.selection import vectors
 from crma.selection.target_labels.vectors import fit
 from crma.training.inference import probabilities
 
-DRAWS, LEAST_TARGET = 3, 200
+DRAWS, LEAST_TARGET = 8, 200
 
 
 def exact_width(n_labels, accuracy):
@@ -59,12 +60,13 @@ class Simulation:
         outputs = probabilities(result.classifier, self.x)
         rest = np.setdiff1d(np.flatnonzero(self.truth >= 0), rows)
         score = self.context.metric.score(self.truth[rest], outputs[rest])
+        is_binomial = len(rows) and self.context.metric.is_mean_over_samples
         return torch.from_numpy(outputs), {
             "score": score,
             "holds": float(estimate.low <= score <= estimate.high),
             "off": abs(estimate.value - score),
-            "width": estimate.high - estimate.low,
-            "exact width": exact_width(len(rows), score) if len(rows) else np.nan,
+            "width": estimate.high - estimate.low if is_binomial or not len(rows) else np.nan,
+            "exact width": exact_width(len(rows), score) if is_binomial else np.nan,
         }
 
     def picks(self, outputs, known, size):

@@ -67,22 +67,26 @@ class LabelStore:
             )
             self._answers, self._lines, self._version = answers, lines, self._current_version()
 
-    def add(self, given: Answers) -> None:
-        """Add labels for the samples that have none."""
-        self.change(
-            lambda now: {
-                r: a for r, a in given.items() if a.label and not (r in now and now[r].label)
-            }
-        )
+    def add(self, given: Answers) -> tuple[int, int]:
+        """Add labels for the samples that have none. Count them, and the others that differ."""
+        added: Answers = {}
+
+        def decide(now: Answers) -> Answers:
+            added.update({r: a for r, a in given.items() if not (r in now and now[r].label)})
+            return added
+
+        self.change(decide)
+        return len(added), sum(self._answers[row].label != a.label for row, a in given.items())
 
     def _read(self) -> Answers:
         try:
             return read(self.path, self.target, self._options)
         except CrmaError as error:
+            cause = error.cause if isinstance(error, review.UnmatchedIds) else error
             raise CrmaError(
                 f"{self.path} does not fit this run. If it holds the labels of an earlier target, "
                 "move it away. If it was edited, undo that, and add labels with `crma label "
-                f"--add`. {str(error).partition('. Give ')[0].removesuffix('.')}."
+                f"--add`. {cause}"
             ) from error
 
     def _as_lines(self, answers: Answers) -> dict[int, bytes]:

@@ -66,6 +66,12 @@ class Origin(NamedTuple):
     is_new_class: bool = False  # whether the user declared it one, so that it is no typing mistake
 
 
+class UnmatchedIds(CrmaError):
+    def __init__(self, cause: str, fix: str) -> None:
+        super().__init__(f"{cause} {fix}")
+        self.cause = cause
+
+
 def mark(target: Target, row: int, origin: Origin) -> str:
     suffixes = [origin.purpose] * (origin.purpose != MEASURE) + ["new"] * origin.is_new_class
     return "-".join([target.fingerprint, str(row + 1), *suffixes])
@@ -224,9 +230,10 @@ def target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list[
     if column == MARK:
         cells = [_SUFFIXES.sub("", cell.lower()) for cell in cells]
     if unknown := [id_ or "an empty one" for id_ in cells if row_of.get(id_) is None]:
-        raise CrmaError(
+        raise UnmatchedIds(
             f"In the column {column} of {table}, {plural(len(unknown), 'value')} "
-            f"({list_of(unknown, 3)}) cannot be matched to one sample of the target. {fix}"
+            f"({list_of(unknown, 3)}) cannot be matched to one sample of the target.",
+            fix,
         )
     return [index for id_ in cells if (index := row_of[id_]) is not None]
 

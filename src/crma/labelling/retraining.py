@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,9 +19,10 @@ from crma.errors import CrmaError
 from crma.io import run_folder
 from crma.io.discovery import RawDomains
 from crma.model.model import Model
-from crma.pipeline import revisit
+from crma.pipeline import config, fit, prepare, revisit
 from crma.progress import Reporter
 from crma.reporting import page
+from crma.selection.target_labels.vectors import is_correctable
 
 PATIENCE = 10  # seconds to wait for a run to stop, so that its files are not cut off as they move
 
@@ -65,8 +66,11 @@ class Retraining:
     def __init__(self, model: Model, run: Path, labels: Path, origins: Origins) -> None:
         self.model, self.run, self.labels, self.origins = model, run, labels, origins
         self.progress, self.error = Progress(), ""
-        self._cache, self._starting = pipeline.DataCache(), Lock()
+        self._cache, self._starting = pipeline.DataCache(keeps_ensemble=True), Lock()
         self._thread = Thread()
+        spec = model.spec
+        self._can_warm = is_correctable(spec.method, spec.architecture, spec.regression)
+        self._warming = Thread(target=self._warm, daemon=True)
 
     def status(self) -> dict[str, Any]:
         return {
@@ -82,20 +86,35 @@ class Retraining:
         paths = dict.fromkeys(revisit.source_paths(self.model).values())
         return [path for path in paths if not files.is_data(Path(path))]
 
+    def warm(self) -> None:
+        """Fit the ensemble that the labels will correct, while the user is still giving them."""
+        with self._starting:
+            if self._can_warm and not (self._warming.ident or self._thread.ident):
+                self._warming.start()
+
     def start(self, then: Callable[[Model], None]) -> None:
         """Nothing happens if it is running already."""
         with self._starting:
             if not self._thread.is_alive():
-                self.progress.stage, self.progress.share, self.error = "Reading the data", 0, ""
+                if not self._warming.is_alive():
+                    self.progress.stage, self.progress.share = "Reading the data", 0
+                self.error = ""
                 self._thread = Thread(target=self._guarded, args=[then], daemon=True)
                 self._thread.start()
 
     def stop(self) -> None:
         self.progress.stop.set()
-        if self._thread.is_alive():
-            self._thread.join(PATIENCE)
+        if running := next(filter(Thread.is_alive, (self._thread, self._warming)), None):
+            running.join(PATIENCE)
+
+    def _warm(self) -> None:
+        with suppress(Exception):  # Retraining meets the same error, and reports it.
+            resolved = config.resolve(self._domains, self._settings(None), self.origins.extractor)
+            fit.fit(*prepare.prepare(resolved, self.progress, self._cache))
 
     def _guarded(self, then: Callable[[Model], None]) -> None:
+        if self._warming.is_alive():
+            self._warming.join()
         try:
             then(self._train())
         except Stopped:
@@ -106,13 +125,14 @@ class Retraining:
             traceback.print_exc()
             self.error = "It failed in crma itself. The terminal has the details."
 
-    def _train(self) -> Model:
-        """The run's folder keeps the earlier model until this one's files are all written."""
+    def _settings(self, labels: str | None) -> Settings:
         known = {*names(Settings), *names(method_options()[self.model.spec.method])}
         given = {key: value for key, value in self.model.plan.items() if key in known}
-        settings = Settings.of(
-            given | {"target_labels": str(self.labels), "device": self.origins.device}
-        )
+        return Settings.of(given | {"target_labels": labels, "device": self.origins.device})
+
+    def _train(self) -> Model:
+        """The run's folder keeps the earlier model until this one's files are all written."""
+        settings = self._settings(str(self.labels))
         return pipeline.run(
             self._domains.with_labels(self.labels, settings.read_options()),
             settings,

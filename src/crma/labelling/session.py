@@ -34,6 +34,7 @@ from crma.tasks.labels import match_class
 type Json = dict[str, Any]
 
 PAGE, LONGEST_CLASS = 48, 200
+ANSWERS_TO_WARM = 5  # After so many, the user is likely to retrain.
 RESERVED_FOR = 600  # seconds, in which a sample that one tab was given goes to no other
 
 
@@ -73,12 +74,10 @@ class Session:
                 "spelling, or first add the class on the page."
             )
         new = {*labels} - {*self.snapshot.source_classes}
-        before = {row: a.label for row, a in self.store.answers().items() if a.label}
-        self.store.add(
+        n_added, n_other = self.store.add(
             {r: Answer(y, Origin(how.purpose, y in new)) for r, (y, how) in given.items()}
         )
-        n_other = sum(before.get(row, a.label) != a.label for row, a in given.items())
-        added = f"Added {plural(len(given.keys() - before.keys()), 'label')} from {file}."
+        added = f"Added {plural(n_added, 'label')} from {file}."
         return (
             added
             + f" For {n_other:,} more, it differs from the stored one, which is kept."
@@ -189,6 +188,8 @@ class Session:
             return changes
 
         self.store.change(decide)
+        if len(self.store.answers()) >= ANSWERS_TO_WARM:
+            self.retraining.warm()
         return {"undoing": undoing, "label": label, "kept": len(kept)}
 
     def undo(self, undoing: Sequence[Any]) -> None:

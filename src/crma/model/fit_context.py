@@ -1,6 +1,6 @@
 """What fitting a model needs besides its data, and training one network with it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -33,6 +33,7 @@ class FitContext:
     extractor: torch.nn.Module | None = None  # the user's own
     reporter: Reporter = field(default_factory=partial(Reporter, quiet=True))
     checkpoint: Path | None = None  # where training saves its state, and resumes from
+    last_ensemble: dict[Hashable, Any] | None = None  # if given, it is kept here for the next run
 
     @property
     def preprocessor(self) -> Preprocessor:

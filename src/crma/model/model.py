@@ -2,10 +2,9 @@
 
 import hashlib
 import os
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
-from itertools import tee
 from pathlib import Path
 from typing import Any, cast
 
@@ -127,15 +126,19 @@ class Model:
         images = [column for column in self.spec.preprocessor.columns if column.kind == "image"]
         if self.is_regression or not images:
             raise CrmaError("--sort-into is for images and classes. Use --out instead.")
-        sorter, (blocks, again) = Sorter(files.as_path(sort_into), self.classes), tee(blocks)
+        sorter, read = Sorter(files.as_path(sort_into), self.classes), deque[RawDomain]()
 
-        def sorted_away(raw: RawDomain, predictions: Any) -> AnyPredictions:
+        def remembered(raw: RawDomain) -> tuple[RawDomain, None]:
+            read.append(raw)
+            return raw, None
+
+        def sorted_away(predictions: Any) -> AnyPredictions:
+            raw = read.popleft()
             key = self.spec.preprocessor.key(raw, images[0])
             sorter.copy(kinds.image_sources(raw, key), predictions.labels.tolist())
             return cast(Predictions, predictions)
 
-        classified = self._classified(((raw, None) for raw in blocks), reporter)
-        return map(sorted_away, again, classified, strict=True)
+        return map(sorted_away, self._classified(map(remembered, blocks), reporter))
 
     def evaluate(
         self,

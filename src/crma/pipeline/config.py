@@ -31,6 +31,7 @@ from crma.methods import crma
 from crma.modalities import Preprocessor, Request
 from crma.modalities.base import Schedule
 from crma.nn.architecture import Architecture
+from crma.selection.target_labels.vectors import MOST_LABELS, is_correctable
 from crma.tasks import labels
 from crma.tasks.classes import class_key
 from crma.training import devices
@@ -45,6 +46,7 @@ class ResolvedConfig:
 
     domains: RawDomains  # as they were given
     sources: dict[str, RawDomain]  # repaired, and each with all the columns that are used
+    training_sources: list[RawDomain]  # those, less any target labels that only correct a model
     settings: Settings  # with nothing left open
     device: torch.device
     extractor: torch.nn.Module | None  # the user's own
@@ -106,10 +108,17 @@ def resolve(
     request = Request(settings, used, ready, device, has_extractor, resolve_revision)
     settings, preprocessor, architecture = modalities.choose(request)
     preprocessor = replace(checked.applied_to(preprocessor), image_levels=target.levels)
+    sources = dict(zip(sources, ready, strict=True))
+    only_correct = (
+        is_correctable(settings.method, architecture, domains.regression)
+        and len(domains.labelled_rows) <= MOST_LABELS
+    )
+    training = [s for n, s in sources.items() if not (only_correct and n == review.TARGET_LABELS)]
     return ResolvedConfig(
         domains=domains,
-        sources=dict(zip(sources, ready, strict=True)),
-        settings=with_schedule(settings, preprocessor, architecture, [*map(len, ready)]),
+        sources=sources,
+        training_sources=training,
+        settings=with_schedule(settings, preprocessor, architecture, [*map(len, training)]),
         device=device,
         extractor=extractor,
         columns=checked.columns,

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from crma.data.adaptation import AdaptationData
 from crma.data.domain import DomainData
@@ -20,7 +21,8 @@ from crma.training import devices
 class DataCache:
     """Keeps the domains that were read, for the next run that preprocesses them in the same way."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, keeps_ensemble: bool = False) -> None:
+        self.last_ensemble: dict[Hashable, Any] | None = {} if keeps_ensemble else None
         self._domains: dict[Hashable, DomainData] = {}
         self._request: object = None  # that `_fitted` answers
         self._fitted: Preprocessor | None = None
@@ -53,7 +55,7 @@ def prepare(
 ) -> tuple[FitContext, AdaptationData]:
     reading, sources = ReadContext(reporter, resolved.device), [*resolved.sources.values()]
     with devices.explain_out_of_memory():
-        preprocessor = cache.fit(resolved.preprocessor, sources, reading)
+        preprocessor = cache.fit(resolved.preprocessor, resolved.training_sources, reading)
         domains = cache.read(preprocessor, [*sources, resolved.domains.target], reading)
     labelled_rows, trained_on = resolved.domains.labelled_rows, {}
     data = adaptation_data([*resolved.sources], domains, resolved.domains)
@@ -63,7 +65,7 @@ def prepare(
     context = fit_context(resolved, preprocessor, data)
     purposes = dict(zip(trained_on, resolved.domains.purposes, strict=True))
     spec = replace(context.spec, trained_on=trained_on, purposes=purposes)
-    return replace(context, spec=spec, reporter=reporter), data
+    return replace(context, spec=spec, reporter=reporter, last_ensemble=cache.last_ensemble), data
 
 
 def adaptation_data(

@@ -64,8 +64,15 @@ def class_prior_ratio(
         shares = _mean(
             torch.nn.functional.normalize(outputs * (shares / prior) ** exponent, p=1), prior
         )
-    usual = _mean(outputs, prior).maximum(LEAST_SHARE * prior)
-    return calibration * (shares / prior) ** exponent / usual**correction.towards_uniform
+    evening = towards_uniform(outputs, prior, correction.towards_uniform)
+    return calibration * (shares / prior) ** exponent * evening
+
+
+def towards_uniform(
+    outputs: Tensor, prior: Tensor, exponent: float, share_changes: Tensor | float = 0
+) -> Tensor:
+    """Return the factors that favour the classes which are rare in these `outputs`."""
+    return (_mean(outputs, prior) + share_changes).maximum(LEAST_SHARE * prior) ** -exponent
 
 
 def _mean(outputs: Tensor, prior: Tensor) -> Tensor:

@@ -40,14 +40,22 @@ USUAL_IMPURITY = 0.4
 LOCAL = Prior(1, 0, 0, 1, 3, 3)  # for labels that a user chose
 
 
-def fit(features: list[Tensor], truth: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-    """Return the weight of the `features`, and each sample's scores when its label is left out.
+class LeftOut(NamedTuple):
+    """What would be, for each labelled sample, if its label were left out. Both are [N, K]."""
 
-    `truth` is one-hot. What a prior does not trust is replaced by the predicted class `shares`.
+    scores: Tensor  # of that sample
+    share_changes: Tensor  # of the target's mean scores
+
+
+def fit(features: list[Tensor], truth: Tensor, target: list[Tensor]) -> tuple[Tensor, LeftOut]:
+    """Return the weight of the `features`. `truth` is one-hot, and `target` has features too.
+
+    What a prior does not trust is replaced by the target's predicted class shares.
     """
+    shares, centre = target[1].mean(0), torch.cat([block.mean(0) for block in target]).double()
     blocks, truth = [block.double() for block in features], truth.double()
     kernels, design = torch.stack([block @ block.T for block in blocks]), torch.cat(blocks, dim=1)
-    weights, errors = [], []
+    weights, errors, influences = [], [], []
     impurity = 1 - ((shares + truth.mean(0)) / 2).square().sum()
     shrinkage = min(float(impurity) / USUAL_IMPURITY, 1) ** 2
     for trust, *usual in PRIORS:
@@ -59,6 +67,7 @@ def fit(features: list[Tensor], truth: Tensor, shares: Tensor) -> tuple[Tensor, 
         dual = precision @ (truth - design @ start)
         weights.append(start + _by_column(variances, features)[:, None] * (design.T @ dual))
         errors.append(dual / precision.diagonal()[:, None])
+        influences.append(precision @ (design @ (_by_column(variances, features) * centre)))
     by_label = torch.stack(errors, dim=1)
     grams = (by_label @ by_label.mT).numpy()
     total, stacked = grams.sum(0), torch.stack(weights, dim=-1)
@@ -67,8 +76,10 @@ def fit(features: list[Tensor], truth: Tensor, shares: Tensor) -> tuple[Tensor, 
     penalties = PENALTIES[: len(PRIORS)] * (squares**2).sum() / squares.sum() ** 2
     # A label has no say in the mixture that it scores, either.
     mixtures = torch.from_numpy(np.array([_mixture(total - gram, penalties) for gram in grams]))
-    left_out = truth - (mixtures[:, :, None] * by_label).sum(1)
-    return (stacked @ torch.from_numpy(_mixture(total, penalties))).float(), left_out.float()
+    mixed = mixtures[:, :, None] * by_label
+    changes = -(torch.stack(influences, dim=1)[:, :, None] * mixed).sum(1)
+    left_out = LeftOut((truth - mixed.sum(1)).float(), changes.float())
+    return (stacked @ torch.from_numpy(_mixture(total, penalties))).float(), left_out
 
 
 def fit_locally(features: list[Tensor], errors: Tensor, sample_weight: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """For vectors, an ensemble learns from the sources, and the target's labels then correct it."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from crma.config.registry import AUTO
 from crma.data.adaptation import AdaptationData
 from crma.data.domain import DomainData, Indices
 from crma.data.finding import Finding
@@ -16,11 +18,13 @@ from crma.diagnostics.measurement import HeldOutLabels
 from crma.errors import plural
 from crma.methods.ensemble import CorrectedEnsemble, WeightedEnsemble
 from crma.model.fit_context import FitContext
+from crma.nn.architecture import Architecture
 from crma.nn.correction import Correction, TargetKernel
 from crma.selection import label_shift, vectors
 from crma.selection.result import FitResult
 from crma.selection.target_labels import gaussian_process
 from crma.tasks.classification import Classification
+from crma.tasks.regression import Regression
 from crma.training.inference import probabilities
 
 MOST_LABELS = 1000  # The correction's cost grows with their cube. Any more join the sources.
@@ -30,11 +34,16 @@ SHARE_ROUNDS, ANCHORS_A_LABEL, ANCHORS_A_NEW_LABEL = 30, 8, 3
 NEW_CLASS_ROUNDS, LETTING_GO = 3, 0.2
 
 
+def is_correctable(method: str, architecture: Architecture, regression: Regression | None) -> bool:
+    """Return whether such a run learns its target labels here."""
+    return method == AUTO and architecture.takes_vectors and not regression
+
+
 @torch.no_grad()
 def fit(context: FitContext, data: AdaptationData) -> FitResult:
     """Without target labels, this is the ensemble as it is."""
     if not (labelled := data.target_labels):
-        return vectors.fit(context, data)
+        return _ensemble(context, data)
     purposes = labelled.purposes[labelled.rows]
     fair = np.concatenate(
         [labelled.rows[purposes == MEASURE], labelled.rows[~np.isin(purposes, [MEASURE, CORRECT])]]
@@ -51,18 +60,19 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
     fitter = _Fitter(base.cpu(), classes, torch.from_numpy(sample[:TARGET_ROWS]), labelled, context)
     chosen = fitter.chosen_for_their_labels(fair[labelled.purposes[fair] == UNKNOWN])
     fair, corrections = fair[~np.isin(fair, chosen)], labelled.rows[purposes == CORRECT]
-    left_out = fitter.learn(fair)
+    left_out, share_changes = fitter.learn(fair)
     if len(corrections := np.concatenate([corrections, chosen])[:MOST_CORRECTIONS]):
         fitter.learn_corrections(corrections, len(data.target))
 
     prior, towards_uniform = torch.from_numpy(data.smoothed_shares()), result.towards_uniform
-    favour = label_shift.class_prior_ratio(
-        fitter.on_target(), prior, label_shift.Correction(0, towards_uniform)
-    )
+    on_target = fitter.on_target()
+    favour = label_shift.towards_uniform(on_target, prior, towards_uniform)
+    # A rare class's label raises its share, and so would lower its own left-out probability.
+    left_out *= label_shift.towards_uniform(on_target, prior, towards_uniform, share_changes)
     fitter.correction.class_prior_ratio *= favour
     held_out = HeldOutLabels(
         y=labelled.labels[fair],
-        outputs=functional.normalize(left_out * favour, p=1).numpy(),
+        outputs=functional.normalize(left_out, p=1).numpy(),
         is_random=labelled.purposes[fair] == MEASURE,
         uncorrected=uncorrected,
     )
@@ -89,7 +99,17 @@ def _uncorrected(context: FitContext, data: AdaptationData) -> tuple[FitResult, 
         sources = [replace(source, labels=places[source.labels]) for source in data.sources]
         data = replace(data, sources=sources, task=task)
         context = replace(context, spec=replace(context.spec, task=task))
-    return vectors.fit(context, data), torch.eye(len(is_learnt))[torch.from_numpy(is_learnt)]
+    return _ensemble(context, data), torch.eye(len(is_learnt))[torch.from_numpy(is_learnt)]
+
+
+def _ensemble(context: FitContext, data: AdaptationData) -> FitResult:
+    """It does not depend on the target's labels, so retraining with more of them can reuse it."""
+    if (kept := context.last_ensemble) is None:
+        return vectors.fit(context, data)
+    if (key := (data.digest(), replace(context.settings, target_labels=None))) not in kept:
+        kept.clear()
+        kept[key] = vectors.fit(context, data)
+    return deepcopy(kept[key])
 
 
 class _Fitter:
@@ -121,15 +141,13 @@ class _Fitter:
         least = max(NEARLY_ALL, 1 - 0.5 / len(self.correction.classes))
         return rows if is_wrong.float().mean() > least else rows[:0]
 
-    def learn(self, rows: Indices) -> Tensor:
-        """Return each row's probabilities when its own label is left out."""
+    def learn(self, rows: Indices) -> tuple[Tensor, Tensor]:
+        """Return each row's probabilities when its label is left out, and how the shares change."""
         if not len(rows):
-            return self.target[1][:0]
+            return self.target[1][:0], self.target[1][:0]
         features, truth = self._labelled(rows)
-        self.correction.weight, left_out = gaussian_process.fit(
-            features, truth, self.target[1].mean(0)
-        )
-        return self.correction.from_scores(left_out, features[1])
+        self.correction.weight, left_out = gaussian_process.fit(features, truth, self.target)
+        return self.correction.from_scores(left_out.scores, features[1]), left_out.share_changes
 
     def learn_corrections(self, rows: Indices, n_target: int) -> None:
         """They move the boundaries nearby. The class shares move only by these rows themselves.
