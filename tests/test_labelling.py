@@ -164,6 +164,22 @@ def test_the_ensemble_is_fitted_while_labelling_and_gives_what_a_fresh_run_does(
     assert rows("run/predictions.csv") == rows("retrained/predictions.csv")
 
 
+def test_a_file_is_added_without_its_placeholders_and_can_be_withdrawn(serve):
+    table_run()
+    session, file = Session(crma.load("run"), Path("run"), Origins()), Path("mine.csv")
+    file.write_text("id,label\n161,0\n162,1\n")
+    with pytest.raises(crma.CrmaError, match="No source has the labels 0, 1"):
+        session.add(file)
+    file.write_text("id,label\n161,Ill\n162,#N/A\n163,Kiwi\n164,KIWI\n165,skip\n")
+    assert "new classes Kiwi." in session.add(file)
+    assert stored() == {"161": "ill", "163": "Kiwi", "164": "Kiwi"}
+    link = serve()
+    assert not retrained(link)["is_stale"]
+    ask(link, "undo", undoing=[[0, "ill", None], [2, "Kiwi", None], [3, "Kiwi", None]])
+    assert ask(link, "state")["is_stale"]
+    assert not retrained(link)["is_stale"] and crma.load("run").classes == ["ill", "well"]
+
+
 def test_classes_get_folders_of_their_own_inside_the_one_given(here):
     names = ["../up", "a/b", "a_b", "Cat", "cat", "nul", ".", "é" * 300, ""]
     Path("a.png").write_text("a")

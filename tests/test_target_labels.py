@@ -45,6 +45,22 @@ def test_random_labels_mend_a_model_and_an_estimate_that_were_confidently_wrong(
     assert model.summary["target_labels"]["gain"] > 0.4
 
 
+def test_a_list_of_confirmed_cases_does_not_teach_that_all_are_cases(here):
+    sources = [cloud(seed, noise=2) for seed in range(2)]
+    x, y = cloud(2, (200, 200, 200), noise=2)
+    before, model = (trained(x, y, np.flatnonzero(y == 0)[:n], None, sources) for n in (0, 80))
+    assert "chosen by class" in model.summary["checks"][-1]["text"]
+    assert accuracy(model, (x, y)) > accuracy(before, (x, y)) - 0.02
+
+
+def test_random_labels_show_the_harm_of_a_mistaken_bulk_correction(here):
+    x, y = cloud(2, (200, 200, 200))
+    wrong = np.setdiff1d(np.flatnonzero(y == 0), random := some(90, 600))[:120]
+    y[wrong] = 1
+    purposes = ["measure"] * len(random) + ["correct"] * len(wrong)
+    assert trained(x, y, [*random, *wrong], purposes).summary["target_labels"]["gain"] < -0.05
+
+
 def test_the_labels_measure_the_threshold_that_is_in_use(here):
     sources = [cloud(seed, (150, 150), noise=3) for seed in range(2)]
     x, y = cloud(2, (500, 100), noise=3)

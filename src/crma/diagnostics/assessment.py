@@ -32,7 +32,7 @@ from crma.diagnostics.estimate import (
     towards_chance,
     with_new_classes,
 )
-from crma.diagnostics.measurement import HeldOutLabels, joined
+from crma.diagnostics.measurement import HeldOutLabels, joined, measured_gain
 from crma.diagnostics.novelty import NoveltyDetector
 from crma.diagnostics.stability import stability
 from crma.methods.base import Classifier
@@ -208,7 +208,7 @@ class Assessor:
         if not self.held_out or (before := self.held_out.uncorrected) is None:
             return None
         now, earlier = (self.metric.score_against(risks, each) for each in (self.outputs, before))
-        return now - earlier
+        return measured_gain(now - earlier, self.held_out, self.metric)
 
     def _prospects(self, evidence: Evidence) -> Prospects:
         ceiling = self.metric.ceiling(self.label_counts > 0, rare_classes(self.source_counts))

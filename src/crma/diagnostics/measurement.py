@@ -37,6 +37,7 @@ class HeldOutLabels:
     is_random: NDArray[np.bool_]
     # The outputs on `assessment.target_sample`, if the prior is of a model without the labels.
     uncorrected: Floats | None = None
+    outputs_before: Floats | None = None  # that model's, on these samples
 
     @property
     def settle_doubts(self) -> bool:
@@ -98,6 +99,20 @@ def joined(
     low, high = value - np.hypot(value - low, chance), value + np.hypot(high - value, chance)
     result = replace(prior, value=float(value), low=max(float(low), 0), high=min(float(high), 1))
     return replace(result, doubts=[], excess=1) if labels.settle_doubts else result
+
+
+def measured_gain(expected: float, labels: HeldOutLabels, metric: Metric) -> float:
+    """Return what the labels added to the score. The model's own figure is always hopeful."""
+    if labels.outputs_before is None or not labels.settle_doubts:
+        return expected
+    rows = labels.is_random
+    y, now, before = labels.y[rows], labels.outputs[rows], labels.outputs_before[rows]
+    if len(np.unique(y)) < 2 and not metric.is_mean_over_samples:
+        return expected
+    changed = (np.sum(now.argmax(1) != before.argmax(1)) + 1) / len(y)
+    variance, doubt = changed / metric.effective_samples(len(y), np.bincount(y)), expected**2
+    measured = metric.score(y, now) - metric.score(y, before)
+    return float(expected + (measured - expected) * doubt / (doubt + variance))
 
 
 def _log_odds(score: float) -> float:

@@ -16,12 +16,13 @@ from numpy.typing import NDArray
 
 from crma import files
 from crma.config.settings import ReadOptions
-from crma.data.purposes import MEASURE, PURPOSES, UNKNOWN
+from crma.data.purposes import CORRECT, MEASURE, PURPOSES, UNKNOWN
 from crma.data.raw import RawDomain, column_key
 from crma.errors import CrmaError, list_of, nearest, plural
 from crma.io import decode, outcomes
 from crma.io.predictions import escape_formula
 from crma.io.tables import kinds, layout, values
+from crma.io.tables.cells import EMPTY
 from crma.tasks.classes import class_key
 from crma.tasks.labels import match_class
 from crma.tasks.metrics import binomial_interval
@@ -32,6 +33,8 @@ PURPOSE = "crma_purpose"  # In any other file, this column may say why each samp
 _SUFFIXES = re.compile(rf"(?:-({'|'.join(PURPOSES)}))?(-new)?$")
 TARGET_LABELS, STORE = "target labels", "labels.csv"
 STORE_COLUMNS = ("id", "label", MARK)
+# What people and spreadsheets put where they have no label, unless a class has that name.
+UNANSWERED = (*EMPTY, "-", "--", "??", "skip", "skipped", "unsure", "not sure")
 FINGERPRINT_SAMPLES = 64  # Hashing every image of a large target would be slow.
 ERROR_MARGIN = 1.8  # of a mean error, times the root of the samples: two standard errors
 LEAST_FOR_A_CLASS = 3  # samples of a label that no source has. Fewer may be typing mistakes.
@@ -170,7 +173,13 @@ def read_labels(
         cell: spellings.get(cell) or match_class(cell, target.classes) for cell in set(cells)
     }
     labels = [class_of[cell] for cell in cells] if target.classes else _numbers(table, name, cells)
-    filled = np.flatnonzero([label not in layout.NO_LABEL for label in labels])
+    marks = (y for y in {*labels} if y.casefold() in UNANSWERED and y not in target.classes)
+    unanswered = {*layout.NO_LABEL, *marks}
+    is_filled = (
+        y not in unanswered or (origin.is_new_class and y not in layout.NO_LABEL)
+        for y, origin in zip(labels, origins(table), strict=True)
+    )
+    filled = np.flatnonzero([*is_filled])
     if not len(filled):
         raise CrmaError(f"No row of {table} has a label. Fill in its column {name}.")
     places: dict[int, int] = {}
@@ -199,7 +208,8 @@ def origins(table: RawDomain) -> list[Origin]:
         found = (_SUFFIXES.search(cell.lower()) for cell in _cells(table, MARK))
         return [Origin(match[1] or MEASURE, bool(match[2])) for match in found if match]
     if column_key(PURPOSE) not in table.columns:
-        return [Origin(UNKNOWN)] * len(table)
+        # In an edited predictions.csv, most labels are still the model's own.
+        return [Origin(CORRECT if "confidence" in table.columns else UNKNOWN)] * len(table)
     purposes = [cell.lower() or UNKNOWN for cell in _cells(table, PURPOSE)]
     if others := sorted({*purposes} - {*PURPOSES}):
         raise CrmaError(
@@ -238,10 +248,33 @@ def target_rows(table: RawDomain, target: Target, options: ReadOptions) -> list[
     return [index for id_ in cells if (index := row_of[id_]) is not None]
 
 
-def misspelt(unknown: Sequence[str], classes: Collection[str]) -> list[str]:
-    """Return those of the labels that no source has that are rare, and resemble a class."""
-    rare = (label for label, n in Counter(unknown).items() if n < LEAST_FOR_A_CLASS)
-    return sorted(label for label in rare if nearest(label, classes) is not None)
+def spelt_alike(labels: Sequence[str], classes: Collection[str]) -> dict[str, str]:
+    """Map each label to its class, or to the first spelling of a new one."""
+    spelt: dict[str, str] = {}
+    for label in dict.fromkeys(labels):
+        spelt[label] = match_class(label, [*classes, *spelt.values()])
+    return spelt
+
+
+def new_classes(
+    path: Path, answers: Sequence[tuple[str, Origin]], classes: Collection[str]
+) -> list[str]:
+    """Return the labels that are no class yet and were not declared one. Refuse likely mistakes."""
+    counts, known = Counter(label for label, _ in answers), set(map(class_key, classes))
+    declared = {label for label, origin in answers if origin.is_new_class}
+    new = sorted(label for label in counts.keys() - declared if class_key(label) not in known)
+    typos = [y for y in new if counts[y] < LEAST_FOR_A_CLASS and nearest(y, classes) is not None]
+    if typos or len(new) == len(counts) > 1:
+        fix = (
+            f"A new class with so like a name needs {LEAST_FOR_A_CLASS} samples or more."
+            if typos
+            else "If they are all new classes, label a sample of a known class too."
+        )
+        raise CrmaError(
+            f"No source has the labels {list_of(typos or new)} in {path}. Spell them as the "
+            f"sources do ({list_of(sorted(classes))}). {fix}"
+        )
+    return new
 
 
 def read_table(path: Path, options: ReadOptions) -> RawDomain:
@@ -274,22 +307,10 @@ def labelled_source(
     raw = replace(raw, columns=columns, labels=labels, outcomes=truth.outcomes, subset_name=subset)
     if not classes:
         return replace(raw, notes=[]), rows, purposes
-    known, label_type = set(map(class_key, classes)), next(iter(sources)).label_type
-    new = sorted({label for label in labels if class_key(label) not in known})
-    declared = {y for y, origin in zip(labels, by_row, strict=True) if origin.is_new_class}
-    typos = misspelt([y for y in labels if y in new and y not in declared], classes)
-    if typos or (len(new) == len(set(labels)) > 1 and not declared):
-        fix = (
-            f"A new class with so like a name needs {LEAST_FOR_A_CLASS} samples or more."
-            if typos
-            else "If they are all new classes, label a sample of a known class too."
-        )
-        raise CrmaError(
-            f"No source has the labels {list_of(typos or new)} in {path}. Spell them as the "
-            f"sources do ({list_of(sorted(classes))}). {fix}"
-        )
-    if new:
-        note = f"{path} has classes that no source has: {list_of(new)}. Check their spelling."
-        are_whole = label_type == "int" and all(re.fullmatch(r"0|-?[1-9]\d{0,17}", y) for y in new)
-        return replace(raw, label_type="int" if are_whole else "str", notes=[note]), rows, purposes
-    return replace(raw, label_type=label_type, notes=[]), rows, purposes
+    label_type = next(iter(sources)).label_type
+    new = new_classes(path, [*zip(labels, by_row, strict=True)], classes)
+    notes = [f"{path} has classes that no source has: {list_of(new)}. Check their spelling."]
+    if unknown := {*labels} - classes:
+        are_whole = all(re.fullmatch(r"0|-?[1-9]\d{0,17}", y) for y in unknown)
+        label_type = "int" if are_whole and label_type == "int" else "str"
+    return replace(raw, label_type=label_type, notes=notes if new else []), rows, purposes

@@ -26,7 +26,7 @@ class Sorter:
         if folder.is_file() or not files.is_vacant(folder):
             raise CrmaError(f"{folder} is not an empty folder. Give --sort-into a new one.")
         files.must_be_writable(folder)
-        self._taken = set[str]()
+        self._taken = dict[str, int]()  # the last number that each name was given
         self._folders = {"": self._unused(folder / NO_LABEL, "")}
         for name in classes:
             safe = _FORBIDDEN.sub("_", files.encode(name)[:LONGEST_NAME].decode(errors="ignore"))
@@ -44,9 +44,9 @@ class Sorter:
 
     def _unused(self, stem: Path, suffix: str) -> Path:
         name = f"{stem}{suffix}"
-        if name.casefold() in self._taken:
-            name = f"{stem} ({len(self._taken)}){suffix}"
+        first = name.casefold()
         while name.casefold() in self._taken:
-            name = f"{name.removesuffix(suffix)}_{suffix}"
-        self._taken.add(name.casefold())
+            self._taken[first] += 1
+            name = f"{stem} ({self._taken[first]}){suffix}"
+        self._taken[name.casefold()] = 1
         return Path(name)

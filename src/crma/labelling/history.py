@@ -17,7 +17,7 @@ from crma.model.model import Model
 from crma.tasks.metrics import Metric
 
 HISTORY = "labels-history.json"
-LEAST_GAIN = 0.005
+LEAST_GAIN, HARM = 0.005, 0.03
 MORE, RANDOM_SHARE = 100, 0.5  # labels, of which the page draws this share at random
 
 
@@ -37,13 +37,15 @@ def has_seen(run: Path, model: Model) -> bool:
 def record(run: Path, model: Model) -> list[Point]:
     """Add the run's estimate to those of its earlier models with fewer labels, and return all."""
     summary, saved, points = model.summary, _saved(run), list[Point]()
+    rows = [*model.spec.trained_on]
     if estimate := summary["estimate"]:
         labels = summary["target_labels"]
         n_labels = sum(labels["counts"].values()) if labels else 0
         if saved.get("of") == _subject(summary):
-            points = [point for point in saved["points"] if point["labels"] < n_labels]
+            n_kept = len({*rows}.intersection(saved.get("rows", rows)))  # Some may be withdrawn.
+            points = [p for p in saved["points"] if p["labels"] < min(n_labels, n_kept + 1)]
         points.append(Point(labels=n_labels, gain=labels["gain"] if labels else 0, **estimate))
-    content = {"model": model.plan["data"], "of": _subject(summary), "points": points}
+    content = {"model": model.plan["data"], "of": _subject(summary), "points": points, "rows": rows}
     files.write(run / HISTORY, files.json_bytes(content), shared=True)
     return points
 
@@ -104,7 +106,9 @@ def _of_gain(points: list[Point]) -> list[str]:
         return []
     n_labels, gain = now["labels"] - earlier[-1]["labels"], now["gain"] - (earlier[-1]["gain"] or 0)
     last = f"The last {plural(n_labels, 'label')}"
-    if gain < LEAST_GAIN:
+    if gain < -HARM:
+        return [f"{last} lowered the score by an estimated {-100 * gain:.1f} points. Check them."]
+    if (gain := min(gain, now["value"] - earlier[-1]["value"])) < LEAST_GAIN:
         return [f"{last} hardly changed the score, so more would mainly measure it."]
     return [
         f"{last} added an estimated {100 * gain:.1f} points, and {now['labels']:,} more would "
@@ -128,6 +132,8 @@ def _of_width(now: Point, metric: type[Metric], n_more: int) -> str:
         f"±{100 * x:.1f} points" if metric.higher_is_better else f"±{metric.shown(x)}"
         for x in (margin, narrower)
     )
+    if before == after:
+        return f"More labels would hardly narrow the interval of {before}."
     return (
         f"{plural(n_more, 'more label')} would narrow the interval from {before} to about {after}."
     )

@@ -1,10 +1,9 @@
 """Repeating a run with its stored labels, in the background."""
 
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from threading import Event, Lock, Thread
 from typing import Any
@@ -67,7 +66,7 @@ class Retraining:
         self.model, self.run, self.labels, self.origins = model, run, labels, origins
         self.progress, self.error = Progress(), ""
         self._cache, self._starting = pipeline.DataCache(keeps_ensemble=True), Lock()
-        self._thread = Thread()
+        self._thread, self._read = Thread(), dict[Hashable, RawDomains]()
         spec = model.spec
         self._can_warm = is_correctable(spec.method, spec.architecture, spec.regression)
         self._warming = Thread(target=self._warm, daemon=True)
@@ -92,14 +91,14 @@ class Retraining:
             if self._can_warm and not (self._warming.ident or self._thread.ident):
                 self._warming.start()
 
-    def start(self, then: Callable[[Model], None]) -> None:
+    def start(self, then: Callable[[Model], None], has_labels: bool) -> None:
         """Nothing happens if it is running already."""
         with self._starting:
             if not self._thread.is_alive():
                 if not self._warming.is_alive():
                     self.progress.stage, self.progress.share = "Reading the data", 0
                 self.error = ""
-                self._thread = Thread(target=self._guarded, args=[then], daemon=True)
+                self._thread = Thread(target=self._guarded, args=[then, has_labels], daemon=True)
                 self._thread.start()
 
     def stop(self) -> None:
@@ -109,14 +108,14 @@ class Retraining:
 
     def _warm(self) -> None:
         with suppress(Exception):  # Retraining meets the same error, and reports it.
-            resolved = config.resolve(self._domains, self._settings(None), self.origins.extractor)
+            resolved = config.resolve(self._domains(), self._settings(None), self.origins.extractor)
             fit.fit(*prepare.prepare(resolved, self.progress, self._cache))
 
-    def _guarded(self, then: Callable[[Model], None]) -> None:
+    def _guarded(self, then: Callable[[Model], None], has_labels: bool) -> None:
         if self._warming.is_alive():
             self._warming.join()
         try:
-            then(self._train())
+            then(self._train(has_labels))
         except Stopped:
             pass
         except (CrmaError, OSError, MemoryError) as error:
@@ -130,11 +129,14 @@ class Retraining:
         given = {key: value for key, value in self.model.plan.items() if key in known}
         return Settings.of(given | {"target_labels": labels, "device": self.origins.device})
 
-    def _train(self) -> Model:
+    def _train(self, has_labels: bool) -> Model:
         """The run's folder keeps the earlier model until this one's files are all written."""
-        settings = self._settings(str(self.labels))
+        domains, settings = (
+            self._domains(),
+            self._settings(str(self.labels) if has_labels else None),
+        )
         return pipeline.run(
-            self._domains.with_labels(self.labels, settings.read_options()),
+            domains.with_labels(self.labels, settings.read_options()) if has_labels else domains,
             settings,
             reporter=self.progress,
             folder=run_folder.RunFolder(self.run, overwrite=True),
@@ -144,8 +146,18 @@ class Retraining:
             samples="samples" in page.read_findings(self.run),
         )
 
-    @cached_property
     def _domains(self) -> RawDomains:
+        """They are read once, and again whenever a source's file or folder has changed."""
+        paths = [Path(path) for path in revisit.source_paths(self.model).values()]
+        entries = (each for path in paths for each in (path, *path.glob("*/")) if each.exists())
+        if (version := tuple(each.stat().st_mtime_ns for each in entries)) not in self._read:
+            self._read, self._cache = (
+                {version: self._found()},
+                pipeline.DataCache(keeps_ensemble=True),
+            )
+        return self._read[version]
+
+    def _found(self) -> RawDomains:
         try:
             return revisit.find_again(self.model, self.origins.sources, self.origins.target)
         except CrmaError as error:

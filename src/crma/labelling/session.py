@@ -15,10 +15,10 @@ import polars as pl
 from crma import files
 from crma.data.purposes import CORRECT, IMPROVE, MEASURE, PURPOSES
 from crma.errors import CrmaError, list_of, plural
-from crma.io import label_store, outcomes
+from crma.io import label_store, outcomes, review
 from crma.io.label_store import Answer, Answers, LabelStore
 from crma.io.predictions import escape_formula
-from crma.io.review import Origin, misspelt
+from crma.io.review import Origin
 from crma.io.summary import noun_of
 from crma.io.tables import cells
 from crma.io.tables.layout import NO_LABEL
@@ -67,17 +67,16 @@ class Session:
         given = {
             r: a for r, a in label_store.read(file, self.store.target, options).items() if a.label
         }
-        labels = [answer.label for answer in given.values() if classes]
-        if typos := misspelt([label for label in labels if label not in classes], classes):
-            raise CrmaError(
-                f"{file} has {list_of(typos)}, which the model has no class for. Correct the "
-                "spelling, or first add the class on the page."
-            )
-        new = {*labels} - {*self.snapshot.source_classes}
-        n_added, n_other = self.store.add(
-            {r: Answer(y, Origin(how.purpose, y in new)) for r, (y, how) in given.items()}
-        )
+        new: list[str] = []
+        if classes:
+            spelt = review.spelt_alike([a.label for a in given.values()], classes)
+            given = {row: Answer(spelt[y], origin) for row, (y, origin) in given.items()}
+            new = review.new_classes(file, [*given.values()], classes)
+            known = {*self.snapshot.source_classes}
+            given = {r: Answer(y, Origin(o.purpose, y not in known)) for r, (y, o) in given.items()}
+        n_added, n_other = self.store.add(given)
         added = f"Added {plural(n_added, 'label')} from {file}."
+        added += f" It has the new classes {list_of(new)}. Check their spelling." * bool(new)
         return (
             added
             + f" For {n_other:,} more, it differs from the stored one, which is kept."
@@ -104,7 +103,7 @@ class Session:
             "labelled": len(labels),
             "random": sum(bool(a.label) and a.origin.purpose == MEASURE for a in answers.values()),
             "skipped_random": skipped[MEASURE],
-            "is_stale": bool(labels) and not self._is_trained_on(labels),
+            "is_stale": not self._is_trained_on(labels),
             "verdict": summary["verdict"]["text"] if summary["verdict"] else "",
             "history": history.described(
                 self._points, summary, len(self.snapshot.readable) - len(labels)
@@ -210,7 +209,7 @@ class Session:
         )
 
     def retrain(self) -> None:
-        self.retraining.start(self._adopt)
+        self.retraining.start(self._adopt, any(a.label for a in self.store.answers().values()))
 
     def image(self, row: int, index: int) -> bytes:
         self._must_be_rows([row])

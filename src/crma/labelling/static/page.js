@@ -77,7 +77,7 @@ function drawAnswers() {
   byId("new-class").hidden = !state.classes || !query || matches.some(name => !rank(name));
   byId("new-class").textContent = `New class: ${typed}`;
   byId("submit").hidden = Boolean(state.classes);
-  search.ariaLabel = search.placeholder = state.classes ? "Search, or name a new class ( / )" : `The true ${state.outcome}`;
+  search.ariaLabel = search.placeholder = state.classes ? "Find or add a class ( / )" : `The true ${state.outcome}`;
   byId("prompt").textContent = active()?.prompt ?? "";
   byId("undo").disabled = !undoable.length;
   byId("skip").hidden = byId("layout").hidden = view !== "label";

@@ -23,13 +23,13 @@ from crma.nn.correction import Correction, TargetKernel
 from crma.selection import label_shift, vectors
 from crma.selection.result import FitResult
 from crma.selection.target_labels import gaussian_process
+from crma.selection.target_labels.sampling import sign_of_choice
 from crma.tasks.classification import Classification
 from crma.tasks.regression import Regression
 from crma.training.inference import probabilities
 
 MOST_LABELS = 1000  # The correction's cost grows with their cube. Any more join the sources.
 MOST_CORRECTIONS, TARGET_ROWS = 10_000, 3000
-NEARLY_ALL = 0.85  # of some labels. If more differ from the predictions, they were chosen for it.
 SHARE_ROUNDS, ANCHORS_A_LABEL, ANCHORS_A_NEW_LABEL = 30, 8, 3
 NEW_CLASS_ROUNDS, LETTING_GO = 3, 0.2
 
@@ -58,14 +58,16 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
     uncorrected = probabilities(base, sample) @ classes.numpy()
     base.class_prior_ratio = base.class_prior_ratio.cpu() * result.risk_ratio  # It gives risks now.
     fitter = _Fitter(base.cpu(), classes, torch.from_numpy(sample[:TARGET_ROWS]), labelled, context)
-    chosen = fitter.chosen_for_their_labels(fair[labelled.purposes[fair] == UNKNOWN])
+    unknown = fair[labelled.purposes[fair] == UNKNOWN]
+    sign = len(unknown) and sign_of_choice(*fitter.predicted_and_true(unknown), fitter.target[1])
+    chosen = unknown if sign else unknown[:0]
     fair, corrections = fair[~np.isin(fair, chosen)], labelled.rows[purposes == CORRECT]
-    left_out, share_changes = fitter.learn(fair)
+    share_changes = fitter.learn(fair)
     if len(corrections := np.concatenate([corrections, chosen])[:MOST_CORRECTIONS]):
         fitter.learn_corrections(corrections, len(data.target))
 
     prior, towards_uniform = torch.from_numpy(data.smoothed_shares()), result.towards_uniform
-    on_target = fitter.on_target()
+    on_target, (left_out, before) = fitter.on_target(), fitter.left_out()
     favour = label_shift.towards_uniform(on_target, prior, towards_uniform)
     # A rare class's label raises its share, and so would lower its own left-out probability.
     left_out *= label_shift.towards_uniform(on_target, prior, towards_uniform, share_changes)
@@ -75,13 +77,16 @@ def fit(context: FitContext, data: AdaptationData) -> FitResult:
         outputs=functional.normalize(left_out, p=1).numpy(),
         is_random=labelled.purposes[fair] == MEASURE,
         uncorrected=uncorrected,
+        outputs_before=functional.normalize(
+            before / (result.risk_ratio @ classes).clamp_min(1e-6), p=1
+        ).numpy(),
     )
     used = plural(len(fair) + len(corrections), "target label")
     return replace(
         result,
         classifier=CorrectedEnsemble.of(base, fitter.correction).to(context.device).eval(),
         remarks=[*result.remarks, f"It was then corrected by {used}."],
-        findings=[*result.findings, *[_of_chosen(len(chosen))] * bool(len(chosen))],
+        findings=[*result.findings, *([_of_chosen(len(chosen), sign)] if sign else [])],
         unadapted=None,
         risk_ratio=1 / favour,
         held_out_labels=held_out,
@@ -131,23 +136,29 @@ class _Fitter:
         self.target = self.correction.features(x, base(x) @ classes)
         self.correction.weight = gaussian_process.unchanged(self.target)
         self.is_new = classes.sum(0) == 0
+        self._fair = [block[:0] for block in self.target]  # the features of what `learn` was given
+        self._own_effect = self._fair[1]  # of each one's label on its scores
 
-    def chosen_for_their_labels(self, rows: Indices) -> Indices:
-        """Return all the `rows` if nearly all contradict the model, beyond chance, or else none."""
-        if not len(rows):
-            return rows
+    def predicted_and_true(self, rows: Indices) -> tuple[Tensor, Tensor]:
         features, truth = self._labelled(rows)
-        is_wrong = features[1].argmax(1) != truth.argmax(1)
-        least = max(NEARLY_ALL, 1 - 0.5 / len(self.correction.classes))
-        return rows if is_wrong.float().mean() > least else rows[:0]
+        return features[1], truth.argmax(1)
 
-    def learn(self, rows: Indices) -> tuple[Tensor, Tensor]:
-        """Return each row's probabilities when its label is left out, and how the shares change."""
+    def learn(self, rows: Indices) -> Tensor:
+        """Return how the target's class shares would change if each row's label were left out."""
         if not len(rows):
-            return self.target[1][:0], self.target[1][:0]
-        features, truth = self._labelled(rows)
-        self.correction.weight, left_out = gaussian_process.fit(features, truth, self.target)
-        return self.correction.from_scores(left_out.scores, features[1]), left_out.share_changes
+            return self.target[1][:0]
+        self._fair, truth = self._labelled(rows)
+        self.correction.weight, left_out = gaussian_process.fit(self._fair, truth, self.target)
+        self._own_effect = torch.cat(self._fair, dim=1) @ self.correction.weight - left_out.scores
+        return left_out.share_changes
+
+    def left_out(self) -> tuple[Tensor, Tensor]:
+        """Return those rows' probabilities without each one's own label, and without any label.
+
+        The first include the corrections, so that a fair sample shows any harm that those do.
+        """
+        scores = torch.cat(self._fair, dim=1) @ self.correction.weight - self._own_effect
+        return self.correction.from_scores(scores, self._fair[1]), self._fair[1]
 
     def learn_corrections(self, rows: Indices, n_target: int) -> None:
         """They move the boundaries nearby. The class shares move only by these rows themselves.
@@ -215,10 +226,10 @@ class _Fitter:
         return self.correction.features(x, self.base(x) @ classes), truth
 
 
-def _of_chosen(n_labels: int) -> Finding:
+def _of_chosen(n_labels: int, sign: str) -> Finding:
     text = (
-        f"Nearly all of {plural(n_labels, 'target label')} differ from the predictions, so they "
-        "are taken as corrections, which do not move the class shares. If they are a random "
-        f"sample instead, give their file a column crma_purpose that says {MEASURE}."
+        f"The {plural(n_labels, 'target label')} {sign}, so they are taken as corrections, which "
+        "neither move the class shares nor measure the model. If they are a random sample "
+        f"instead, give their file a column crma_purpose that says {MEASURE}."
     )
     return Finding("target labels", text)
