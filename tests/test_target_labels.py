@@ -15,6 +15,7 @@ from crma.diagnostics.estimate import Estimate
 from crma.diagnostics.measurement import HeldOutLabels, joined
 from crma.encoders import graphs
 from crma.selection.target_labels import gaussian_process
+from crma.selection.target_labels.sampling import sign_of_choice
 from crma.tasks.metrics import Accuracy
 
 SOURCES = [cloud(0), cloud(1)]
@@ -49,8 +50,11 @@ def test_a_list_of_confirmed_cases_does_not_teach_that_all_are_cases(here):
     sources = [cloud(seed, noise=2) for seed in range(2)]
     x, y = cloud(2, (200, 200, 200), noise=2)
     before, model = (trained(x, y, np.flatnonzero(y == 0)[:n], None, sources) for n in (0, 80))
-    assert "chosen by class" in model.summary["checks"][-1]["text"]
+    assert "all of one class" in model.summary["checks"][-1]["text"]
     assert accuracy(model, (x, y)) > accuracy(before, (x, y)) - 0.02
+    outputs, truth = torch.from_numpy(before.predict_proba(x)), torch.from_numpy(y)
+    assert "by class" in sign_of_choice(outputs[truth < 2], truth[truth < 2], outputs)
+    assert not sign_of_choice(outputs[some(80, 600)], truth[some(80, 600)], outputs)
 
 
 def test_random_labels_show_the_harm_of_a_mistaken_bulk_correction(here):

@@ -1,5 +1,6 @@
 """The page's web server. Only this machine can reach it, and only with the token in its link."""
 
+import gc
 import secrets
 import socket
 from collections.abc import Awaitable, Callable, Iterator
@@ -56,10 +57,12 @@ def serving(session: Session, port: int = 0) -> Iterator[str]:
     thread = Thread(target=server.run, args=[[listener]], daemon=True)
     with listener:
         link = f"http://{HOST}:{listener.getsockname()[1]}/{token}/"
+        gc.freeze()  # A full collection over PyTorch's objects would hold up a label for 0.3 s.
         thread.start()
         try:
             yield link
         finally:
+            gc.unfreeze()
             server.should_exit = True
             thread.join()
             session.close()

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from unicodedata import normalize
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def canonical(label: str) -> str:
     """Return a form that is the same for `1` and `1.0`, and for `a;b` and `b;a`."""
     if _NUMBER.fullmatch(label):
         return re.sub(r"^(-?\d+)(?:\.0+|,00?|(\.\d*[1-9])0+)$", r"\1\2", label)
-    return ";".join(sorted(_TAG_SEPARATOR.split(class_key(label))))
+    return ";".join(sorted(_TAG_SEPARATOR.split(class_key(normalize("NFKC", label)))))
 
 
 def respellings(counts: Iterable[Mapping[str, int]]) -> dict[str, str]:
