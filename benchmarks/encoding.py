@@ -62,7 +62,7 @@ def main():
     if given.column:
         kind, items = "text", pl.read_csv(given.data)[given.column].to_list()
     else:
-        kind, items = "image", folders.list_images(given.data).paths()
+        kind, items = "image", folders.list_files(given.data).paths()
     items = items[:: max(1, len(items) // given.samples)][: given.samples]
     encoder = replace(defaults.frozen_encoder(kind, None, "int8"), has_early_features=False)
     engine = encoder.engine(torch.device("cpu"), Reporter())

@@ -26,7 +26,7 @@ def read(given):
         parts = table.partition_by(given.domain, as_dict=True, include_key=False)
         found = {name: part for (name,), part in parts.items()}
     else:
-        listings = {d.name: folders.labelled(folders.list_images(d)) for d in given.data.iterdir()}
+        listings = {d.name: folders.labelled(folders.list_files(d)) for d in given.data.iterdir()}
         found = {
             name: pl.DataFrame({"image": each.paths(), LABEL: each.labels()})
             for name, each in listings.items()

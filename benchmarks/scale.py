@@ -42,7 +42,7 @@ def plain(path):
         table = pl.read_csv(path)
         x = table.drop("label").fill_null(strategy="mean").to_dummies(pl.selectors.string())
         return x.to_numpy().astype("f"), table["label"].to_numpy()
-    listing = folders.list_images(path)
+    listing = folders.list_files(path)
 
     def grey(file):
         with Image.open(file) as image:
@@ -69,7 +69,7 @@ def listing(work):
             for number in range(1, 2900):
                 (root / f"{k}/{number}.jpg").hardlink_to(first)
     start = time.perf_counter()
-    found = folders.labelled(folders.list_images(root)).to_raw(labelled=True)
+    found = folders.labelled(folders.list_files(root)).to_raw(labelled=True)
     print(f"Listed {len(found):,} files in {time.perf_counter() - start:.1f} s")
 
 
@@ -89,7 +89,7 @@ def main():
     command = ["adapt", *sources, "--target", target, "--out", run, "--overwrite", *options]
     seconds, peak = measure.crma(*command, cap=cap)
     labels = pl.read_csv(run / "predictions.csv", infer_schema=False)["label"].to_numpy()
-    truth = folders.list_images(target).labels() if target.is_dir() else plain(target)[1]
+    truth = folders.list_files(target).labels() if target.is_dir() else plain(target)[1]
     print(f"auto: {np.mean(labels == truth):.1%} in {seconds:.0f} s and {peak:.1f} GB", flush=True)
     if not (kept := given.work / f"{given.case}-regression.txt").exists():
         kept.write_text(f"{regression(sources, target):.1%}")

@@ -118,7 +118,7 @@ def test_workers_keep_the_order(labs, monkeypatch, files_for_processes):
     monkeypatch.setattr(image, "CHUNK", 5)
     monkeypatch.setattr(image, "FILES_FOR_PROCESSES", files_for_processes)
     (labs / "lab_a/dot/dot03.png").write_text("not a picture")
-    listing = folders.list_images(labs / "lab_a")
+    listing = folders.list_files(labs / "lab_a")
     context = ReadContext(Reporter(True), torch.device("cpu"))
     domain = ImagePreprocessor((ColumnSpec("image", "image"),), 80).read(listing.to_raw(), context)
     assert (domain.values == decode_all(listing.paths(), Framing(80)).values).all()

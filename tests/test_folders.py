@@ -35,7 +35,7 @@ def discover(*sources, target):
 def test_stray_files_are_noted_and_hidden_ones_are_not(tree):
     tree("t/b/deep/2.JPG", "t/a.png", "t/notes.txt", "t/.DS_Store", "t/._a.png", "t/Thumbs.db")
     tree("t/.ipynb_checkpoints/a.png", "t/__MACOSX/a.png", "t/phone.heic")
-    listing = folders.list_images(Path("t"))
+    listing = folders.list_files(Path("t"))
     assert listing.ids == ["a.png", "b/deep/2.JPG", "phone.heic"]
     assert listing.notes == ["t: passed over 1 file with no image suffix: notes.txt."]
 
@@ -44,12 +44,12 @@ def test_links_are_followed_but_not_in_circles(tree):
     tree("a/cat/1.png", "elsewhere/2.png")
     Path("a/dog").symlink_to("../elsewhere")
     Path("a/cat/loop").symlink_to("..")
-    assert folders.list_images(Path("a")).ids == ["cat/1.png", "dog/2.png"]
+    assert folders.list_files(Path("a")).ids == ["cat/1.png", "dog/2.png"]
 
 
 def test_a_class_holds_its_images_at_any_depth(tree):
     tree("a/cat/2020/1.png", "a/dog/1.png", "a/cover.png")
-    listing = folders.labelled(folders.list_images(Path("a")))
+    listing = folders.labelled(folders.list_files(Path("a")))
     assert listing.labels() == ["cat", "dog"]
     assert "cover.png" in listing.notes[0]
 
@@ -68,7 +68,7 @@ def test_a_class_holds_its_images_at_any_depth(tree):
 )
 def test_splits_are_never_classes(tree, splits, trained, scored):
     tree(*domain("a", *splits))
-    listing = folders.list_images(Path("a"))
+    listing = folders.list_files(Path("a"))
     assert folders.labelled(listing).root == Path("a", trained)
     assert folders.labelled(listing).labels() == ["cat", "dog"]
     assert folders.labelled(listing, folders.HELD_OUT).root == Path("a", scored)
@@ -76,7 +76,7 @@ def test_splits_are_never_classes(tree, splits, trained, scored):
 
 def test_a_train_beside_a_bus_is_a_class(tree):
     tree("a/train/1.png", "a/bus/1.png", "a/test_tube/1.png", "a/Unlabelled/1.png")
-    assert folders.labelled(folders.list_images(Path("a"))).labels() == [
+    assert folders.labelled(folders.list_files(Path("a"))).labels() == [
         "bus",
         "test_tube",
         "train",

@@ -49,7 +49,7 @@ def ours(data, target, options, most):
         domains = {d.name: d / "train" if (d / "train").is_dir() else d for d in data.iterdir()}
         for name, root in sorted(domains.items()) if most else ():
             domains[name] = work / name
-            for each in rng.permutation(folders.list_images(root).ids)[:most]:
+            for each in rng.permutation(folders.list_files(root).ids)[:most]:
                 (work / name / each).parent.mkdir(parents=True, exist_ok=True)
                 (work / name / each).symlink_to((root / each).resolve())
         command = ["adapt", *domains.values(), "--target", domains[target], "--out", work / "run"]
@@ -63,7 +63,7 @@ def ours(data, target, options, most):
 def write_embeddings(data, folder):
     encoder, found = defaults.frozen_encoder("image", None, "int8"), {}
     for domain in data.iterdir():
-        listing = folders.list_images(domain)
+        listing = folders.list_files(domain)
         x = encoder.embed(listing.paths(), select(), Reporter(), domain.name).values
         y = np.unique(listing.labels(), return_inverse=True)[1]
         found[domain.name] = {"x": x * x.shape[1] ** 0.5, "y": y}

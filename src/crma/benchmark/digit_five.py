@@ -39,7 +39,7 @@ def from_dassl(folder: Path) -> Split:
     """Read Dassl's layout, in which `train_images/000001_7.jpg` is a 7."""
 
     def read(split: str) -> RawDomain:
-        listing = folders.list_images(folder / f"{split}_images")
+        listing = folders.list_files(folder / f"{split}_images")
         labels = [Path(name).stem.rpartition("_")[2] for name in listing.ids]
         raw = replace(listing.to_raw(), labels=labels, notes=[])
         return subsample(raw, MAX_IMAGES[split])

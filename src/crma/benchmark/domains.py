@@ -87,7 +87,7 @@ def _table_splits(tables: Mapping[str, RawDomain], options: ReadOptions) -> dict
 
 
 def folder(path: Path) -> Split:
-    listing = folders.list_images(path)
+    listing = folders.list_files(path)
     train, test = folders.labelled(listing), folders.labelled(listing, folders.HELD_OUT)
     raw = train.to_raw(labelled=True)
     return Split(raw, raw, test.to_raw(labelled=True))

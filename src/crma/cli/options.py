@@ -23,7 +23,8 @@ HEADINGS = {  # An option goes under the first heading that lists it, or else at
     "Standard benchmarks": "suite download preset study protocols shard",
     "Reading tables": " ".join([*declared.names(ReadOptions), "task"]),
     "Output": "samples report overwrite quiet",
-    "Choosing the model": "method extra target_labels encoder text_encoder finetune pretrained",
+    "Choosing the model": "method extra target_labels encoder text_encoder alignment finetune "
+    "pretrained",
     "Training a network": "steps epochs batch_size learning_rate schedule image_size augment "
     "full_length frozen_batch_norm",
     "Hardware and repeatability": "device precision graphs seed",

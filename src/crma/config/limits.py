@@ -5,6 +5,8 @@ from crma.errors import CrmaError
 PIXELS = 250_000_000  # of one image
 COLUMNS = 20_000
 NUMBERS = 100_000  # of one row, where it is an array or its categories are spelt out
+CHANNELS = 512  # of a signal
+SIGNAL = 10_000_000  # samples of one signal, which is ten minutes of sound
 CLASSES = 10_000
 DOMAINS = 200  # sources, or values of --domain
 CHARACTERS = 10_000_000  # of one cell or text

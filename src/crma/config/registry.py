@@ -121,6 +121,8 @@ CANDIDATES: Registry[Candidate] = Registry(
         "centred": Entry("centred:CentredKernel"),
         "centred-discriminant": Entry("discriminant:CentredDiscriminant"),
         "whitened": Entry("discriminant:WhitenedDiscriminant"),
+        "relevant": Entry("relevant:RelevantKernel"),
+        "centred-relevant": Entry("relevant:CentredRelevantKernel"),
         "crma": Entry("network:CrmaNetwork"),
     },
 )

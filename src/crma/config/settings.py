@@ -24,9 +24,12 @@ class ReadOptions(Options):
     ignore: tuple[str, ...] = option((), "A column to leave out.", form="COLUMN")
     columns: tuple[str, ...] = option(
         (),
-        "What a column holds: number, category, date, text or image.",
+        "What a column holds: number, category, date, text, image, signal or vector.",
         form="COLUMN=KIND",
-        values=("number", "category", "date", "text", "image"),
+        values=("number", "category", "date", "text", "image", "signal", "vector"),
+    )
+    window: int | None = option(
+        None, "Cut a table of long recordings into windows of so many rows.", least=8, most=10**6
     )
     encoding: str | None = option(None, "The encoding of non-Unicode CSVs, such as cp1252.")
     decimal: str | None = option(
@@ -96,9 +99,15 @@ class Settings(ReadOptions, flags=True):
     encoder: str | None = option(
         None,
         "For images: compact, lenet, or a timm or open_clip model. For text: a sentence-embedding "
-        "model. Give a name or a folder. [default: depends on the data]",
+        "model. For signals: compact, or a speech model. Give a name or a folder. "
+        "[default: depends on the data]",
     )
     text_encoder: str | None = option(None, "The text encoder, if there are images too.")
+    alignment: str | None = option(
+        None,
+        "What to equalise between the domains' signals. [default: what cross-validates best]",
+        choices=("none", "gain", "channels", "spectrum", "both"),
+    )
     finetune: bool = option(False, "Train a pretrained encoder further, instead of freezing it.")
     pretrained: bool = option(True, "Start a timm model from its published weights.")
     frozen_batch_norm: float | None = option(
@@ -134,7 +143,7 @@ class Settings(ReadOptions, flags=True):
     learning_rate: float | None = option(
         None, "Adam's initial learning rate. [default: automatic]", above=0, most=1
     )
-    augment: bool = option(True, "Randomly shift, scale and relight the source images.")
+    augment: bool = option(True, "Randomly shift, scale and relight the source images or signals.")
     seed: int = option(0, "The same seed gives the same result.", least=0, below=2**32)
     device: str = option(
         "auto", "auto (CUDA if there is one, else the CPU), cpu, cuda, cuda:N, or mps (untested)."

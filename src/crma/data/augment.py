@@ -3,6 +3,8 @@
 It warps and relights them. `weak` is for the sources of every method, and takes its random numbers
 as an argument, so that all methods and devices see the same batches. `strong` is for consistency
 training. Nothing is flipped, since that can change an image's class.
+
+Signals [N, C, T], with a variance of about 1, are stretched, shifted and amplified instead.
 """
 
 import numpy as np
@@ -30,6 +32,9 @@ BRIGHTNESS, TINT = 0.2, 0.4  # of half the range of values
 CHANNEL_GAIN, CHANNEL_MIX = 0.5, 0.3
 STRONG_SHADING = 0.8  # of the image's own contrast
 
+SIGNAL_STRETCH = 0.15  # an exponent on an image's. A frequency may be the class, so this is slight.
+SIGNAL_GAIN, SIGNAL_NOISE = 1.5, 0.3  # of each channel: a factor, and a share of its deviation
+
 
 def draw_weak(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.float32]:
     """Return random changes, [*shape, n]: an affine map's six entries, a gain, and the offsets."""
@@ -47,6 +52,8 @@ def draw_weak(rng: np.random.Generator, shape: tuple[int, ...]) -> NDArray[np.fl
 def weak(images: Tensor, changes: Tensor) -> Tensor:
     """Apply the `changes` [N, n] of `draw_weak`."""
     affine, gain, offsets = changes.split([6, 1, 3 * PATCHES**2], dim=1)
+    if images.ndim == 3:
+        return _moved(images, affine[:, 0] ** SIGNAL_STRETCH, affine[:, 2]) * gain[..., None]
     light = _spread_over(images, offsets.view(-1, 3, PATCHES, PATCHES))
     warped = _warped(images, affine, "border")
     return torch.addcmul(light, warped, gain[..., None, None]).clamp_(0, 255)
@@ -61,11 +68,27 @@ def strong(images: Tensor, level: str) -> Tensor:
     if level == "none":
         return images
     affine = _strong_affine(images, GENTLE if level == "gentle" else 1)
+    if images.ndim == 3:
+        signals = _moved(images, affine[:, 0] ** SIGNAL_STRETCH, affine[:, 2])
+        if level == "gentle":
+            return signals
+        signals = signals * SIGNAL_GAIN ** _noise(signals, signals.shape[1], 1)
+        noise = _noise(signals, 1, 1) * _noise(signals, *signals.shape[1:])
+        return signals + SIGNAL_NOISE * signals.std(2, keepdim=True) * noise
     images = _warped(images.contiguous(), affine, "reflection")  # channels last take twice as long
     if level == "gentle":
         return images
     images[::BLURRED] = _spread_over(images, functional.avg_pool2d(images[::BLURRED], 2))
     return _relit(images / 127.5 - 1, level == "colour").clamp_(-1, 1).add_(1).mul_(127.5)
+
+
+def _moved(signals: Tensor, stretch: Tensor, shift: Tensor) -> Tensor:
+    """Whole samples are picked, as interpolating would dull the high frequencies."""
+    last = signals.shape[2] - 1
+    times = torch.linspace(-1, 1, last + 1, device=signals.device)
+    places = (times * stretch[:, None] + shift[:, None] + 1) * (last / 2)
+    mirrored = (last - (last - places.abs()).abs()).round().long().clamp(0, last)
+    return signals.gather(2, mirrored[:, None].expand_as(signals))
 
 
 def _warped(images: Tensor, affine: Tensor, padding: str) -> Tensor:

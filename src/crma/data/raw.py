@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-# A polars Series of cells, an array with two or more axes, or a list of images or their paths.
+# A polars Series of cells, an array with two or more axes, or a list of images or signals.
 Column = Any
 ALL_ROWS = 2**60  # a block size that puts all rows in one block
 
@@ -62,6 +62,13 @@ class RawDomain:
     groups: list[str] | None = None  # each row's subject
     levels: Levels | None = None  # of its images of more than 8 bits
     partial: bool = False  # whether these are one block of several
+    is_source: bool = False  # whether it is a run's source, and not the target's labelled samples
+    channels: tuple[str, ...] = ()  # the columns that its windows were cut from
+    window_span: float | None = None  # in the units of its time column
+
+    @property
+    def is_folder(self) -> bool:
+        return self.noun in ("image", "recording")
 
     def __str__(self) -> str:
         return f"{self.subset_name} of {self.origin}" if self.subset_name else self.origin

@@ -192,7 +192,7 @@ def _true_classes(
     names = list(dict.fromkeys([*classes, *meanings.values()]))
     unknown = names[len(classes) :]
     if len(unknown) == len({*meanings.values()}):
-        folder = raw.noun == "image"
+        folder = raw.is_folder
         raise CrmaError(
             f"The {'folders' if folder else 'labels'} in {raw} ({list_of(unknown)}) are none of "
             f"the model's classes ({list_of(classes)}). "

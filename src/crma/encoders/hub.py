@@ -45,13 +45,13 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def parse(text: str, kind: str) -> HubModel:
-    """Return the model that the user's name for an encoder means. `kind` is image or text."""
+    """Return the model that the user's name for an encoder means. `kind`: image, text or sound."""
     name, revision = match.groups() if (match := _PINNED.fullmatch(text)) else (text, None)
     path = files.as_path(name.removeprefix("local-dir:"))
     if path.is_absolute() or name.startswith(".") or any(path.glob("*config*.json")):
         return HubModel(str(path.absolute()), revision)
     name = name.removeprefix("hf-hub:").removeprefix("hf_hub:")
-    if "/" not in name:
+    if "/" not in name and kind != "sound":
         name = f"sentence-transformers/{name}" if kind == "text" else _repository(name)
     return HubModel(name, revision)
 
@@ -104,6 +104,8 @@ def _is_complete(folder: Path) -> bool:
     """Return whether a folder has every file that is needed to load its model."""
     if family(folder) == "timm":
         return True
+    if "sampling_rate" in config(folder, "preprocessor_config.json"):  # a speech model
+        return (folder / "config.json").is_file() and (folder / "model.safetensors").is_file()
     if family(folder) == "open_clip":
         return (folder / "open_clip_config.json").is_file()
     shards = config(folder, "model.safetensors.index.json").get("weight_map", {}).values()

@@ -35,7 +35,10 @@ class RawDomains:
 
     def __post_init__(self) -> None:
         # Sorted, so that their order on the command line plays no part.
-        sources = dict(sorted(self.sources.items()))
+        sources = {
+            name: replace(source, is_source=name != review.TARGET_LABELS)
+            for name, source in sorted(self.sources.items())
+        }
         true_sources = [s for name, s in sources.items() if name != review.TARGET_LABELS]
         if regression := outcomes.regression_of(true_sources, sources.get(review.TARGET_LABELS)):
             sources = {name: outcomes.with_ranges(s, regression) for name, s in sources.items()}
@@ -115,7 +118,7 @@ def find_domains(
         if options.domain:
             sources = _without_target_domains(split(sources, options), raw, options.domain, notes)
     for name, source in sources.items():
-        sources[name] = source if source.noun == "image" else layout.with_labels(source, options)
+        sources[name] = source if source.is_folder else layout.with_labels(source, options)
     sources = outcomes.for_task(sources, options, notes)
     raw = layout.features_only(raw, options)
     return RawDomains(_without_target_images(raw, sources, notes), raw, notes, value)
@@ -136,7 +139,7 @@ def blocks(
         if looks_like_text and not os.path.exists(data):
             raise CrmaError(f"{data} does not exist. If it is a text to label, put it in a list.")
         if not files.is_table(data):
-            listing = folders.list_images(data)
+            listing = folders.list_files(data)
             for span in (parts := spans(len(listing.ids), size)):
                 block = replace(listing, ids=listing.ids[span]).to_raw()
                 yield replace(block, partial=len(parts) > 1)
@@ -240,7 +243,8 @@ def _read_paths(
     if unknown and not sources:
         raise CrmaError(
             f"crma cannot read this type of file as a source: {list_of(unknown, 3)}. Give a CSV, "
-            "TSV, Parquet, Excel, JSON Lines or .npz file, or a folder of class folders of images."
+            "TSV, Parquet, Excel, JSON Lines or .npz file, or a folder of class folders of images "
+            "or sounds."
         )
     return sources
 
@@ -259,7 +263,7 @@ def data_tables(inputs: Sequence[Path]) -> list[Path]:
 def _image_files(raw: RawDomain) -> list[str | None]:
     """Return the real path of each sample's image, or [] if no column holds images."""
     for key, column in raw.columns.items():
-        if kinds.holds_images(column):
+        if kinds.holds_images(column) or kinds.holds_audio(column):
             images = kinds.image_sources(raw, key)
             return [os.path.realpath(path) if isinstance(path, str) else None for path in images]
     return []
@@ -275,7 +279,7 @@ def _without_target_images(
     for name, source in sources.items():
         shared = [path in in_target for path in _image_files(source)] if in_target else []
         if any(shared):
-            notes.append(f"{source}: left out {plural(sum(shared), 'image')} of the target.")
+            notes.append(f"{source}: left out {plural(sum(shared), 'file')} of the target.")
             source = source.take(np.flatnonzero(np.logical_not(shared)))
         if len(source):
             kept[name] = source

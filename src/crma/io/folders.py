@@ -1,4 +1,4 @@
-"""Finding the images in a folder, and the classes that its subfolders name."""
+"""Finding the images or sound files in a folder, and the classes that its subfolders name."""
 
 import os
 import re
@@ -6,9 +6,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import polars as pl
+
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError, list_of, plural, suggestion
 from crma.files import is_clutter
+from crma.io.audio import AUDIO_SUFFIXES
 from crma.tasks.classes import class_key
 
 # The last line's formats cannot be decoded. They are listed so that such images are reported.
@@ -17,7 +20,7 @@ IMAGE_SUFFIXES = (
     *(".avif", ".jp2", ".pbm", ".pgm", ".ppm"),
     *(".heic", ".heif", ".jxl", ".dcm", ".dng", ".cr2", ".nef", ".arw"),
 )
-IMAGE = "image"  # the name of a folder's one column
+IMAGE, RECORDING = "image", "recording"  # the names of a folder's one column
 TRAIN = ("train", "training")
 HELD_OUT = ("test", "testing", "val", "valid", "validation", "dev", "eval", "holdout")
 UNLABELLED = ("unlabelled", "unlabeled")
@@ -26,11 +29,15 @@ SPLITS = (*TRAIN, *HELD_OUT, *UNLABELLED, "extra")
 
 @dataclass(frozen=True, eq=False)
 class Listing:
-    """The images under `root`. Each id is a path relative to it, and the ids are sorted."""
+    """The images, or else the sound files, under `root`. The ids are sorted paths from there."""
 
     root: Path
     ids: list[str]
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def noun(self) -> str:
+        return RECORDING if self.ids and _is_audio(self.ids[0]) else IMAGE
 
     def paths(self) -> list[str]:
         root = os.path.abspath(self.root)
@@ -42,8 +49,9 @@ class Listing:
 
     def to_raw(self, labelled: bool = False) -> RawDomain:
         labels = self.labels() if labelled else None
-        columns = {IMAGE: self.paths()}
-        return RawDomain(str(self.root), self.ids, columns, labels, "image", notes=self.notes)
+        column = pl.Series(self.paths()) if self.noun == RECORDING else self.paths()
+        origin, columns = str(self.root), {self.noun: column}
+        return RawDomain(origin, self.ids, columns, labels, self.noun, notes=self.notes)
 
 
 def must_exist(path: Path) -> None:
@@ -52,27 +60,29 @@ def must_exist(path: Path) -> None:
         raise CrmaError(f"{path} does not exist.{suggestion(path.name, names)}")
 
 
-def list_images(path: Path) -> Listing:
+def list_files(path: Path) -> Listing:
     """List every image in a folder, at any depth, or a single image file."""
     must_exist(path)
     if not path.is_dir():
-        if not _is_image(path.name):
+        if not (_is_image(path.name) or _is_audio(path.name)):
             raise CrmaError(
                 f"{path} is neither a folder nor an image, nor a table. Give a folder of images, "
                 "or a CSV, TSV, Parquet, Excel, JSON Lines or .npz file."
             )
         return Listing(path.parent, [path.name])
     names = sorted(_walk(path, "", frozenset()))
-    ids = [name for name in names if _is_image(name)]
-    others = [name for name in names if not _is_image(name)]
+    ids = max(([*filter(test, names)] for test in (_is_image, _is_audio)), key=len)
+    others = sorted({*names} - {*ids})
     if not ids:
         holds = f"only {list_of(others)}" if others else "nothing"
         raise CrmaError(
-            f"{path} has no images: it holds {holds}. "
-            "Give a folder of JPEG, PNG, WebP, TIFF or BMP files, or give tables as files."
+            f"{path} has no images or sounds: it holds {holds}. "
+            "Give a folder of JPEG, PNG, WebP, TIFF, BMP, WAV, FLAC, OGG or MP3 files, or give "
+            "tables as files."
         )
     skipped = plural(len(others), "file")
-    note = f"{path}: passed over {skipped} with no image suffix: {list_of(others)}."
+    kind = "sound" if _is_audio(ids[0]) else IMAGE
+    note = f"{path}: passed over {skipped} with no {kind} suffix: {list_of(others)}."
     return Listing(path, ids, [note] if others else [])
 
 
@@ -115,18 +125,24 @@ def labelled(listing: Listing, prefer: Sequence[str] = TRAIN) -> Listing:
     loose = [e for e in ids if "/" not in e or class_key(e.partition("/")[0]) in UNLABELLED]
     if len(loose) == len(ids):
         raise CrmaError(
-            f"{root} has no class folders, so its images have no labels. Give a folder that has a "
-            "subfolder of images for each class; if this is one class, give the folder above it."
+            f"{root} has no class folders, so its {listing.noun}s have no labels. Give a folder "
+            f"that has a subfolder of {listing.noun}s for each class; if this is one class, give "
+            "the folder above it."
         )
     if loose:
         notes.append(
-            f"{root}: left out {plural(len(loose), 'image')} in no class folder: {list_of(loose)}."
+            f"{root}: left out {plural(len(loose), listing.noun)} in no class folder: "
+            f"{list_of(loose)}."
         )
     return Listing(root, sorted(set(ids).difference(loose)), notes)
 
 
 def _is_image(name: str) -> bool:
     return name.lower().endswith(IMAGE_SUFFIXES)
+
+
+def _is_audio(name: str) -> bool:
+    return name.lower().endswith(AUDIO_SUFFIXES)
 
 
 def _walk(folder: str | Path, prefix: str, ancestors: frozenset[str]) -> Iterator[str]:

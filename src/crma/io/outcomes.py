@@ -30,7 +30,7 @@ def for_task(
 ) -> dict[str, RawDomain]:
     """Return the sources, with their labels as `outcomes` too if the task is a regression."""
     of_metric = settings.metric and METRICS[settings.metric].task
-    tables = [source for source in sources.values() if source.noun != "image"]
+    tables = [source for source in sources.values() if not source.is_folder]
     counts = Counter(chain(*(table.labels or () for table in tables)))
     numeric = Counter[float]()
     as_numbers = cells.likely_numbers(pl.Series([*counts], dtype=pl.String))

@@ -29,7 +29,7 @@ def without_target(paths: Sequence[Path], target: Path | None, notes: list[str])
 
 def list_source(path: Path, target: Path | None, notes: list[str]) -> Listing | None:
     """List a folder's labelled images without the target's. Return None for the target's domain."""
-    listing: Listing | None = folders.list_images(path)
+    listing: Listing | None = folders.list_files(path)
     inside = target is not None and target.resolve().is_relative_to(path.resolve())
     if listing and target and inside:
         listing = _without_subfolder(

@@ -95,6 +95,8 @@ def as_csv(target: Target, rows: Sequence[int], purpose: str, shown: RawDomain |
                 columns[name] = [
                     p if isinstance(p, str) else "" for p in kinds.image_sources(part, key)
                 ]
+            elif kinds.holds_audio(column):
+                columns[name] = [str(path or "") for path in kinds.image_sources(part, key)]
             elif isinstance(column, pl.Series):
                 columns[name] = list(values.texts(column))
     columns[MARK] = [mark(target, row, Origin(purpose)) for row in rows]
@@ -118,12 +120,14 @@ def fingerprint(target: RawDomain) -> str:
     sample = target.thinned(FINGERPRINT_SAMPLES)
     columns: list[Any] = [sample.groups] if sample.groups else []
     for key, column in sample.columns.items():
-        if kinds.holds_images(column):
+        if kinds.holds_images(column) or (sample.is_folder and kinds.holds_audio(column)):
             columns.append(
                 [decode.content_hash(image).hex() for image in kinds.image_sources(sample, key)]
             )
         elif isinstance(column, pl.Series):
             columns.append(list(values.texts(column)))
+        elif isinstance(column, list):
+            columns.append([hashlib.sha256(signal.tobytes()).hexdigest() for signal in column])
         else:
             columns.append(hashlib.sha256(column.tobytes()).hexdigest())
     content = json.dumps([target.ids, sorted(map(json.dumps, columns))])
@@ -286,7 +290,9 @@ def read_table(path: Path, options: ReadOptions) -> RawDomain:
     with path.open("rb") if path.name == STORE else io.BytesIO() as file:
         if file.readline() == files.csv_bytes([STORE_COLUMNS]):  # It is not spelt as the data is.
             options = replace(options, encoding=None, decimal="point")
-    return layout.read(path, str(path), replace(options, label=None, missing=()), ["id"])
+    return layout.read(
+        path, str(path), replace(options, label=None, missing=(), window=None), ["id"]
+    )
 
 
 def labelled_source(

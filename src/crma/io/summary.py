@@ -72,6 +72,7 @@ class DomainSummary(TypedDict):
     path: str
     images: NotRequired[int]  # or else `rows`
     rows: NotRequired[int]
+    noun: NotRequired[str]  # what its rows are, if they are recordings or windows
     unreadable: dict[str, str]
     notes: list[str]
     fingerprint: NotRequired[str]  # of the target, from format 3
@@ -149,7 +150,7 @@ class Summary(Outlook):
 
 
 def noun_of(domain: DomainSummary) -> str:
-    return "image" if "images" in domain else "row"
+    return "image" if "images" in domain else domain.get("noun", "row")
 
 
 def size_of(domain: DomainSummary) -> int:

@@ -1,4 +1,4 @@
-"""Keeping track of the images that cannot be read, and telling the user of them."""
+"""Keeping track of the images and signals that cannot be read, and telling the user of them."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from crma.data.domain import Chunk
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError, list_of, plural
+from crma.io.tables import kinds
 from crma.progress import Reporter
 
 
@@ -25,20 +26,28 @@ def with_rows(
 def report_unreadable(raw: RawDomain, unreadable: dict[int, str], reporter: Reporter) -> None:
     must_have_readable(raw, unreadable)
     if named := _named(raw, unreadable):
-        reporter.note(f"{raw}: could not read {plural(len(named), 'image')}: {list_of(named, 10)}.")
+        reporter.note(
+            f"{raw}: could not read {plural(len(named), _noun(raw))}: {list_of(named, 10)}."
+        )
 
 
 def must_have_readable(raw: RawDomain, unreadable: dict[int, str]) -> None:
     """Refuse a domain with no readable image. One block of several may have none."""
     if len(unreadable) == len(raw) and not raw.partial:
         fix = "Save them in grey or colour, as JPEG, PNG, WebP, TIFF or BMP."
-        if raw.names:
+        if (noun := _noun(raw)) != "image":
+            fix = "Save sounds as WAV, FLAC, OGG or MP3, and give arrays their numbers."
+        if raw.names and not raw.channels:
             fix = f"A path must be absolute, or start from {raw.folder.absolute()}. {fix}"
-        elif raw.in_memory:
+        elif raw.in_memory and noun == "image":
             fix = "Leave out any normalising, or give an extractor of your own."
         raise CrmaError(
-            f"No image in {raw} can be read: {list_of(_named(raw, unreadable), 3)}. {fix}"
+            f"No {noun} in {raw} can be read: {list_of(_named(raw, unreadable), 3)}. {fix}"
         )
+
+
+def _noun(raw: RawDomain) -> str:
+    return "image" if any(map(kinds.holds_images, raw.columns.values())) else "signal"
 
 
 def _named(raw: RawDomain, unreadable: dict[int, str]) -> list[str]:

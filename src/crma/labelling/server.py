@@ -25,7 +25,8 @@ from crma.labelling.session import Conflict, Session
 HOST, MOST_AT_ONCE = "127.0.0.1", 48
 HEADERS = {
     "Content-Security-Policy": "default-src 'none'; script-src 'self'; style-src 'self'; "
-    "img-src 'self' data:; connect-src 'self'; form-action 'none'; frame-ancestors 'none'",
+    "img-src 'self' data:; media-src 'self'; connect-src 'self'; form-action 'none'; "
+    "frame-ancestors 'none'",
     "Cache-Control": "no-store",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -110,15 +111,19 @@ def application(session: Session, token: str) -> Starlette:
         "retrain": lambda _: session.retrain(),
     }
 
-    def image(request: Request) -> Response:
-        try:
-            return Response(session.image(**request.path_params), media_type="image/jpeg")
-        except Exception:  # Decoders raise nearly any kind on a file that was damaged or moved.
-            return PlainTextResponse("There is no such image.", 404)
+    def media(make: Callable[..., bytes], kind: str) -> Callable[[Request], Response]:
+        def respond(request: Request) -> Response:
+            try:
+                return Response(make(**request.path_params), media_type=kind)
+            except Exception:  # Decoders raise nearly any kind on a file that was damaged or moved.
+                return PlainTextResponse("There is no such sample.", 404)
+
+        return respond
 
     routes = [
         *(Route(f"/api/{name}", _endpoint(act), methods=["POST"]) for name, act in actions.items()),
-        Route("/image/{row:int}/{index:int}", image),
+        Route("/image/{row:int}/{index:int}", media(session.image, "image/jpeg")),
+        Route("/sound/{row:int}", media(session.sound, "audio/wav")),
         Mount("/", StaticFiles(packages=[("crma.labelling", "static")], html=True)),
     ]
     return Starlette(routes=[Mount(f"/{token}", routes=routes)])

@@ -215,6 +215,10 @@ class Session:
         self._must_be_rows([row])
         return self.cards.image(row, index)
 
+    def sound(self, row: int) -> bytes:
+        self._must_be_rows([row])
+        return self.cards.sound(row)
+
     def _with_prediction(self, row: int, purpose: str) -> Json:
         return {"purpose": purpose, "prediction": self.snapshot.prediction(row)}
 

@@ -36,7 +36,7 @@ class CrmaViews(Crma):
 
     def __init__(self, network: Network, options: ViewOptions) -> None:
         super().__init__(network, CrmaOptions())
-        self.level = options.views if network.takes_images else "none"
+        self.level = options.views if network.takes_images or network.takes_signals else "none"
         self.warmup = options.warmup or 0
         uniform = torch.full((network.classes,), 1 / network.classes)
         self.register_buffer("hits", torch.zeros(network.sources))

@@ -9,6 +9,7 @@ from crma.errors import CrmaError
 from crma.modalities.array import ArrayPreprocessor
 from crma.modalities.base import Choice, Preprocessor, ReadContext, Request
 from crma.modalities.image import ImagePreprocessor
+from crma.modalities.signal import FeaturePreprocessor, WaveformPreprocessor
 from crma.modalities.table import TablePreprocessor
 from crma.modalities.text import TextPreprocessor
 
@@ -16,6 +17,8 @@ __all__ = ["Preprocessor", "ReadContext", "Request", "TablePreprocessor", "choos
 
 # Each is asked in turn whether it recognises the data. A table can hold any kind, so it is last.
 MODALITIES: list[type[Preprocessor]] = [
+    WaveformPreprocessor,
+    FeaturePreprocessor,
     ImagePreprocessor,
     TextPreprocessor,
     ArrayPreprocessor,
@@ -38,9 +41,11 @@ def from_json(saved: dict[str, Any]) -> Preprocessor:
 def _refuse_idle_options(request: Request) -> None:
     if "image" not in request.kinds:
         request.refuse("there are no images", "image_size")
-        if not request.settings.pretrained:
+        if not (request.settings.pretrained or "signal" in request.kinds):
             raise CrmaError("--no-pretrained is for images, and there are none. Leave it out.")
     if "text" not in request.kinds:
         request.refuse("there is no text", "text_encoder")
-    if not request.kinds & {"image", "text"}:
+    if "signal" not in request.kinds:
+        request.refuse("there are no signals", "alignment", "window")
+    if not request.kinds & {"image", "text", "signal"}:
         request.refuse("there are no images or texts", "encoder", "finetune", "precision")

@@ -50,6 +50,8 @@ class Request:
     settings: Settings
     columns: tuple[ColumnSpec, ...]  # that are used
     sources: list[RawDomain]
+    target: RawDomain
+    adapts: bool  # whether the method may see the target
     device: torch.device
     has_extractor: bool  # whether the user brings a network
     resolve_revision: ResolveRevision
@@ -106,7 +108,10 @@ class Preprocessor:
     """A modality implements the methods that raise here. Its fields are keys of `model.json`."""
 
     kind: ClassVar[str]  # its name in a saved run
-    gives_pixels: ClassVar[bool] = False  # which can be augmented and shown
+    gives_pixels: ClassVar[bool] = False  # which can be shown
+    is_augmented: ClassVar[bool] = False  # by `crma.data.augment`
+    aligns_sources: ClassVar[bool] = False  # whether a source is read otherwise than new data
+    has_repeating_subjects: ClassVar[bool] = True  # whether a subject's samples teach about as one
     trains_in_bf16: ClassVar[bool] = True
     default_frozen_batch_norm: ClassVar[float | None] = 0.5  # a ResNet-18's last two stages
 
@@ -136,6 +141,10 @@ class Preprocessor:
 
     def fit(self, sources: Sequence[RawDomain], context: ReadContext) -> Self:
         """Return this preprocessor, with whatever it must learn from the sources."""
+        return self
+
+    def adapted_to(self, target: RawDomain) -> Self:
+        """Return this fitted preprocessor, with whatever it must learn from the target."""
         return self
 
     def describe(self, network: str) -> str:
@@ -250,6 +259,8 @@ class Preprocessor:
                 f"{raw} has no images. Give a folder of them, a table of paths, or a list, "
                 "even of one."
             )
+        if column.kind == "signal":
+            raise CrmaError(f"{raw} has no signals. Give them in the form that the sources had.")
         if column.kind == "vector" and len(self.columns) == 1 and raw.in_memory:
             raise CrmaError(f"The model takes arrays, and {raw} is a table. Give an array [N, D].")
         if not raw.names:

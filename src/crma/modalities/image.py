@@ -50,7 +50,7 @@ FILES_FOR_PROCESSES, MOST_WORKERS = 5000, 16
 @dataclass(frozen=True)
 class ImagePreprocessor(Preprocessor):
     kind = "pixels"
-    gives_pixels = True
+    gives_pixels = is_augmented = True
     size: int
 
     @classmethod

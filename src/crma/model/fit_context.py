@@ -91,7 +91,7 @@ class FitContext:
             seed=settings.seed,
             augmented=settings.augment
             and not self.spec.regression  # Size or brightness may be just what is predicted.
-            and self.preprocessor.gives_pixels
+            and self.preprocessor.is_augmented
             and not method.augments_itself,
             device=self.device,
         )

@@ -40,7 +40,7 @@ def evaluate(
     if isinstance(data, str | os.PathLike) and not files.is_table(files.as_path(data)):
         if by or group:
             raise CrmaError(f"--by and --group name columns. List the images of {data} in a table.")
-        listing = folders.list_images(files.as_path(data))
+        listing = folders.list_files(files.as_path(data))
         table = raw = folders.labelled(listing, prefer=folders.HELD_OUT).to_raw(labelled=True)
     else:
         new = NewData(model.spec, data, options, reporter)

@@ -19,6 +19,7 @@ class Extractor:
     pretrained: bool = False
     mean: tuple[float, ...] = (0.5, 0.5, 0.5)  # of images; empty for anything else
     std: tuple[float, ...] = (0.5, 0.5, 0.5)
+    takes_signals: bool = False
 
 
 def _convolution(inputs: int, outputs: int, kernel: int, stride: int = 1) -> list[nn.Module]:

@@ -28,7 +28,7 @@ class Network(nn.Module):
         self.heads = Heads(
             extractor.head_widths, known, batch_norm=extractor.head_batch_norm, n_heads=n_heads
         )
-        self.takes_images = bool(extractor.mean)
+        self.takes_images, self.takes_signals = bool(extractor.mean), extractor.takes_signals
         if self.takes_images:
             self.register_buffer("mean", 255.0 * torch.tensor(extractor.mean).view(-1, 1, 1))
             self.register_buffer("std", 255.0 * torch.tensor(extractor.std).view(-1, 1, 1))

@@ -130,6 +130,8 @@ def _domain_summary(domain: DomainData) -> DomainSummary:
     raw = domain.raw
     unreadable = {raw.ids[row]: why for row, why in domain.unreadable.items()}
     size = {"images" if raw.noun == "image" else "rows": len(domain)}
+    noun = {} if raw.noun in ("image", "row") else {"noun": raw.noun}
     return cast(
-        DomainSummary, {"path": raw.origin, **size, "unreadable": unreadable, "notes": raw.notes}
+        DomainSummary,
+        {"path": raw.origin, **size, **noun, "unreadable": unreadable, "notes": raw.notes},
     )

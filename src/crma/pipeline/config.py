@@ -20,7 +20,7 @@ from crma.config.settings import Settings
 from crma.data.finding import Finding
 from crma.data.raw import RawDomain
 from crma.diagnostics.checks import columns as column_checks
-from crma.diagnostics.checks import images, language, outcomes
+from crma.diagnostics.checks import images, language, outcomes, signals
 from crma.encoders import defaults
 from crma.errors import CrmaError, list_of
 from crma.io import review
@@ -62,7 +62,7 @@ class ResolvedConfig:
 
     @property
     def adapts(self) -> bool:
-        return self.settings.method not in METHODS or METHODS[self.settings.method].sees_target
+        return _adapts(self.settings)
 
 
 def resolve(
@@ -105,8 +105,17 @@ def resolve(
         settings, of_labels = _for_rare_class(settings, fair)
         of_labels += _of_tags(ready)
 
-    request = Request(settings, used, ready, device, has_extractor, resolve_revision)
+    adapts = _adapts(settings)
+    request = Request(
+        settings, used, ready, target, adapts, device, has_extractor, resolve_revision
+    )
     settings, preprocessor, architecture = modalities.choose(request)
+    preprocessor, of_signals = signals.check(
+        preprocessor,
+        [s for s in ready if s.is_source],
+        target,
+        may_align=adapts and not settings.alignment,
+    )
     preprocessor = replace(checked.applied_to(preprocessor), image_levels=target.levels)
     sources = dict(zip(sources, ready, strict=True))
     only_correct = (
@@ -125,7 +134,7 @@ def resolve(
         preprocessor=preprocessor,
         architecture=architecture,
         notes=notes,
-        findings=[*checked.findings, *of_images, *of_text, *of_labels],
+        findings=[*checked.findings, *of_images, *of_text, *of_signals, *of_labels],
     )
 
 
@@ -136,7 +145,7 @@ def with_missing_columns(
     lacking = [
         column
         for column in used
-        if column.kind not in ("image", "vector")
+        if column.kind not in ("image", "signal", "vector")
         and kinds.find_column(source, column, len(used) == 1) is None
     ]
     if len(lacking) == len(used):
@@ -199,6 +208,10 @@ def _method_options(settings: Settings, preprocessor: Preprocessor, steps: int) 
     if not isinstance(options, CrmaOptions):
         return options
     return crma.completed(options, settings, preprocessor.warmup(settings, steps))
+
+
+def _adapts(settings: Settings) -> bool:
+    return settings.method not in METHODS or METHODS[settings.method].sees_target
 
 
 def _used(columns: Sequence[ColumnSpec]) -> tuple[ColumnSpec, ...]:

@@ -17,6 +17,7 @@ from crma.encoders import defaults, hub, int8
 from crma.encoders.frozen import FrozenEncoder
 from crma.io.discovery import RawDomains
 from crma.modalities import Preprocessor, ReadContext, TablePreprocessor
+from crma.modalities.signal import SignalPreprocessor
 from crma.model.fit_context import FitContext
 from crma.pipeline import config, overview
 from crma.pipeline.fit import cost
@@ -31,6 +32,7 @@ NOMINAL = {defaults.PHOTO_ENCODER: (1.8e10, 1536), defaults.TEXT_ENCODER: (1.3e7
 OF_PEAK, USUAL_WIDTH = {"int8": 1.5, "fp32": 0.7}, 1536
 CONVERSION = 4e12  # Converting to int8 takes about as long as this many operations.
 TIMED_IMAGES, ENCODED_FOR_A_THREAD, MOST_TIMED_STEPS, MOST_NAMES = 512, 12, 20, 60
+TIMED_SIGNALS = 100
 GOLDEN_RATIO = 0.618  # Its multiples spread the timed steps over all phases of a run.
 
 
@@ -74,13 +76,22 @@ def preview(
                 untimed.append(f"encoding with {encoder.name}, which cannot be timed until then")
             else:
                 seconds["encoding"] = seconds.get("encoding", 0) + taken
+    elif isinstance(preprocessor, SignalPreprocessor):
+        if not_downloaded:
+            untimed.append("encoding and training, which cannot be timed until then")
+        else:
+            start, few = time.monotonic(), domains.target.thinned(TIMED_SIGNALS)
+            preprocessor = preprocessor.fit(resolved.training_sources, context).adapted_to(few)
+            seconds["choosing features"] = time.monotonic() - start
+            a_signal = _timed(lambda: preprocessor.read(few, context)) / len(few)
+            seconds["reading"] = a_signal * sum(map(len, all_domains))
     elif preprocessor.gives_pixels:
         few = all_domains[0].thinned(TIMED_IMAGES)
         an_image = _timed(lambda: preprocessor.read(few, context)) / len(few)
         seconds["reading"] = an_image * sum(map(len, all_domains))
     if resolved.architecture.name in not_downloaded:
         untimed.append("training, which cannot be timed until then")
-    else:
+    elif preprocessor.example().numel():
         seconds["training"] = _time_training(resolved, preprocessor)
     return Preview(
         description=overview.describe(resolved, MOST_NAMES),

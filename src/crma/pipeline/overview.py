@@ -11,6 +11,7 @@ from crma.data.raw import RawDomain
 from crma.diagnostics.checks.copies import copies
 from crma.errors import list_of, plural
 from crma.io.discovery import RawDomains
+from crma.modalities.signal import SignalPreprocessor
 from crma.model import spec
 from crma.model.spec import ModelSpec
 from crma.pipeline.config import ResolvedConfig
@@ -23,6 +24,7 @@ TITLES = {
     "date": "Dates",
     "text": "Texts",
     "image": "Images",
+    "signal": "Signals",
     "vector": "Vectors",
     "unused": "Left out",
 }
@@ -47,6 +49,8 @@ def describe(resolved: ResolvedConfig, most: int = 12) -> str:
         lines |= {
             title: list_of(by_kind[kind], most) for kind, title in TITLES.items() if by_kind[kind]
         }
+    if isinstance(resolved.preprocessor, SignalPreprocessor):
+        lines["Signals"] = resolved.preprocessor.form.describe(most)
     lines["Method"] = (
         f"{settings.method} on {spec.describe(resolved.architecture, resolved.preprocessor)}"
     )

@@ -26,23 +26,30 @@ class DataCache:
         self._domains: dict[Hashable, DomainData] = {}
         self._request: object = None  # that `_fitted` answers
         self._fitted: Preprocessor | None = None
+        self._adapted: Preprocessor | None = None
 
     def fit(
-        self, preprocessor: Preprocessor, sources: Sequence[RawDomain], context: ReadContext
+        self,
+        preprocessor: Preprocessor,
+        sources: Sequence[RawDomain],
+        target: RawDomain,
+        context: ReadContext,
     ) -> Preprocessor:
         request = (preprocessor, [*map(_identity, sources)])
         if self._fitted is None or request != self._request:
-            earlier, fitted = self._fitted, preprocessor.fit(sources, context)
-            if earlier is None or replace(earlier, image_levels=fitted.image_levels) != fitted:
-                self._domains.clear()
-            self._request, self._fitted = request, fitted
-        return self._fitted
+            self._request, self._fitted = request, preprocessor.fit(sources, context)
+        earlier, adapted = self._adapted, self._fitted.adapted_to(target)
+        if earlier is None or replace(earlier, image_levels=adapted.image_levels) != adapted:
+            self._domains.clear()
+        self._adapted = adapted
+        return adapted
 
     def read(
         self, preprocessor: Preprocessor, domains: Sequence[RawDomain], context: ReadContext
     ) -> list[DomainData]:
         """The `preprocessor` must be the one that `fit` last returned."""
-        keys = [(_identity(raw), raw.levels or preprocessor.image_levels) for raw in domains]
+        levels, aligns = preprocessor.image_levels, preprocessor.aligns_sources
+        keys = [(_identity(raw), raw.levels or levels, aligns and raw.is_source) for raw in domains]
         new = {key: raw for key, raw in zip(keys, domains, strict=True) if key not in self._domains}
         self._domains |= zip(new, preprocessor.read_all([*new.values()], context), strict=True)
         return [
@@ -55,7 +62,9 @@ def prepare(
 ) -> tuple[FitContext, AdaptationData]:
     reading, sources = ReadContext(reporter, resolved.device), [*resolved.sources.values()]
     with devices.explain_out_of_memory():
-        preprocessor = cache.fit(resolved.preprocessor, resolved.training_sources, reading)
+        preprocessor = cache.fit(
+            resolved.preprocessor, resolved.training_sources, resolved.domains.target, reading
+        )
         domains = cache.read(preprocessor, [*sources, resolved.domains.target], reading)
     labelled_rows, trained_on = resolved.domains.labelled_rows, {}
     data = adaptation_data([*resolved.sources], domains, resolved.domains)

@@ -14,9 +14,11 @@ from crma.data.domain import Indices, rank_in_class
 from crma.io.decode import Framing, decode_all
 from crma.io.predictions import NumericPredictions
 from crma.io.tables import values
+from crma.modalities.signal import SignalPreprocessor
 from crma.reporting.finished_run import FinishedRun
 from crma.reporting.measured import SIZE
 
+PICTURED = ("image", "signal")
 IMAGES, ROWS = 12, 6  # Each gallery fills two lines of the page.
 SIDE, JPEG_QUALITY = 128, 80  # A thumbnail takes a few kB, so that the page can be emailed.
 CELLS, CHARACTERS = 6, 280  # No more of a row, and of a cell, fits on a card.
@@ -47,10 +49,10 @@ def galleries(run: FinishedRun, first: Sequence[str]) -> dict[str, list[dict[str
     """Return each gallery's cards. A card shows a row's texts, and then the columns in `first`."""
     preprocessor, target = run.preprocessor, run.data.target.raw
     classes, labels_before = run.data.task.classes, run.unadapted_labels
-    has_images = any(spec.kind == "image" for spec in preprocessor.columns)
+    has_images = any(spec.kind in PICTURED for spec in preprocessor.columns)
     rank = {name: index for index, name in enumerate(first)}
     specs = sorted(preprocessor.columns, key=lambda s: (s.kind != "text", rank.get(s.name, np.inf)))
-    keys = {s.name: preprocessor.key(target, s) for s in specs[:CELLS] if s.kind != "image"}
+    keys = {s.name: preprocessor.key(target, s) for s in specs[:CELLS] if s.kind not in PICTURED}
     columns = {name: target.columns[key] for name, key in keys.items()}
     series = {name: column for name, column in columns.items() if isinstance(column, pl.Series)}
     before = {} if labels_before is None else dict(zip(run.rows, labels_before, strict=True))
@@ -80,6 +82,8 @@ def galleries(run: FinishedRun, first: Sequence[str]) -> dict[str, list[dict[str
 
 def pixels(run: FinishedRun, row: int, framing: Framing) -> NDArray[np.uint8]:
     preprocessor, target = run.preprocessor, run.data.target
+    if isinstance(preprocessor, SignalPreprocessor):
+        return preprocessor.plot(target.raw, row, (framing.size, framing.size))
     if preprocessor.gives_pixels:
         return target.values[row]  # as the network has it
     spec = next(spec for spec in preprocessor.columns if spec.kind == "image")

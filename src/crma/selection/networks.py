@@ -27,8 +27,8 @@ from crma.training.inference import probabilities
 
 AUGMENTATIONS = {  # strongest first
     "colour": "warped and recoloured views of the images",
-    "shape": "warped views of the images, with their colours kept",
-    "gentle": "slightly moved views of the images",
+    "shape": "warped views of the samples, with any colours kept",
+    "gentle": "slightly moved views of the samples",
     "none": "the samples as they are",
 }
 N_FOLDS, FOLD_STEPS, TRAIN_ROWS, TEST_ROWS = 2, 250, 100_000, 1000
@@ -172,8 +172,10 @@ def cost(context: FitContext, sizes: list[int]) -> tuple[FitContext, float, floa
 
 
 def _augmentations(context: FitContext) -> list[str]:
-    augments = context.preprocessor.gives_pixels and context.settings.augment
-    return [augmentation for augmentation in AUGMENTATIONS if (augmentation != "none") == augments]
+    preprocessor = context.preprocessor
+    if not (preprocessor.is_augmented and context.settings.augment):
+        return ["none"]
+    return ["colour"] * preprocessor.gives_pixels + ["shape", "gentle"]
 
 
 def _recipes(context: FitContext) -> list[Recipe]:

@@ -5,13 +5,14 @@ import torch
 
 from crma.data.finding import LEAST_ROWS, Finding, Status
 from crma.data.raw import RawDomain
-from crma.diagnostics.checks import language
+from crma.diagnostics.checks import language, signals
 from crma.diagnostics.checks.columns import MOSTLY_UNSEEN
 from crma.diagnostics.checks.missing_codes import is_code
 from crma.diagnostics.checks.variables import WIDEST_TABLE, Variable, n_distinct, quantiles
 from crma.encoders.defaults import ENGLISH_ENCODER
 from crma.errors import list_of
 from crma.modalities import Preprocessor, TablePreprocessor
+from crma.modalities.signal import SignalPreprocessor
 
 MAX_ROWS, MAX_CELLS = 2000, 400_000  # that are sampled, to bound the checks' time
 # Other units show as a far median or a narrow range, both in the sources' standard deviations.
@@ -21,6 +22,8 @@ FAR, NARROW, TAIL = 3, 0.1, 0.02  # The range leaves out each tail, which may ho
 def check(preprocessor: Preprocessor, raw: RawDomain) -> list[Finding]:
     """Report faults only. A repair would make a sample's label depend on the other rows."""
     findings = _of_columns(preprocessor, raw) if isinstance(preprocessor, TablePreprocessor) else []
+    if isinstance(preprocessor, SignalPreprocessor):
+        findings = signals.of_new_data(preprocessor, raw)
     needs_english = preprocessor.text_encoder == ENGLISH_ENCODER and len(raw) >= LEAST_ROWS
     if needs_english and (languages := language.non_english_languages(preprocessor.columns, [raw])):
         text = (

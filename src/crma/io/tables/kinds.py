@@ -14,9 +14,11 @@ from crma.config.options import split_entries
 from crma.config.settings import ReadOptions
 from crma.data.raw import Column, RawDomain, column_key
 from crma.errors import CrmaError, list_of, nearest
+from crma.io.audio import AUDIO_SUFFIXES
 from crma.io.decode import ImageSource
 from crma.io.folders import IMAGE_SUFFIXES
-from crma.io.tables import cells, dates, layout, values
+from crma.io.signals import holds_signals
+from crma.io.tables import cells, dates, layout, values, windows
 from crma.io.tables.values import NESTED
 
 SAMPLE_ROWS = 2000  # of each source
@@ -54,7 +56,7 @@ _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"  # scripts with no g
 @dataclass(frozen=True)
 class ColumnSpec:
     name: str
-    kind: str  # number, category, date, text, image or vector; or `unused`
+    kind: str  # number, category, date, text, image, signal or vector; or `unused`
     why: str = ""  # the reason that it is unused
 
     @property
@@ -73,7 +75,8 @@ def infer_columns(
     names = {key: table.name(key) for table in reversed(tables) for key in table.columns}
     limits.columns(list_of([table.origin for table in tables], 3), len(names))
     overrides = [*split_entries(options.columns), *((name, "unused") for name in options.ignore)]
-    for name, _ in overrides:
+    channels = {column_key(name) for table in tables for name in table.channels}
+    for name in (name for name, _ in overrides if column_key(name) not in channels):
         layout.must_have(tables, name, "each --column or --ignore")
     declared = {column_key(name): kind for name, kind in overrides}
     samples = [table.thinned(SAMPLE_ROWS) for table in tables]
@@ -84,14 +87,16 @@ def infer_columns(
             specs.append(ColumnSpec(name, "unused", "by --ignore"))
         elif key in declared and all(isinstance(column, pl.Series) for column in columns):
             specs.append(ColumnSpec(name, declared[key]))
-        elif not images and isinstance(columns[0], np.ndarray):
+        elif isinstance(columns[0], np.ndarray) and (not images or declared.get(key) == "vector"):
             specs.append(ColumnSpec(name, "vector"))
+        elif images and _is_signal(tables, key, declared):
+            specs.append(ColumnSpec(name, "signal"))
         else:
             with_column = [sample for sample in samples if key in sample.columns]
             specs.append(_infer(name, with_column, columns, alone=alone))
     _must_not_list_other_files(specs, samples)
     target_only = [target.name(key) for key in target.columns if key not in names]
-    specs = _keep_only_images(specs, declared, tables)
+    specs = _keep_only_images(_keep_only_signals(specs, declared, tables), declared, tables)
     specs = [_unless_missing_in_target(spec, target, target_only, alone=alone) for spec in specs]
     if all(spec.kind == "unused" for spec in specs):
         if target.names and not target.in_memory and target_only:
@@ -152,13 +157,34 @@ def image_sources(raw: RawDomain, key: str) -> list[ImageSource]:
 
 def holds_images(column: Column) -> bool:
     if isinstance(column, list):
-        return True
+        return not holds_signals(column)
     if isinstance(column, pl.Series):
-        text = [cell for cell in _first_cells(column, PEEK) if cell not in cells.EMPTY]
-        n_paths = sum(cell.endswith(IMAGE_SUFFIXES) and "://" not in cell for cell in text)
-        return n_paths >= NEARLY_ALL * len(text) > 0
+        return _lists_files(column, IMAGE_SUFFIXES)
     is_grey = column.ndim == 3 and column.dtype == np.uint8 and column.shape[2] > 4
     return bool(is_grey or (column.ndim == 4 and {column.shape[1], column.shape[3]} & {1, 3, 4}))
+
+
+def holds_audio(column: Column) -> bool:
+    return isinstance(column, pl.Series) and _lists_files(column, AUDIO_SUFFIXES)
+
+
+def _lists_files(column: pl.Series, suffixes: tuple[str, ...]) -> bool:
+    text = [cell for cell in _first_cells(column, PEEK) if cell not in cells.EMPTY]
+    n_paths = sum(cell.endswith(suffixes) and "://" not in cell for cell in text)
+    return n_paths >= NEARLY_ALL * len(text) > 0
+
+
+def _is_signal(tables: Sequence[RawDomain], key: str, declared: Mapping[str, str]) -> bool:
+    """Arrays beside other features, and names of sound files that are elsewhere, are none."""
+    table = next(table for table in tables if key in table.columns)
+    column, is_alone = table.columns[key], len(table.columns) == 1
+    if holds_audio(column):
+        paths = image_sources(table.thinned(PEEK), key)
+        return is_alone or any(isinstance(path, str) and os.path.exists(path) for path in paths)
+    if declared.get(key) == "signal" or (table.channels and key == windows.SIGNAL):
+        return True
+    n_left_out = sum(declared.get(other) == "unused" for other in table.columns)
+    return holds_signals(column) and len(table.columns) - n_left_out == 1
 
 
 def find_column(raw: RawDomain, spec: ColumnSpec, alone: bool) -> str | None:
@@ -167,6 +193,8 @@ def find_column(raw: RawDomain, spec: ColumnSpec, alone: bool) -> str | None:
         return spec.key
     if spec.kind == "image":
         matches = [key for key, column in raw.columns.items() if holds_images(column)]
+    elif spec.kind == "signal" and raw.names:
+        matches = [key for key, c in raw.columns.items() if holds_signals(c) or holds_audio(c)]
     else:
         matches = list(raw.columns) if alone and not raw.names else []
     return matches[0] if len(matches) == 1 else None
@@ -176,6 +204,8 @@ def _infer(
     name: str, samples: Sequence[RawDomain], columns: Sequence[Column], *, alone: bool
 ) -> ColumnSpec:
     """Infer a column's kind. `columns` has all of it from each source, and `samples` some rows."""
+    if isinstance(columns[0], list) and holds_signals(columns[0]):
+        return ColumnSpec(name, "unused", "holds records or uneven lists")
     if not all(isinstance(column, pl.Series) for column in columns):
         return ColumnSpec(name, "image" if holds_images(columns[0]) else "vector")
     if any(column.dtype == NESTED for column in columns):
@@ -246,7 +276,7 @@ def _holds_paths(text: pl.Series) -> bool:
 def _must_not_list_other_files(specs: Sequence[ColumnSpec], tables: Sequence[RawDomain]) -> None:
     """Refuse a manifest of files that cannot be read, whose other columns are only bookkeeping."""
     used = [spec.kind for spec in specs if spec.kind != "unused"]
-    if {"image", "vector"} & {*used} or used.count("number") >= LEAST_BESIDE_FILES:
+    if {"image", "signal", "vector"} & {*used} or used.count("number") >= LEAST_BESIDE_FILES:
         return
     for spec, table in product((spec for spec in specs if spec.why == PATHS), tables):
         paths = [*filter(None, cells.texts(table.columns.get(spec.key, pl.Series()).head(5)))]
@@ -254,8 +284,8 @@ def _must_not_list_other_files(specs: Sequence[ColumnSpec], tables: Sequence[Raw
             other = f" To learn from its other columns, add --ignore '{spec.name}'." * bool(used)
             raise CrmaError(
                 f"The column {spec.name} of {table.origin} lists files such as {paths[0]}, which "
-                "crma cannot read: a table may list only images, by their paths on this computer. "
-                f"Turn the files into images, or into columns of numbers.{other}"
+                "crma cannot read: a table may list only images and sounds, by their paths on this "
+                f"computer. Turn the files into those, or into columns of numbers.{other}"
             )
 
 
@@ -292,6 +322,22 @@ def _counts_rows(column: pl.Series) -> bool:
     distinct_integers = (numbers == numbers.round()).all() and (steps >= 1).all()
     rises = (np.diff(numbers) > 0).all() and np.median(steps) <= LONGEST_STEP
     return bool(distinct_integers and ((steps == 1).mean() > NEARLY_ALL or rises))
+
+
+def _keep_only_signals(
+    specs: list[ColumnSpec], declared: Mapping[str, str], tables: Sequence[RawDomain]
+) -> list[ColumnSpec]:
+    if not (signals := [spec for spec in specs if spec.kind == "signal"]):
+        return specs
+    chosen = [spec for spec in signals if spec.key in declared] or signals
+    for table in tables:
+        if len(names := [spec.name for spec in chosen if spec.key in table.columns]) > 1:
+            raise CrmaError(
+                f"{table.origin} has several columns of signals ({list_of(names)}). Choose one "
+                f"with --column '{names[0]}=signal'."
+            )
+    why = "not a channel" if tables[0].channels else "the table has signals"
+    return [s if s == chosen[0] else ColumnSpec(s.name, "unused", why) for s in specs]
 
 
 def _keep_only_images(

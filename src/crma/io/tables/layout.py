@@ -16,7 +16,7 @@ from crma.config.options import split_entries
 from crma.config.settings import ReadOptions
 from crma.data.raw import ALL_ROWS, CellFormat, RawDomain, column_key
 from crma.errors import CrmaError, list_of, plural, suggestion
-from crma.io.tables import arrays, cells, dates, formats, memory, values
+from crma.io.tables import arrays, cells, dates, formats, memory, values, windows
 from crma.tasks.classes import class_key
 
 NO_LABEL = ("", "?")
@@ -37,7 +37,27 @@ def blocks(
     size: int,
     has_dates: bool = True,
 ) -> Iterator[RawDomain]:
-    """Yield a table in blocks of `size` rows. Data in memory is always one block."""
+    """Yield a table in blocks of `size` rows. Data in memory and windows are always one block."""
+    if not options.window:
+        yield from _blocks(data, origin, options, features, size, has_dates)
+        return
+    tables = _blocks(data, origin, options, features, windows.BLOCK_ROWS, has_dates=False)
+    first = next(tables)
+    label = column_key(label_column(first, options))
+    if windows.applies(first, label):
+        yield windows.cut(chain([first], tables), options, label)
+    else:
+        yield from _blocks(data, origin, options, features, size, has_dates)
+
+
+def _blocks(
+    data: Any,
+    origin: str,
+    options: ReadOptions,
+    features: Collection[str],
+    size: int,
+    has_dates: bool,
+) -> Iterator[RawDomain]:
     roles = (options.label or "label", options.domain, options.id, options.group)
     wanted = {column_key(name) for name in (*roles, *features) if name}
 
@@ -94,7 +114,8 @@ def must_have_named(sources: Collection[RawDomain], options: ReadOptions) -> Non
     if options.group:
         must_have(sources, options.group, "--group")
     for name, _ in split_entries(options.missing):
-        must_have(sources, name, "--missing")
+        if not any(column_key(name) in map(column_key, source.channels) for source in sources):
+            must_have(sources, name, "--missing")
 
 
 def _scalar_column(table: RawDomain, name: str, option: str) -> pl.Series:
@@ -138,7 +159,8 @@ def with_labels(table: RawDomain, options: ReadOptions) -> RawDomain:
         raise CrmaError(f"No row of {table} has a label. Check --label.")
     if len(rows) == len(table):
         return table
-    note = f"{table}: left out {plural(len(table) - len(rows), 'row')} with no label."
+    mixed = ", or with several" * bool(table.channels)
+    note = f"{table}: left out {plural(len(table) - len(rows), table.noun)} with no label{mixed}."
     return replace(table.take(rows), notes=[*table.notes, note])
 
 

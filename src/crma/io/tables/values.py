@@ -15,6 +15,7 @@ from PIL import Image
 from crma.config import limits
 from crma.data.raw import Column, RawDomain, column_key
 from crma.errors import CrmaError, list_of
+from crma.io.signals import SHORTEST
 
 NESTED = pl.Binary  # marks a column of records or uneven lists, whose content is not kept
 
@@ -85,7 +86,9 @@ def _stack_vectors(values: list[Any]) -> Column | None:
         shape = shapes.pop()
         return np.stack([np.broadcast_to(array, shape) for array in arrays])
     if all(array.ndim > 1 for array in arrays):
-        return arrays  # images of mixed sizes
+        return arrays  # images of mixed sizes, or signals of uneven length
+    if all(array.ndim == 1 for array in arrays) and max(map(len, arrays)) >= SHORTEST:
+        return arrays
     return None
 
 

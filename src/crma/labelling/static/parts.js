@@ -18,7 +18,8 @@ export function element(tag, properties = {}, ...children) {
 
 export function card(sample) {
   const images = Array.from({ length: sample.images }, (_, index) =>
-    element("img", { src: `image/${sample.row}/${index}`, alt: "The image to label" }));
+    element("img", { src: `image/${sample.row}/${index}`, alt: "The sample to label" }));
+  if (sample.has_sound) images.push(element("audio", { src: `sound/${sample.row}`, controls: true, preload: "none" }));
   const texts = sample.cells.filter(cell => cell.long).map(cell =>
     element("p", { className: "long", dir: "auto", title: cell.name }, cell.text));
   const cells = sample.cells.filter(cell => !cell.long).map(cell =>

@@ -64,6 +64,8 @@ class PooledData:
         source_weights = [(max(self.sizes) if s.from_target else len(s)) ** 0.5 for s in sources]
         # The weights add up to the subjects, so that repeated rows do not weaken the penalties.
         self.n_subjects = len(np.unique(np.concatenate([source.subjects for source in sources])))
+        if not context.preprocessor.has_repeating_subjects:
+            self.n_subjects = len(self.x)
         self._unit_weight = self.n_subjects / sum(source_weights)
         by_source = zip(self.y.split(self.sizes), source_weights, strict=True)
         self.sample_weight = torch.cat([self.weights_of(y, total) for y, total in by_source])

@@ -26,8 +26,9 @@ class ZeroShot(Candidate):
     @cached_property
     def _model(self) -> Names | None:
         table = self.context.preprocessor
-        assert isinstance(table, TablePreprocessor)
-        if len(table.columns) > 1 or "image" not in table.encoders or not table.scaling:
+        if not isinstance(table, TablePreprocessor) or len(table.columns) > 1:
+            return None
+        if "image" not in table.encoders or not table.scaling:
             return None
         try:
             embedded = names.embed(table.encoders["image"], self.context.spec.task.classes)

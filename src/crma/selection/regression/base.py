@@ -50,6 +50,8 @@ class RegressionData:
         sizes = torch.tensor(self.sizes)
         weights = sizes.rsqrt().repeat_interleave(sizes)
         n_subjects = len(np.unique(np.concatenate([source.subjects for source in self.sources])))
+        if not self.context.preprocessor.has_repeating_subjects:
+            n_subjects = len(weights)
         return weights * (max(n_subjects, min(len(weights), 200)) / weights.sum())
 
     @property
