@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -37,6 +38,8 @@ class FeaturePreprocessor(SignalPreprocessor):
     kind = "signal-features"
     trains_in_bf16 = False
     families: list[str] = field(default_factory=list)  # none, under a speech encoder
+    # Of each family's features, so that it counts by its use and not by its width.
+    weights: list[float] = field(default_factory=lambda: [1.0])
     thresholds: dict[str, list[list[float]]] = field(default_factory=dict)  # of random kernels
     encoder: str | None = None
     revision: str | None = None
@@ -103,11 +106,13 @@ class FeaturePreprocessor(SignalPreprocessor):
             features = _features(
                 replace(self, thresholds=thresholds).modules(), by_source, aligners
             )
-            families = selection.worthwhile(trial.stacked(features).shares)
+            shares = selection.worthwhile(trial.stacked(features).shares)
+        families, width = [*shares], sum(features[name].shape[1] for name in shares)
         return replace(
             self,
             alignments=[kind],
             families=families,
+            weights=[(shares[f] * width / features[f].shape[1]) ** 0.5 for f in families],
             thresholds={name: each for name, each in thresholds.items() if name in families},
             scaling=Scaling.fit(torch.cat([features[f] for f in families], 1).double().numpy()),
         )
@@ -148,8 +153,9 @@ class FeaturePreprocessor(SignalPreprocessor):
 
     def encoded(self, windows: Windows) -> Tensor:
         assert self.scaling
-        features = torch.cat([module(windows) for module in self.modules().values()], 1)
-        return self.scaling(features.double()).float()
+        parts = [module(windows) for module in self.modules().values()]
+        weights = np.repeat(self.weights, [part.shape[1] for part in parts]).tolist()
+        return self.scaling(torch.cat(parts, 1).double()).float() * torch.tensor(weights)
 
     @property
     def numbers_held(self) -> int:

@@ -108,8 +108,8 @@ def simplest_of_the_best(errors: Mapping[str, Tensor]) -> str:
     return best
 
 
-def worthwhile(shares: Mapping[str, float]) -> list[str]:
-    """Where nothing could be learnt or tested, all shares are 0 and all families are kept."""
-    return [
-        name for name, share in shares.items() if share >= min(LEAST_SHARE, max(shares.values()))
-    ]
+def worthwhile(shares: Mapping[str, float]) -> dict[str, float]:
+    """Return the families to keep, with shares that add up to 1. If none helped, all are kept."""
+    least = min(LEAST_SHARE, max(shares.values()))
+    kept = {name: share + LEAST_SHARE for name, share in shares.items() if share >= least}
+    return {name: share / sum(kept.values()) for name, share in kept.items()}
