@@ -14,9 +14,8 @@ from aeon.classification.convolution_based import MiniRocketClassifier
 from aeon.datasets import load_classification
 from scipy.signal import resample, spectrogram
 
-BUNDLED = (
-    "ArrowHead BasicMotions GunPoint ItalyPowerDemand JapaneseVowels PickupGestureWiimoteZ"
-).split()
+BUNDLED = ["ArrowHead", "BasicMotions", "GunPoint", "ItalyPowerDemand", "JapaneseVowels"]
+BUNDLED += ["PickupGestureWiimoteZ"]
 LONGEST_RAW, N_BANDS = 2048, 32
 
 
@@ -39,7 +38,9 @@ def write_bundled(folder):
         ends = [((0, 0), (0, longest - x.shape[1])) for x in signals]
         np.savez(
             folder / name,
-            X=[np.pad(x, end, constant_values=np.nan) for x, end in zip(signals, ends, strict=True)],
+            X=[
+                np.pad(x, end, constant_values=np.nan) for x, end in zip(signals, ends, strict=True)
+            ],
             y=np.concatenate([y for _, y in parts.values()]).astype(str),
             domain=[split for split, (_, y) in parts.items() for _ in y],
         )
@@ -53,5 +54,7 @@ if __name__ == "__main__":
     x, y, is_target = task["X"], task["y"], task["is_target"]
     MiniRocketClassifier().fit(prepared(x[:10]), np.arange(10) % 2)  # Numba compiles it here.
     start, x = time.perf_counter(), prepared(x)
-    labels = MiniRocketClassifier(n_jobs=-1, random_state=0).fit(x[~is_target], y).predict(x[is_target])
+    labels = (
+        MiniRocketClassifier(n_jobs=-1, random_state=0).fit(x[~is_target], y).predict(x[is_target])
+    )
     print(json.dumps([labels.tolist(), time.perf_counter() - start]))

@@ -2,10 +2,24 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from importlib import import_module
+from typing import Any
 
 
 class CrmaError(Exception):
     """A problem that the user can fix. The message names the cause and the fix."""
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import a library that only one of our extras installs."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        other = " Or use --encoder compact, which needs no download." if extra == "photos" else ""
+        raise CrmaError(
+            f"This needs {error.name}, which is not installed. In crma's clone, run "
+            f'`pip install ".[{extra}]"`.{other}'
+        ) from None
 
 
 def nearest(word: str, known: Iterable[str]) -> str | None:

@@ -14,15 +14,33 @@ from uuid import uuid4
 from crma.errors import CrmaError
 
 # The suffixes of tables.
-DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data")
+DELIMITED = (".csv", ".tsv", ".tab", ".txt", ".data", ".dat", ".lst", ".list")
 PARQUET = (".parquet", ".pq")
 JSON_LINES = (".jsonl", ".ndjson", ".json")
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".xlsb", ".ods")
-ARRAYS = (".npz", ".npy")
+ARRAYS, MATLAB = (".npz", ".npy"), (".mat",)
+ARFF, SVMLIGHT = (".arff",), (".svm", ".svmlight", ".libsvm")
+STATISTICAL = (".dta", ".sav", ".zsav", ".sas7bdat", ".xpt")
+TEXT = (*DELIMITED, *JSON_LINES, *ARFF, *SVMLIGHT)  # These may be compressed.
+COMPRESSIONS = {
+    ".gz": "gzip",
+    ".bz2": "bz2",
+    ".xz": "lzma",
+    ".zst": "compression.zstd",
+    ".zip": "zipfile",
+}
+TABLES = "a CSV, Parquet, Excel, JSON Lines, NumPy, MATLAB, ARFF, svmlight, Stata, SPSS or SAS file"
+
+
+def uncompressed(path: Path) -> Path:
+    """Return the path of a compressed text file without that suffix, and any other as it is."""
+    is_compressed = path.suffix.lower() in COMPRESSIONS and path.stem.lower().endswith(TEXT)
+    return path.with_suffix("") if is_compressed else path
 
 
 def is_table_name(name: str) -> bool:
-    return name.lower().endswith((*DELIMITED, *PARQUET, *JSON_LINES, *WORKBOOKS, *ARRAYS))
+    suffixes = (*TEXT, *PARQUET, *WORKBOOKS, *ARRAYS, *MATLAB, *STATISTICAL)
+    return uncompressed(Path(name)).name.lower().endswith(suffixes)
 
 
 def is_table(path: Path) -> bool:

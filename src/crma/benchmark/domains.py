@@ -11,7 +11,7 @@ from crma.config.settings import ReadOptions, Settings
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError
 from crma.io import discovery, folders, outcomes, paths, run_folder
-from crma.io.tables import layout
+from crma.io.tables import layout, svmlight
 from crma.tasks import classes
 
 
@@ -57,7 +57,9 @@ def read(data: Path, out: Path, options: Settings) -> dict[str, Split]:
         tables = discovery.data_tables(entries)
         if tables and (options.label or options.domain or sum(map(Path.is_dir, entries)) < 2):
             raws = [layout.read(path, str(path), options) for path in tables]
-            named = dict(zip(paths.source_names(tables), raws, strict=True))
+            named = svmlight.with_one_width(
+                dict(zip(paths.source_names(tables), raws, strict=True))
+            )
             named = discovery.split(named, options) if options.domain else named
             splits = _table_splits(named, options)
         else:

@@ -5,6 +5,7 @@ from crma.errors import CrmaError
 PIXELS = 250_000_000  # of one image
 COLUMNS = 20_000
 NUMBERS = 100_000  # of one row, where it is an array or its categories are spelt out
+DENSE = 2_000_000_000  # cells of a sparse file, once its zeros are filled in
 CHANNELS = 512  # of a signal
 SIGNAL = 10_000_000  # samples of one signal, which is ten minutes of sound
 CLASSES = 10_000

@@ -14,7 +14,9 @@ from crma.errors import CrmaError, suggestion
 class ReadOptions(Options):
     """How to read a table. A model keeps these, to read new tables in the same way."""
 
-    label: str | None = option(None, "The column to predict. [default: label]")
+    label: str | None = option(
+        None, "The column to predict, or one-hot columns as A,B,C. [default: label]"
+    )
     domain: str | None = option(None, "The column that names each row's site or batch.")
     id: str | None = option(None, "A column to use as the id in the predictions.")
     group: str | None = option(
@@ -30,6 +32,9 @@ class ReadOptions(Options):
     )
     window: int | None = option(
         None, "Cut a table of long recordings into windows of so many rows.", least=8, most=10**6
+    )
+    header: bool = option(
+        True, "A text file's first row names its columns. If not, they are c1, c2 and so on."
     )
     encoding: str | None = option(None, "The encoding of non-Unicode CSVs, such as cp1252.")
     decimal: str | None = option(
@@ -54,6 +59,7 @@ READING = (
     "domain",
     "id",
     "missing",
+    "header",
     "encoding",
     "decimal",
     "dates",

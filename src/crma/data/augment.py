@@ -54,8 +54,10 @@ def weak(images: Tensor, changes: Tensor) -> Tensor:
     affine, gain, offsets = changes.split([6, 1, 3 * PATCHES**2], dim=1)
     if images.ndim == 3:
         return _moved(images, affine[:, 0] ** SIGNAL_STRETCH, affine[:, 2]) * gain[..., None]
-    light = _spread_over(images, offsets.view(-1, 3, PATCHES, PATCHES))
     warped = _warped(images, affine, "border")
+    if images.shape[1] != 3:  # Other bands are measurements, which light must not change.
+        return warped
+    light = _spread_over(images, offsets.view(-1, 3, PATCHES, PATCHES))
     return torch.addcmul(light, warped, gain[..., None, None]).clamp_(0, 255)
 
 
@@ -76,7 +78,7 @@ def strong(images: Tensor, level: str) -> Tensor:
         noise = _noise(signals, 1, 1) * _noise(signals, *signals.shape[1:])
         return signals + SIGNAL_NOISE * signals.std(2, keepdim=True) * noise
     images = _warped(images.contiguous(), affine, "reflection")  # channels last take twice as long
-    if level == "gentle":
+    if level == "gentle" or images.shape[1] != 3:
         return images
     images[::BLURRED] = _spread_over(images, functional.avg_pool2d(images[::BLURRED], 2))
     return _relit(images / 127.5 - 1, level == "colour").clamp_(-1, 1).add_(1).mul_(127.5)

@@ -65,10 +65,18 @@ class RawDomain:
     is_source: bool = False  # whether it is a run's source, and not the target's labelled samples
     channels: tuple[str, ...] = ()  # the columns that its windows were cut from
     window_span: float | None = None  # in the units of its time column
+    has_open_width: bool = False  # whether its array may lack columns of zeros at the end
+    index: Any = None  # of its whole DataFrame, if that is pandas'
 
     @property
     def is_folder(self) -> bool:
         return self.noun in ("image", "recording")
+
+    @property
+    def own_index(self) -> Any:
+        if self.index is None or self.row_numbers is None:
+            return self.index
+        return self.index[self.row_numbers - 1]
 
     def __str__(self) -> str:
         return f"{self.subset_name} of {self.origin}" if self.subset_name else self.origin

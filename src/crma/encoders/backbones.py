@@ -14,7 +14,7 @@ from torch.utils.checkpoint import checkpoint
 from crma.encoders import hub
 from crma.encoders.hub import HubModel
 from crma.encoders.tokens import PAD
-from crma.errors import CrmaError
+from crma.errors import CrmaError, import_extra
 from crma.io.decode import Framing
 from crma.nn.extractors import Extractor
 
@@ -48,7 +48,7 @@ def load(model: HubModel, kind: str, size: int | None = None) -> Backbone:
         raise CrmaError(f"{model.name} cannot encode {kind}s here. Give {wanted} model.")
     with loading(model.name, size):
         if family == "timm":
-            timm = hub.import_extra("timm", "photos")
+            timm = import_extra("timm", "photos")
             module = timm.create_model(f"local-dir:{folder}", pretrained=True, num_classes=0)
             return _from_timm(module, size)
         return _from_open_clip(folder, size) if family == "open_clip" else _from_sentences(folder)
@@ -56,7 +56,7 @@ def load(model: HubModel, kind: str, size: int | None = None) -> Backbone:
 
 def from_timm_registry(name: str, size: int, pretrained: bool) -> Backbone:
     """Build a model from timm's registry. Unless it is `pretrained`, no files are needed."""
-    timm = hub.import_extra("timm", "photos")
+    timm = import_extra("timm", "photos")
     config = timm.get_pretrained_cfg(name)
     arguments: dict[str, Any] = {"pretrained": pretrained, "num_classes": 0}
     if config and config.fixed_input_size:
@@ -75,7 +75,7 @@ def native_size(model: str | HubModel) -> int:
     """Return a model's native image size. A string is a name in timm's registry."""
     if isinstance(model, HubModel):
         return load(model, "image").preparation["size"] if hub.find_local(model) else USUAL_SIZE
-    config = hub.import_extra("timm", "photos").get_pretrained_cfg(model)
+    config = import_extra("timm", "photos").get_pretrained_cfg(model)
     return config.input_size[-1] if config else USUAL_SIZE
 
 
@@ -96,7 +96,7 @@ def loading(name: str, size: int | None) -> Iterator[None]:
 
 
 def _from_timm(module: nn.Module, size: int | None) -> Backbone:
-    config = hub.import_extra("timm", "photos").data.resolve_model_data_config(module)
+    config = import_extra("timm", "photos").data.resolve_model_data_config(module)
     crop = None if config["crop_mode"] == "squash" else min(config["crop_pct"], 1)
     size = size or config["input_size"][-1]
     _resize(module, size)
@@ -106,7 +106,7 @@ def _from_timm(module: nn.Module, size: int | None) -> Backbone:
 def _from_open_clip(folder: Path, size: int | None) -> Backbone:
     vision = hub.config(folder, "open_clip_config.json")["model_cfg"]["vision_cfg"]
     is_timm = "timm_model_name" in vision
-    create = hub.import_extra("open_clip", "photos").create_model
+    create = import_extra("open_clip", "photos").create_model
     forced_size = None if is_timm else size
     model = create(f"local-dir:{folder}", force_image_size=forced_size, pretrained_text=False)
     tower, config = model.visual, model.visual.preprocess_cfg
@@ -185,8 +185,8 @@ def _batches(lengths: list[int]) -> Iterator[tuple[slice, int]]:
 
 
 def _from_sentences(folder: Path) -> Backbone:
-    library = hub.import_extra("sentence_transformers", "text")
-    hub.import_extra("transformers", "text").logging.disable_progress_bar()
+    library = import_extra("sentence_transformers", "text")
+    import_extra("transformers", "text").logging.disable_progress_bar()
     model = library.SentenceTransformer(
         str(folder), device="cpu", local_files_only=True, model_kwargs={"use_safetensors": True}
     )

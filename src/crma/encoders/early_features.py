@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crma.encoders import hub
 from crma.encoders.backbones import Backbone, SentenceEncoder
 from crma.encoders.tokens import PAD
+from crma.errors import import_extra
 
 DEPTH = 0.6  # of a vision transformer. Earlier blocks mostly describe the domain's style.
 
@@ -25,7 +25,7 @@ def added_to(backbone: Backbone) -> Backbone:
         joined = _WithWords(module)
         return replace(backbone, module=joined, width=backbone.width + joined.words.embedding_dim)
     trunk, head = (module.trunk, module.head) if hasattr(module, "trunk") else (module, None)
-    if type(trunk) is not hub.import_extra("timm", "photos").models.VisionTransformer:
+    if type(trunk) is not import_extra("timm", "photos").models.VisionTransformer:
         return backbone
     width = backbone.width + trunk.embed_dim
     return replace(backbone, module=_WithPatches(trunk, head or nn.Identity()), width=width)

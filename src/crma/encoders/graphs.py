@@ -12,19 +12,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from crma.encoders import hub
+from crma.errors import import_extra
 
 OPSET = 20
 
 
 def onnx() -> Any:
-    hub.import_extra("onnxscript", "onnx")  # which PyTorch's exporter needs
-    return hub.import_extra("onnx", "onnx")
+    import_extra("onnxscript", "onnx")  # which PyTorch's exporter needs
+    return import_extra("onnx", "onnx")
 
 
 def runtime() -> Any:
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # its builds report to Microsoft otherwise
-    return hub.import_extra("onnxruntime", "onnx")
+    return import_extra("onnxruntime", "onnx")
 
 
 def options(threads: int) -> Any:

@@ -5,12 +5,11 @@ import json
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from crma import files
-from crma.errors import CrmaError, suggestion
+from crma.errors import CrmaError, import_extra, suggestion
 
 # Only these are downloaded, so that no pickle or code is ever fetched.
 FILES = ["*.safetensors", "*.json", "*.txt", "*.model"]
@@ -30,18 +29,6 @@ class HubModel:
 
     def __str__(self) -> str:
         return f"{self.name}@{self.revision}" if self.revision else self.name
-
-
-def import_extra(module: str, extra: str) -> Any:
-    """Import a library that only one of our extras installs."""
-    try:
-        return import_module(module)
-    except ImportError as error:
-        other = " Or use --encoder compact, which needs no download." if extra == "photos" else ""
-        raise CrmaError(
-            f"This needs {error.name}, which is not installed. In crma's clone, run "
-            f'`pip install ".[{extra}]"`.{other}'
-        ) from None
 
 
 def parse(text: str, kind: str) -> HubModel:

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from crma.encoders import backbones, cache, hub
 from crma.encoders.frozen import FrozenEncoder
+from crma.errors import import_extra
 
 PROMPT = "an image of a {}."
 MOST_NAMES = 1000  # each takes a CPU about as long as two photos
@@ -28,7 +29,7 @@ def embed(encoder: FrozenEncoder, names: Sequence[str]) -> NDArray[np.float32] |
     store = cache.Store({"name": f"{encoder.name} (class names)", "revision": encoder.revision})
     known = store.get(keys)
     if new := {key: text for key, text in zip(keys, texts, strict=True) if key not in known}:
-        library, location = hub.import_extra("open_clip", "photos"), f"local-dir:{folder}"
+        library, location = import_extra("open_clip", "photos"), f"local-dir:{folder}"
         with backbones.loading(encoder.name, None):
             model, tokenise = library.create_model(location).eval(), library.get_tokenizer(location)
             parts = tokenise(list(new.values())).split(BATCH_SIZE)

@@ -9,7 +9,7 @@ from torch.nn import functional
 from crma.encoders import hub
 from crma.encoders.backbones import loading
 from crma.encoders.hub import HubModel
-from crma.errors import CrmaError
+from crma.errors import CrmaError, import_extra
 from crma.nn.signal.spectra import Fourier, Windows, masked_mean
 
 RATE = 16_000  # of every such model
@@ -31,7 +31,7 @@ class SpeechEncoder(nn.Module):
                 f"{model.name} cannot encode sound here. Give a Whisper, wav2vec 2.0, HuBERT or "
                 "WavLM model, such as openai/whisper-base."
             )
-        transformers = hub.import_extra("transformers", "speech")
+        transformers = import_extra("transformers", "speech")
         self.is_whisper = kind == "whisper"
         self.piece = -(-min(max(length, SHORTEST_PIECE), LONGEST_PIECE) // 320) * 320
         with loading(model.name, None):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from crma.encoders import hub
+from crma.errors import import_extra
 
 PAD = -1
 
@@ -17,7 +17,7 @@ class Tokeniser:
     """`tokeniser` is the JSON of one from the tokenizers library; `longest` counts tokens."""
 
     def __init__(self, tokeniser: str, longest: int, prompt: str, lower: bool) -> None:
-        self._tokeniser = hub.import_extra("tokenizers", "text").Tokenizer.from_str(tokeniser)
+        self._tokeniser = import_extra("tokenizers", "text").Tokenizer.from_str(tokeniser)
         self._tokeniser.no_padding()
         self._tokeniser.no_truncation()
         self._lower = lower

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from crma.config import limits
 
+type Sound = str | bytes | None  # a path, a file's content, or an empty cell
+
 # The last line's formats cannot be decoded. They are listed so that such files are reported.
 AUDIO_SUFFIXES = (
     *(".wav", ".wave", ".flac", ".ogg", ".oga", ".opus", ".mp3", ".aif", ".aiff", ".au"),
@@ -17,7 +19,12 @@ AUDIO_SUFFIXES = (
 )
 
 
-def rate_and_seconds(path: str | None) -> tuple[int, float] | None:
+def is_sound(content: bytes) -> bool:
+    starts = (b"fLaC", b"OggS", b"ID3", b"\xff\xfb", b"\xff\xf3", b"\xff\xe3")
+    return content.startswith(starts) or content[8:12] in (b"WAVE", b"AIFF")
+
+
+def rate_and_seconds(path: Sound) -> tuple[int, float] | None:
     """Return what a file's header says, or None if it cannot be read."""
     try:
         with _opened(path) as file:
@@ -26,7 +33,7 @@ def rate_and_seconds(path: str | None) -> tuple[int, float] | None:
         return None
 
 
-def read(path: str | None, rate: int) -> NDArray[np.float32]:
+def read(path: Sound, rate: int) -> NDArray[np.float32]:
     """Return the mean of a file's channels, [1, T]. A ValueError says why it cannot be read."""
     from scipy.signal import resample_poly  # slow to import
 
@@ -52,12 +59,14 @@ def wav_bytes(sound: NDArray[np.float32], rate: int) -> bytes:
     return content.getvalue()
 
 
-def _opened(path: str | None) -> Any:
+def _opened(path: Sound) -> Any:
     import soundfile
 
-    if not (path and os.path.isfile(path)):  # Opening a pipe would wait for ever.
+    if not isinstance(path, bytes) and not os.path.isfile(path or ""):  # A pipe would hang.
         raise ValueError("missing, a broken link, or not a regular file")
     try:
-        return soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path)
+        if isinstance(path, bytes):
+            return soundfile.SoundFile(io.BytesIO(path))
+        return soundfile.SoundFile(os.fsencode(path or "") if os.name == "posix" else path)
     except RuntimeError as error:
         raise ValueError("damaged, or not WAV, FLAC, OGG, MP3 or AIFF") from error

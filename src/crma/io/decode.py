@@ -1,11 +1,10 @@
 """Decoding images to RGB arrays. Worker processes import this, so it must not import torch."""
 
 import hashlib
+import io
 import os
-import struct
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,22 +12,15 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 from PIL.ExifTags import Base
-from PIL.TiffImagePlugin import (
-    EXTRASAMPLES,
-    PHOTOMETRIC_INTERPRETATION,
-    SAMPLESPERPIXEL,
-    ImageFileDirectory_v2,
-)
 
 from crma.config import limits
 from crma.data.domain import Chunk
 from crma.data.raw import Levels
-from crma.io import depth
+from crma.io import bands, depth, dicom
 
 # The decoder is chosen from these by a file's content, since its suffix may be wrong.
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "JPEG2000", "AVIF")
 PILLOWS_DEFAULT = 2**30 // 12  # pixels. A program that has set another limit keeps it.
-TIFF_COLOUR_BANDS = {2: 3, 5: 4, 6: 3, 8: 3}  # for RGB, CMYK, YCbCr and CIELAB
 
 
 @dataclass(frozen=True)
@@ -42,8 +34,10 @@ class ImageWithLevels:
         return str(self.picture)
 
 
-# A path, an image in memory, a function that returns one, or an empty cell.
-ImageSource = str | Image.Image | NDArray[Any] | Callable[[], Image.Image] | ImageWithLevels | None
+# A path, a file's content, an image in memory, a function that returns one, or an empty cell.
+ImageSource = (
+    str | bytes | Image.Image | NDArray[Any] | Callable[[], Image.Image] | ImageWithLevels | None
+)
 
 
 @dataclass(frozen=True)
@@ -55,18 +49,25 @@ class Framing:
     crop: float | None = None  # the share of the shorter side that is kept; None squeezes it all in
 
 
-def decode(picture: ImageSource, framing: Framing, keeps_shape: bool = False) -> NDArray[np.uint8]:
-    """Return an image's pixels [size, size, 3] as a viewer would show them on a white page.
+def decode(
+    picture: ImageSource, framing: Framing, keeps_shape: bool = False, n_bands: int = 3
+) -> NDArray[np.uint8]:
+    """Return an image's pixels [size, size, bands] as a viewer would show them on a white page.
 
-    If it `keeps_shape`, only its longer side has that size.
+    If it `keeps_shape`, it is only for showing, and only its longer side has that size.
     """
-    size = framing.size
+    size, levels = framing.size, picture.levels if isinstance(picture, ImageWithLevels) else None
+    values = _bands(picture)
+    if not keeps_shape and (found := 3 if values is None else values.shape[2]) != n_bands:
+        raise ValueError(f"it has {found} bands, and the model takes {n_bands}")
+    if values is not None:
+        pixels = values if values.dtype == np.uint8 else depth.to_8_bits(values, levels)
+        if n_bands != 3:
+            return bands.resized(pixels, size)
+        picture = bands.shown(pixels)
     with _open(picture) as image:
-        tags = getattr(image, "tag_v2", {})
-        _must_have_few_bands(tags, has_alpha=bool({1, 2} & set(tags.get(EXTRASAMPLES, ()))))
         image.draft(None, (2 * size, 2 * size))  # JPEG can skip detail that resizing would drop
         if depth.is_deep(image):
-            levels = picture.levels if isinstance(picture, ImageWithLevels) else None
             original, image = image, Image.fromarray(depth.to_8_bits(depth.values(image), levels))
             image.getexif()[Base.Orientation] = original.getexif().get(Base.Orientation, 1)
         ImageOps.exif_transpose(image, in_place=True)
@@ -83,13 +84,13 @@ def decode(picture: ImageSource, framing: Framing, keeps_shape: bool = False) ->
         return np.asarray(image.convert("RGB").resize((size, size), resample, box))
 
 
-def decode_all(pictures: Sequence[ImageSource], framing: Framing) -> Chunk:
-    pixels = np.zeros((len(pictures), framing.size, framing.size, 3), np.uint8)
+def decode_all(pictures: Sequence[ImageSource], framing: Framing, n_bands: int = 3) -> Chunk:
+    pixels = np.zeros((len(pictures), framing.size, framing.size, n_bands), np.uint8)
     unreadable = {}
     warnings.filterwarnings("ignore", module=r"PIL\.")  # it warns of odd metadata, harmlessly
     for row, picture in enumerate(pictures):
         try:
-            pixels[row] = decode(picture, framing)
+            pixels[row] = decode(picture, framing, n_bands=n_bands)
         except Exception as error:  # decoders raise nearly any kind on a damaged file
             unreadable[row] = _reason(error)
     return Chunk(pixels, unreadable)
@@ -102,6 +103,8 @@ def content_hash(picture: ImageSource) -> bytes:
         return (
             digest and hashlib.sha256(digest + np.array(picture.levels, "<f8").tobytes()).digest()
         )
+    if isinstance(picture, bytes):
+        return picture and hashlib.sha256(picture).digest()
     try:
         if isinstance(picture, str) and os.path.isfile(picture):
             with open(picture, "rb") as file:
@@ -115,24 +118,48 @@ def content_hash(picture: ImageSource) -> bytes:
 
 def longer_sides(pictures: Sequence[ImageSource]) -> Iterator[int]:
     """Yield the longer side of each image whose header can be read."""
-    return _inspect(pictures, lambda image: max(image.size))
+    return _inspect(pictures, lambda image: max(image.size), lambda values: max(values.shape[:2]))
+
+
+def band_counts(pictures: Sequence[ImageSource]) -> Iterator[int]:
+    """Yield each readable image's number of bands, in which grey counts as colour."""
+    return _inspect(pictures, lambda _: 3, lambda values: values.shape[2])
+
+
+def is_image(content: bytes) -> bool:
+    return any(longer_sides([content]))
 
 
 def deep_extents(pictures: Sequence[ImageSource]) -> Iterator[tuple[Levels, bool]]:
     """Yield the value range of each readable image of over 8 bits, and whether it holds floats."""
-    for pixels in _inspect(pictures, lambda im: depth.values(im) if depth.is_deep(im) else None):
-        if pixels is not None:
+    for pixels in _inspect(
+        pictures, lambda im: depth.values(im) if depth.is_deep(im) else None, np.asarray
+    ):
+        if pixels is not None and pixels.dtype != np.uint8:
             yield depth.extent(pixels), pixels.dtype.kind == "f"
 
 
-def _inspect[T](pictures: Sequence[ImageSource], read: Callable[[Image.Image], T]) -> Iterator[T]:
+def _inspect[T](
+    pictures: Sequence[ImageSource],
+    read: Callable[[Image.Image], T],
+    of_bands: Callable[[NDArray[Any]], T],
+) -> Iterator[T]:
     for picture in pictures:
         try:
-            with warnings.catch_warnings(action="ignore"), _open(picture) as image:
-                result = read(image)
+            if (values := _bands(picture)) is not None:
+                result = of_bands(values)
+            else:
+                with warnings.catch_warnings(action="ignore"), _open(picture) as image:
+                    result = read(image)
         except Exception:  # decode_all reports it
             continue
         yield result
+
+
+def _bands(picture: ImageSource) -> NDArray[Any] | None:
+    path = picture.picture if isinstance(picture, ImageWithLevels) else picture
+    is_tiff = isinstance(path, str) and path.lower().endswith(bands.SUFFIXES)
+    return bands.read(str(path)) if is_tiff and os.path.isfile(str(path)) else None
 
 
 def _open(picture: ImageSource) -> Image.Image:
@@ -146,16 +173,18 @@ def _open(picture: ImageSource) -> Image.Image:
         return picture().copy()
     if picture is None:
         raise OSError("no path")
-    if not os.path.isfile(picture):  # opening a pipe would wait for ever
+    if isinstance(picture, str) and not os.path.isfile(
+        picture
+    ):  # opening a pipe would wait for ever
         raise OSError("missing, a broken link, or not a regular file")
+    if isinstance(picture, str) and picture.lower().endswith(dicom.SUFFIXES):
+        return dicom.read(picture)
     # Pillow refuses an image at twice its setting, and some phones' photos are past its default.
     if Image.MAX_IMAGE_PIXELS == PILLOWS_DEFAULT:
         Image.MAX_IMAGE_PIXELS = limits.PIXELS // 2
-    try:
-        return Image.open(picture, formats=FORMATS)
-    except UnidentifiedImageError:
-        _must_have_few_bands(_tiff_tags(picture), has_alpha=True)
-        raise
+    return Image.open(
+        io.BytesIO(picture) if isinstance(picture, bytes) else picture, formats=FORMATS
+    )
 
 
 def _from_array(array: NDArray[Any]) -> Image.Image:
@@ -168,23 +197,6 @@ def _from_array(array: NDArray[Any]) -> Image.Image:
             raise ValueError("an array's pixels must be 0 to 255, or floats from 0 to 1")
         array = (array * (255 / white)).round().astype(np.uint8)
     return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
-
-
-def _must_have_few_bands(tags: Mapping[int, Any], has_alpha: bool) -> None:
-    """Refuse a TIFF with bands that Pillow would drop, such as near infrared."""
-    colours = TIFF_COLOUR_BANDS.get(tags.get(PHOTOMETRIC_INTERPRETATION, 1), 1)
-    if (bands := tags.get(SAMPLESPERPIXEL, 1)) > colours + has_alpha:
-        raise ValueError(f"it has {bands} bands, and only grey or colour images are read")
-
-
-def _tiff_tags(path: str) -> Mapping[int, Any]:
-    """Return the tags of a TIFF that Pillow cannot decode, and none for any other file."""
-    with open(path, "rb") as file, suppress(SyntaxError, struct.error):
-        tags = ImageFileDirectory_v2(file.read(8))
-        file.seek(tags.next)
-        tags.load(file)
-        return tags
-    return {}
 
 
 def _reason(error: Exception) -> str:

@@ -1,5 +1,6 @@
 """Deep images, with more than 8 bits: reading all the bits, and finding black and white."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,8 @@ def values(image: Image.Image) -> NDArray[Any]:
         return np.nan_to_num(np.asarray(image), nan=0, posinf=0, neginf=0)
     # Pillow keeps one byte of each 16-bit colour value. Told that the bytes are in the other
     # order, it keeps the other one.
-    with Image.open(image.filename, formats=[image.format or ""]) as reopened:  # type: ignore[attr-defined]
+    source = image.filename or io.BytesIO(image.fp.getvalue())  # type: ignore[attr-defined]
+    with Image.open(source, formats=[image.format or ""]) as reopened:
         reopened.tile = [tile._replace(args=_other_byte(tile.args)) for tile in reopened.tile]
         return (np.asarray(image).astype(np.uint16) << 8 | np.asarray(reopened))[..., :3]
 

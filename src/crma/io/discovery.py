@@ -12,14 +12,16 @@ import numpy as np
 from crma import files
 from crma.config import limits
 from crma.config.settings import ReadOptions, Settings
+from crma.data.finding import LEAST_ROWS
 from crma.data.raw import ALL_ROWS, RawDomain, column_key, spans
 from crma.errors import CrmaError, list_of, plural
 from crma.io import folders, outcomes, paths, review, run_folder
-from crma.io.tables import kinds, layout, memory
+from crma.io.tables import kinds, layout, memory, svmlight
+from crma.io.tables.arrays import ARRAY
 from crma.tasks import classes, labels
 from crma.tasks.regression import Regression
 
-COMPRESSED = (".gz", ".zip", ".bz2", ".xz", ".zst")
+MAYBE_TABLES = (".txt", ".json", ".dat", ".lst", ".list", ".mat")
 
 
 @dataclass(frozen=True)
@@ -119,8 +121,10 @@ def find_domains(
             sources = _without_target_domains(split(sources, options), raw, options.domain, notes)
     for name, source in sources.items():
         sources[name] = source if source.is_folder else layout.with_labels(source, options)
-    sources = outcomes.for_task(sources, options, notes)
+    sources = svmlight.with_one_width(outcomes.for_task(sources, options, notes))
     raw = layout.features_only(raw, options)
+    if raw.has_open_width and (first := next(iter(sources.values()))).has_open_width:
+        raw = svmlight.with_width(raw, first.columns[ARRAY].shape[1])
     return RawDomains(_without_target_images(raw, sources, notes), raw, notes, value)
 
 
@@ -190,6 +194,7 @@ def _read_sources(
     notes: list[str],
 ) -> dict[str, RawDomain]:
     """Return the sources by name, without the target if it is among them."""
+    inputs = memory.as_pairs(inputs)
     if isinstance(inputs, Mapping):
         named = {str(name): data for name, data in inputs.items()}
     else:
@@ -227,11 +232,14 @@ def _read_paths(
     tables = data_tables(inputs) if expected or not any(map(Path.is_dir, inputs)) else []
     _must_be_few([*tables, *filter(Path.is_dir, inputs)])
     sources = {path: layout.read(path, str(path), options) for path in tables}
+    notes += [note for table in [*sources.values()][:1] if (note := _of_unused_images(table))]
     listed = {os.path.dirname(p) for table in sources.values() for p in _image_files(table) if p}
     for path in inputs:
         if path in tables:
             continue
-        if path.suffix.lower() in COMPRESSED and files.is_table_name(path.stem):
+        if path.suffix.lower() in files.COMPRESSIONS and (
+            len(inputs) == 1 or files.is_table_name(path.stem)
+        ):
             raise CrmaError(f"{path} is compressed. Unpack it, and give the table itself.")
         if not path.is_dir():
             notes.append(f"{path} is not a folder or a table of samples, so it is not a source.")
@@ -242,9 +250,8 @@ def _read_paths(
     unknown = [str(path) for path in inputs if path.is_file() and not files.is_table(path)]
     if unknown and not sources:
         raise CrmaError(
-            f"crma cannot read this type of file as a source: {list_of(unknown, 3)}. Give a CSV, "
-            "TSV, Parquet, Excel, JSON Lines or .npz file, or a folder of class folders of images "
-            "or sounds."
+            f"crma cannot read this type of file as a source: {list_of(unknown, 3)}. Give "
+            f"{files.TABLES}, or a folder of class folders of images or sounds."
         )
     return sources
 
@@ -257,7 +264,19 @@ def _must_be_few(sources: Collection[Any]) -> None:
 def data_tables(inputs: Sequence[Path]) -> list[Path]:
     """Return the tables, without files such as `README.txt` or Excel's lock files."""
     tables = [path for path in inputs if files.is_table(path) and not path.name.startswith("~$")]
-    return [path for path in tables if path.suffix.lower() not in (".txt", ".json")] or tables
+    return [path for path in tables if path.suffix.lower() not in MAYBE_TABLES] or tables
+
+
+def _of_unused_images(table: RawDomain) -> str | None:
+    """A table may describe the images beside it, without their paths."""
+    if not table.names or table.channels or len(table) < LEAST_ROWS or _image_files(table):
+        return None
+    if not (folder := folders.holding_images(table.folder, len(table))):
+        return None
+    return (
+        f"{table.origin} has no column of paths, so no image in {folder} is used. To learn from "
+        "those images, add a column with each one's path."
+    )
 
 
 def _image_files(raw: RawDomain) -> list[str | None]:

@@ -3,27 +3,30 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 
 import polars as pl
 
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError, list_of, plural, suggestion
-from crma.files import is_clutter
+from crma.files import TABLES, is_clutter
 from crma.io.audio import AUDIO_SUFFIXES
 from crma.tasks.classes import class_key
 
 # The last line's formats cannot be decoded. They are listed so that such images are reported.
 IMAGE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif"),
-    *(".avif", ".jp2", ".pbm", ".pgm", ".ppm"),
-    *(".heic", ".heif", ".jxl", ".dcm", ".dng", ".cr2", ".nef", ".arw"),
+    *(".avif", ".jp2", ".pbm", ".pgm", ".ppm", ".dcm", ".dicom"),
+    *(".heic", ".heif", ".jxl", ".dng", ".cr2", ".nef", ".arw"),
 )
 IMAGE, RECORDING = "image", "recording"  # the names of a folder's one column
 TRAIN = ("train", "training")
 HELD_OUT = ("test", "testing", "val", "valid", "validation", "dev", "eval", "holdout")
 UNLABELLED = ("unlabelled", "unlabeled")
+MOST_SEARCHED, MOST_LISTED = 30, 1000  # entries of a folder, and files below one
 SPLITS = (*TRAIN, *HELD_OUT, *UNLABELLED, "extra")
 
 
@@ -67,7 +70,7 @@ def list_files(path: Path) -> Listing:
         if not (_is_image(path.name) or _is_audio(path.name)):
             raise CrmaError(
                 f"{path} is neither a folder nor an image, nor a table. Give a folder of images, "
-                "or a CSV, TSV, Parquet, Excel, JSON Lines or .npz file."
+                f"or {TABLES}."
             )
         return Listing(path.parent, [path.name])
     names = sorted(_walk(path, "", frozenset()))
@@ -84,6 +87,16 @@ def list_files(path: Path) -> Listing:
     kind = "sound" if _is_audio(ids[0]) else IMAGE
     note = f"{path}: passed over {skipped} with no {kind} suffix: {list_of(others)}."
     return Listing(path, ids, [note] if others else [])
+
+
+def holding_images(folder: Path, count: int) -> Path | None:
+    """Return a subfolder that has about so many images, if a brief look finds one."""
+    with suppress(OSError):
+        for path in islice((p for p in folder.iterdir() if not is_clutter(p.name)), MOST_SEARCHED):
+            names = islice(_walk(path, "", frozenset()), MOST_LISTED) if path.is_dir() else ()
+            if min(count, MOST_LISTED) * 0.9 <= sum(map(_is_image, names)) <= 10 * count:
+                return path
+    return None
 
 
 def domain_of_split(name: str) -> str | None:

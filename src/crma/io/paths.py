@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from crma import files
 from crma.errors import CrmaError, list_of
 from crma.io import folders
 from crma.io.folders import Listing
@@ -84,7 +85,7 @@ def _without_subfolder(source: Listing, target: str) -> Listing | None:
 def source_names(roots: Sequence[Path]) -> list[str]:
     """Name each source after its folder or file, with enough parents to make the names unique."""
     full = [Path(os.path.abspath(root)) for root in roots]
-    full = [path.with_suffix("") if path.is_file() else path for path in full]
+    full = [files.uncompressed(path).with_suffix("") if path.is_file() else path for path in full]
     full = [f if full.count(f) == 1 else r.absolute() for f, r in zip(full, roots, strict=True)]
     short = [path.parent if class_key(path.name) in folders.SPLITS else path for path in full]
     paths = [s if short.count(s) == 1 else f for s, f in zip(short, full, strict=True)]

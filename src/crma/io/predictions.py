@@ -6,13 +6,13 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import polars as pl
@@ -20,7 +20,7 @@ from numpy.typing import NDArray
 
 from crma import files
 from crma.data.finding import Finding
-from crma.errors import CrmaError
+from crma.errors import CrmaError, import_extra
 from crma.tasks.metrics import threshold_of
 
 STEPS = 10_000  # Probabilities are written with four decimal places.
@@ -55,6 +55,8 @@ class Predictions:
     decision_weights: NDArray[np.float32] | float = 1
     least_confidence: float = 0  # Below this, a sample gets no label.
     positive: str | None = None  # of two classes
+    index: Any = None  # of these rows, if they came in a pandas DataFrame
+    in_given_type: Callable[[Any], Any] = np.asarray  # makes labels numbers, if training's were
 
     @classmethod
     def concat(cls, blocks: Sequence[Predictions]) -> Predictions:
@@ -134,6 +136,19 @@ class Predictions:
             threshold_of(self.decision_weights, self.positive_index),
         )
 
+    def to_frame(self, probabilities: bool = False) -> Any:
+        """Return the CSV file's columns as a pandas DataFrame, with the index that the data had."""
+        classes = self.in_given_type(np.array(self.classes)).tolist()
+        labels = [
+            classes[k] if is_given else None
+            for k, is_given in zip(self.label_indices, self.is_labelled, strict=True)
+        ]
+        columns: dict[str, Any] = {"label": labels, "confidence": self.confidence}
+        extra = {"unfamiliar": self.unfamiliar, "risk": self.risk}
+        columns |= {name: column for name, column in extra.items() if column is not None}
+        by_class = zip(self.classes, self.probabilities.T, strict=True) if probabilities else ()
+        return _frame(self, columns | {f"p_{name}": p for name, p in by_class})
+
     def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
         """Return the CSV file. With `probabilities`, it has a column `p_CLASS` for each class."""
         blank, names = ~self.is_readable, [*map(escape_formula, self.classes), ""]
@@ -165,6 +180,7 @@ class NumericPredictions:
     unlike_target: bool = False
     checks: Sequence[Finding] = ()
     decimals: int = 6  # that are written
+    index: Any = None
 
     n_unfamiliar: ClassVar[int] = 0  # A wide interval does that job.
 
@@ -186,6 +202,11 @@ class NumericPredictions:
         values[rows], intervals[rows] = known, np.array(known)[:, None]
         return replace(self, values=values, intervals=intervals)
 
+    def to_frame(self) -> Any:
+        """Return the CSV file's columns as a pandas DataFrame, with the index that the data had."""
+        low, high = self.intervals.T
+        return _frame(self, {"value": self.values, "low": low, "high": high})
+
     def csv(self, probabilities: bool = False, header: bool = True) -> bytes:
         if probabilities:
             raise CrmaError("This model predicts a number, not classes. Leave out --probabilities.")
@@ -198,6 +219,13 @@ class NumericPredictions:
 
 
 type AnyPredictions = Predictions | NumericPredictions
+
+
+def _frame(predictions: AnyPredictions, columns: dict[str, Any]) -> Any:
+    pandas, index = import_extra("pandas", "pandas"), predictions.index
+    return pandas.DataFrame(
+        columns, pandas.Index(predictions.ids, name="id") if index is None else index
+    )
 
 
 def _joined[Block: (Predictions, NumericPredictions)](blocks: Sequence[Block]) -> Block:

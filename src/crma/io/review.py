@@ -91,12 +91,10 @@ def as_csv(target: Target, rows: Sequence[int], purpose: str, shown: RawDomain |
         part, reserved = shown.take(np.array(rows)), ("id", "label", MARK, PURPOSE)
         for key, column in part.columns.items():
             name = part.name(key) + " (data)" * (key in map(column_key, reserved))
-            if kinds.holds_images(column):
+            if kinds.holds_images(column) or kinds.holds_audio(column):
                 columns[name] = [
                     p if isinstance(p, str) else "" for p in kinds.image_sources(part, key)
                 ]
-            elif kinds.holds_audio(column):
-                columns[name] = [str(path or "") for path in kinds.image_sources(part, key)]
             elif isinstance(column, pl.Series):
                 columns[name] = list(values.texts(column))
     columns[MARK] = [mark(target, row, Origin(purpose)) for row in rows]
@@ -127,7 +125,7 @@ def fingerprint(target: RawDomain) -> str:
         elif isinstance(column, pl.Series):
             columns.append(list(values.texts(column)))
         elif isinstance(column, list):
-            columns.append([hashlib.sha256(signal.tobytes()).hexdigest() for signal in column])
+            columns.append([hashlib.sha256(np.asarray(x).tobytes()).hexdigest() for x in column])
         else:
             columns.append(hashlib.sha256(column.tobytes()).hexdigest())
     content = json.dumps([target.ids, sorted(map(json.dumps, columns))])
@@ -291,7 +289,7 @@ def read_table(path: Path, options: ReadOptions) -> RawDomain:
         if file.readline() == files.csv_bytes([STORE_COLUMNS]):  # It is not spelt as the data is.
             options = replace(options, encoding=None, decimal="point")
     return layout.read(
-        path, str(path), replace(options, label=None, missing=(), window=None), ["id"]
+        path, str(path), replace(options, label=None, missing=(), window=None, header=True), ["id"]
     )
 
 

@@ -12,15 +12,20 @@ from crma.io.decode import Framing, ImageSource, decode_all
 
 
 class StreamedImages:
-    """Acts as an array [N, S, S, 3] that can only be indexed by row."""
+    """Acts as an array [N, S, S, bands] that can only be indexed by row."""
 
     ndim, dtype = 4, np.dtype(np.uint8)
 
     def __init__(
-        self, pictures: Sequence[ImageSource], size: int, unreadable: Collection[int], workers: int
+        self,
+        pictures: Sequence[ImageSource],
+        size: int,
+        unreadable: Collection[int],
+        workers: int,
+        n_bands: int = 3,
     ) -> None:
         self.pictures, self.framing, self.unreadable = pictures, Framing(size), unreadable
-        self.shape, self.workers = (len(pictures), size, size, 3), workers
+        self.shape, self.workers = (len(pictures), size, size, n_bands), workers
         self._pool = ThreadPoolExecutor(workers)
 
     def __len__(self) -> int:
@@ -33,7 +38,7 @@ class StreamedImages:
         return pixels.reshape(*index.shape, *self.shape[1:])
 
     def _decode(self, rows: NDArray[np.int64]) -> NDArray[np.uint8]:
-        chunk = decode_all([self.pictures[row] for row in rows], self.framing)
+        chunk = decode_all([self.pictures[row] for row in rows], self.framing, self.shape[3])
         for i, reason in chunk.unreadable.items():
             if rows[i] not in self.unreadable:
                 raise CrmaError(

@@ -189,6 +189,11 @@ class Preprocessor:
         return []
 
     @property
+    def gives_colours(self) -> bool:
+        """Whether its samples are pixels of red, green and blue."""
+        return self.gives_pixels and self.example().shape[3] == 3
+
+    @property
     def text_encoder(self) -> str | None:
         return None
 

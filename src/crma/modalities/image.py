@@ -4,7 +4,7 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
-from statistics import median
+from statistics import median, mode
 from typing import Any
 
 import joblib
@@ -22,13 +22,13 @@ from crma.data.raw import RawDomain
 from crma.encoders import backbones, hub
 from crma.encoders.hub import HubModel
 from crma.errors import CrmaError
-from crma.io.decode import Framing, ImageSource, decode_all, longer_sides
+from crma.io.decode import Framing, ImageSource, band_counts, decode_all, longer_sides
 from crma.io.streamed import StreamedImages
 from crma.io.unreadable import report_unreadable
 from crma.modalities.base import SMALL_NETWORK, Choice, Preprocessor, ReadContext, Request, Schedule
 from crma.modalities.onnx_inputs import InputGraph, OnnxInput, depth_metadata
 from crma.nn.architecture import CUSTOM, Architecture
-from crma.nn.extractors import Extractor
+from crma.nn.extractors import Extractor, compact
 
 SMALL_SIDE = 64  # Images are small if their longer side is at most this, at the median.
 SMALL_SIZE, MEASURED_IMAGES = 32, 50  # what those are resized to, and how many a source shows
@@ -38,6 +38,7 @@ COMPACT = SMALL_NETWORK._replace(learning_rate=2e-3)
 # These methods have one update a step, so steps cost less, and more of them help.
 ONE_UPDATE_METHODS = ("auto", "crma-views", "source-views")
 COMPACT_WITH_ONE_UPDATE, ALL_SOURCES_BATCH = Schedule(10, 600, 3000, 4e-3, 16), 64
+BANDS_SEEN = 5  # images of each source
 SKETCH_GRID = 4  # patches along a side
 
 CHUNK = 256  # images
@@ -52,10 +53,13 @@ class ImagePreprocessor(Preprocessor):
     kind = "pixels"
     gives_pixels = is_augmented = True
     size: int
+    n_bands: int = 3
 
     @classmethod
     def recognise(cls, request: Request) -> Choice | None:
         settings, encoder = request.settings, request.settings.encoder
+        if (n_bands := _n_bands(request)) != 3:
+            return cls._of_bands(request, n_bands)
         if request.has_extractor:
             if not request.is_only("image"):
                 return None
@@ -85,6 +89,20 @@ class ImagePreprocessor(Preprocessor):
         return cls._choice(request, Architecture(name), size, encoder=name, pretrained=False)
 
     @classmethod
+    def _of_bands(cls, request: Request, n_bands: int) -> Choice:
+        """Pretrained encoders take colour alone, so the compact network learns all the bands."""
+        settings = request.settings
+        if request.has_extractor or settings.finetune or settings.encoder not in (None, "compact"):
+            raise CrmaError(
+                f"The images have {n_bands} bands, and only --encoder compact takes them all. To "
+                "use another network, save the three bands that matter most as colour images."
+            )
+        request.must_allow_training_an_encoder()
+        size = settings.image_size or (SMALL_SIZE if _are_small(request) else SMALL_SIDE)
+        settings = replace(settings, image_size=size, encoder="compact", pretrained=False)
+        return Choice(settings, cls(request.columns, size, n_bands), Architecture("compact"))
+
+    @classmethod
     def _from_hub(cls, request: Request) -> Choice:
         settings = request.settings
         given = settings.encoder or FINETUNED_ENCODER
@@ -101,12 +119,14 @@ class ImagePreprocessor(Preprocessor):
         return cls._choice(request, architecture, size, encoder=name, finetune=settings.pretrained)
 
     def example(self) -> Tensor:
-        return torch.zeros(2, self.size, self.size, 3, dtype=torch.uint8)
+        return torch.zeros(2, self.size, self.size, self.n_bands, dtype=torch.uint8)
 
     def build_extractor(self, architecture: Architecture, pretrained: bool) -> Extractor:
         if not architecture.listed:
             model = HubModel(architecture.name, architecture.revision)
             return backbones.load(model, "image", self.size).extractor(pretrained)
+        if self.n_bands != 3:
+            return compact(self.size, self.n_bands)
         if architecture.name in nn.BUILT_IN:
             return nn.BUILT_IN[architecture.name](self.size)
         return backbones.from_timm_registry(architecture.name, self.size, pretrained).extractor(
@@ -118,7 +138,9 @@ class ImagePreprocessor(Preprocessor):
         return InputGraph([OnnxInput.of(self.columns, self.example(), metadata)])
 
     def describe(self, network: str) -> str:
-        return f"{network} at {self.size} pixels"
+        return f"{network} at {self.size} pixels" + f", in {self.n_bands} bands" * (
+            self.n_bands != 3
+        )
 
     def schedule(self, settings: Settings, n_sources: int) -> Schedule:
         if settings.encoder != "compact":
@@ -162,7 +184,7 @@ class ImagePreprocessor(Preprocessor):
         reasons = ranks.all_gather(json.dumps([*unreadable.items()]).encode())
         unreadable = {row: why for of_rank in reasons for row, why in json.loads(of_rank)}
         report_unreadable(raw, unreadable, context.reporter)
-        values: Any = StreamedImages(pictures, self.size, unreadable, _n_workers())
+        values: Any = StreamedImages(pictures, self.size, unreadable, _n_workers(), self.n_bands)
         return DomainData.from_raw(raw, values, unreadable, all_hashes)
 
     def _decoded(
@@ -180,9 +202,21 @@ class ImagePreprocessor(Preprocessor):
             for first in range(0, len(pictures), wave):
                 starts = range(first, min(first + wave, len(pictures)), CHUNK)
                 parts = (pictures[start : start + CHUNK] for start in starts)
-                for chunk in pool(joblib.delayed(decode_all)(part, framing) for part in parts):
+                for chunk in pool(
+                    joblib.delayed(decode_all)(part, framing, self.n_bands) for part in parts
+                ):
                     yield chunk
                     advance(len(chunk.values))
+
+
+def _n_bands(request: Request) -> int:
+    """Return the commonest number among a few images of each source."""
+    column = next((column for column in request.columns if column.kind == "image"), None)
+    lookup, few = Preprocessor(request.columns), (s.thinned(BANDS_SEEN) for s in request.sources)
+    pictures = (
+        [picture for source in few for picture in lookup.items(source, column)] if column else []
+    )
+    return mode([*band_counts(pictures)] or [3])
 
 
 def _are_small(request: Request) -> bool:

@@ -30,7 +30,8 @@ HOW = {
     "case. A cell that in lower case is among `empty` is an empty text.",
     "image": "uint8 [N, size, size, 3]: RGB, turned upright, laid on white, and resized with "
     "`interpolation`. If `crop` is set, only a central square of that share of the shorter side. "
-    "In an image of more than 8 bits, the two values of `black_and_white` become 0 and 255.",
+    "In an image of more than 8 bits, the two values of `black_and_white` become 0 and 255. "
+    "A model of other bands takes them all, in their order, on the last axis.",
     "signal": "float32 [N, channels, length]: those `channels` in that order, with any gap bridged "
     "and with NaN after a shorter signal's end. Sound is the mean of a file's channels, at `rate`.",
     "vector": "float64 [N, D]: the columns' numbers side by side, with NaN where empty.",

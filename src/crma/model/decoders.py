@@ -49,7 +49,10 @@ class ClassDecoder(nn.Module):
         unfamiliar: NDArray[np.bool_] | None,
         **rest: Any,
     ) -> Predictions:
-        rest |= self.decision | {"positive": self.task.positive}
+        rest |= self.decision | {
+            "positive": self.task.positive,
+            "in_given_type": self.task.in_given_type,
+        }
         return Predictions(ids, self.task.classes, decoded, unfamiliar=unfamiliar, **rest)
 
     def finish_onnx(self, model: Any) -> dict[str, Any]:

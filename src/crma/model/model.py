@@ -5,6 +5,7 @@ import os
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import KW_ONLY, dataclass, field, replace
+from html import escape
 from pathlib import Path
 from typing import Any, cast
 
@@ -48,9 +49,8 @@ class Model:
 
     `data` below is of the kind that the model was trained on: a folder of images at any depth, an
     image, a table's file, a DataFrame, an array, a list of texts or images, or a Dataset.
-    `options` change how a table is read: `label`, `id`, `missing`, `encoding`,
-    `decimal` and `dates`; and
-    `target` picks the rows with one value in the `domain` column.
+    `options` change how a table is read: `label`, `id`, `missing`, `header`, `encoding`, `decimal`
+    and `dates`; and `target` picks the rows with one value in the `domain` column.
     """
 
     spec: ModelSpec
@@ -66,6 +66,13 @@ class Model:
         built_on = f"{self.spec.method} on {self.spec.describe()}"
         predicts = "a number" if self.is_regression else f"{len(self.classes)} classes"
         return f"<crma.Model: {built_on}, {predicts}>"
+
+    def _repr_html_(self) -> str:
+        """A notebook shows the verdict."""
+        verdict = self.summary.get("verdict")
+        status = verdict and escape(verdict["status"] or "verdict")
+        said = f"<p><b>{status}:</b> {escape(verdict['text'])}</p>" if verdict else ""
+        return f"<p><code>{escape(repr(self))}</code></p>{said}"
 
     @property
     def is_regression(self) -> bool:
@@ -255,6 +262,7 @@ class Model:
                 unfamiliar=unfamiliar if novelty else None,
                 unlike_target=has_drifted,
                 checks=findings,
+                index=raw.own_index,
             )
             if raw.partial:
                 reporter.info_throttled(f"Labelled {plural(n_done, raw.noun)} so far")

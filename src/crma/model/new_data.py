@@ -11,7 +11,7 @@ from crma.config.settings import ReadOptions
 from crma.data.raw import ALL_ROWS, RawDomain, column_key
 from crma.errors import CrmaError
 from crma.io import discovery
-from crma.io.tables import cells, kinds, layout
+from crma.io.tables import cells, kinds, layout, svmlight
 from crma.io.tables.kinds import ColumnSpec
 from crma.model.spec import ModelSpec
 from crma.progress import Reporter
@@ -66,6 +66,7 @@ class NewData:
         units = defaultdict[ColumnSpec, dict[str, str]](dict)
         dated = any(column.kind == "date" for column in columns)
         for raw in discovery.blocks(self.data, replace(options, id=None), features, size, dated):
+            raw = svmlight.with_width(raw, self.spec.preprocessor.numbers_held)
             for column in columns if raw.partial else ():
                 content = raw.columns.get(column.key) if column.kind == "number" else None
                 if isinstance(content, pl.Series) and (unit := cells.unit(content)):

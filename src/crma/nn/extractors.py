@@ -59,10 +59,10 @@ class Stem(nn.Module):
         return torch.cat([self.shape_norm(first + second + third).relu(), self.plain(images)], 1)
 
 
-def compact(size: int) -> Extractor:
+def compact(size: int, n_bands: int = 3) -> Extractor:
     """Return a CNN for small images. It strides at once, as full-size maps are slow on a CPU."""
     module = nn.Sequential(
-        Stem(),
+        Stem() if n_bands == 3 else nn.Sequential(*_convolution(n_bands, 32, 5, stride=2)),
         *_convolution(32, 64, 3, stride=2),
         *_convolution(64, 64, 3),
         nn.MaxPool2d(2),
@@ -73,7 +73,7 @@ def compact(size: int) -> Extractor:
         nn.LayerNorm(256),  # batch norm here would push every domain to the same class shares
         nn.ReLU(inplace=True),
     )
-    return Extractor(module, head_widths=(256, 128))
+    return Extractor(module, (256, 128), mean=(0.5,) * n_bands, std=(0.5,) * n_bands)
 
 
 def lenet(size: int) -> Extractor:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from crma.data.domain import Indices, rank_in_class
+from crma.io import bands
 from crma.io.decode import Framing, decode_all
 from crma.io.predictions import NumericPredictions
 from crma.io.tables import values
@@ -93,5 +94,7 @@ def pixels(run: FinishedRun, row: int, framing: Framing) -> NDArray[np.uint8]:
 def jpeg(image: NDArray[np.uint8]) -> str:
     """Return a thumbnail in base 64. It is made from pixels, so it has no file's metadata."""
     content = io.BytesIO()
-    Image.fromarray(image).resize((SIDE, SIDE)).save(content, "JPEG", quality=JPEG_QUALITY)
+    Image.fromarray(bands.shown(image)).resize((SIDE, SIDE)).save(
+        content, "JPEG", quality=JPEG_QUALITY
+    )
     return base64.b64encode(content.getvalue()).decode()

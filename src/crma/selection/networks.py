@@ -175,7 +175,7 @@ def _augmentations(context: FitContext) -> list[str]:
     preprocessor = context.preprocessor
     if not (preprocessor.is_augmented and context.settings.augment):
         return ["none"]
-    return ["colour"] * preprocessor.gives_pixels + ["shape", "gentle"]
+    return ["colour"] * preprocessor.gives_colours + ["shape", "gentle"]
 
 
 def _recipes(context: FitContext) -> list[Recipe]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import polars as pl
 
 from crma.data.raw import RawDomain
-from crma.encoders import hub
+from crma.errors import import_extra
 from crma.io.tables import cells, kinds
 from crma.io.tables.kinds import ColumnSpec
 
@@ -17,7 +17,7 @@ FOREIGN = 0.4  # of a domain's text. It is high, as short English texts are ofte
 
 def non_english_languages(columns: Sequence[ColumnSpec], domains: Iterable[RawDomain]) -> list[str]:
     """Return the main other language of each domain that is not in English."""
-    lingua = hub.import_extra("lingua", "text")
+    lingua = import_extra("lingua", "text")
     builder = lingua.LanguageDetectorBuilder.from_all_spoken_languages().with_low_accuracy_mode()
     detector, names = builder.with_minimum_relative_distance(CLEAR_LEAD).build(), set()
     for domain in domains:

@@ -1,10 +1,11 @@
-"""NumPy files. Arrays with two or more axes hold the samples. Others are read only if named."""
+"""NumPy and MATLAB files. Arrays with two or more axes hold the samples; others must be named."""
 
 import math
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import ExitStack
+from dataclasses import dataclass
 from pathlib import Path
 from tokenize import TokenError
 from typing import IO, Any
@@ -19,6 +20,7 @@ from crma.io.tables import values
 
 ARRAY = "x"  # the name of an array that is the only one, or has none
 LABEL_NAMES = ("label", "labels", "y")
+MATLAB_FIX = "Save a matrix with a row for each sample, and its labels, by save(..., '-v7')."
 READ_BYTES = 1 << 22  # Reading from an archive makes a copy, so it is done in small parts.
 # zipfile raises RuntimeError for a password or an unknown compression.
 ERRORS = (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError, OSError, ValueError)
@@ -62,12 +64,52 @@ def read(
             arrays = {m[:-4]: _ArrayReader(stack.enter_context(archive.open(m))) for m in members}
         else:
             arrays = {ARRAY: _ArrayReader(file)}
-        arrays, flat = _select_arrays(arrays, wanted, options)
-        lengths = {name: array.shape[0] for name, array in arrays.items()}
-        for span in spans(values.common_length(str(path), lengths), size):
-            parts = {name: array.rows(span) for name, array in arrays.items()}
-            parts |= {name: parts[name].ravel() for name in flat}
-            yield values.make_table(str(path), ((n, values.to_column(a)) for n, a in parts.items()))
+        yield from _tables(path, arrays, wanted, options, size)
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    array: NDArray[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.array.shape
+
+    def rows(self, span: slice) -> NDArray[Any]:
+        return np.ascontiguousarray(self.array[span])
+
+
+def read_matlab(
+    path: Path, wanted: Collection[str], options: ReadOptions, size: int
+) -> Iterator[RawDomain]:
+    """MATLAB has no arrays of one axis, and keeps texts in cells. Structs are passed over."""
+    from scipy.io.matlab import MatReadError, loadmat
+
+    try:
+        variables = loadmat(str(path), spmatrix=False)
+    except (MatReadError, IndexError, TypeError) as error:
+        raise ValueError("it is damaged") from error
+    except NotImplementedError as error:
+        raise ValueError("it is of version 7.3") from error
+    arrays = {}
+    for name, array in ((n, a) for n, a in variables.items() if not n.startswith("__")):
+        array = array.toarray() if hasattr(array, "toarray") else array
+        if array.dtype == object and all(np.size(cell) <= 1 for cell in array.flat):
+            array = np.array([str(cell.item()) if np.size(cell) else "" for cell in array.flat])
+        if array.dtype.kind in "biufU" and array.size > 1:
+            arrays[name] = _Loaded(array.ravel() if array.size in array.shape[:2] else array)
+    yield from _tables(path, arrays, wanted, options, size)
+
+
+def _tables(
+    path: Path, stored: Mapping[str, Any], wanted: Collection[str], options: ReadOptions, size: int
+) -> Iterator[RawDomain]:
+    arrays, flat = _select_arrays(stored, wanted, options)
+    lengths = {name: array.shape[0] for name, array in arrays.items()}
+    for span in spans(values.common_length(str(path), lengths), size):
+        parts = {name: array.rows(span) for name, array in arrays.items()}
+        parts |= {name: parts[name].ravel() for name in flat}
+        yield values.make_table(str(path), ((n, values.to_column(a)) for n, a in parts.items()))
 
 
 def label_name(keys: Collection[str], options: ReadOptions) -> str:
@@ -76,12 +118,16 @@ def label_name(keys: Collection[str], options: ReadOptions) -> str:
 
 
 def _select_arrays(
-    arrays: dict[str, _ArrayReader], wanted: Collection[str], options: ReadOptions
-) -> tuple[dict[str, _ArrayReader], set[str]]:
+    arrays: Mapping[str, Any], wanted: Collection[str], options: ReadOptions
+) -> tuple[dict[str, Any], set[str]]:
     """Return the arrays to read, and the names of those that hold one value for each row."""
     lengths = {array.shape[0] for array in arrays.values() if len(array.shape) > 1}
     aligned = [column_key(n) for n, a in arrays.items() if a.shape and a.shape[0] in lengths]
     label = label_name(aligned, options)
+    labels = (a for n, a in arrays.items() if column_key(n) in (*LABEL_NAMES, column_key(label)))
+    ends = {array.shape[-1] for array in arrays.values() if len(array.shape) > 1} - lengths
+    if column_key(label) not in aligned and any(a.shape[:1] in zip(ends) for a in labels):
+        raise ValueError("its samples lie along the last axis, so it must be transposed")
     # Other arrays of labels are dropped, so that none can be mistaken for a feature.
     other_labels = {*LABEL_NAMES} - {column_key(label)}
     arrays = {n: a for n, a in arrays.items() if a.shape and column_key(n) not in other_labels}
@@ -93,7 +139,11 @@ def _select_arrays(
         and (len(array.shape) == 1 or (array.shape[1:] == (1,) and column_key(name) != ARRAY))
     }
     wide = [name for name, array in arrays.items() if len(array.shape) > 1 and name not in flat]
+    one_hot = [name for name in wide if column_key(name) == column_key(label)]
+    wide = [name for name in wide if name not in one_hot]
     if not wide:
         raise ValueError("it has no array with a row for each sample, such as X of shape [N, D]")
-    kept = {ARRAY if [n] == wide else n: a for n, a in arrays.items() if n in wide or n in flat}
+    kept = {
+        ARRAY if [n] == wide else n: a for n, a in arrays.items() if n in (*wide, *flat, *one_hot)
+    }
     return kept, flat

@@ -6,14 +6,14 @@ import re
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from crma.config import limits
 from crma.config.settings import ReadOptions
 from crma.data.raw import CellFormat, RawDomain
 from crma.errors import CrmaError
-from crma.io.tables import grid
+from crma.io.tables import compression, grid, headers, svmlight
 
 SEPARATORS = ",;\t|"
 
@@ -21,7 +21,7 @@ SEPARATORS = ",;\t|"
 def read(
     path: Path, wanted: Collection[str], options: ReadOptions, size: int
 ) -> Iterator[RawDomain]:
-    with path.open("rb") as start:
+    with compression.opened(path, "rb") as start:
         encoding: str = json.detect_encoding(start.read(4))
     # Unicode can be detected. Code pages cannot, and a wrong guess would garble the labels.
     if options.encoding and not _can_decode(encoding, path):  # It may be meant for another file.
@@ -29,7 +29,7 @@ def read(
     csv.field_size_limit(max(csv.field_size_limit(), limits.CHARACTERS))
 
     def rows(separator: str, *, quoted: bool = True, strict: bool = False) -> Iterator[list[str]]:
-        with path.open(encoding=encoding, newline="") as file:
+        with compression.opened(path, encoding=encoding, newline="") as file:
             yield from csv.reader(
                 _without_bare_na(file, separator) if quoted else file,
                 delimiter=separator,
@@ -41,6 +41,8 @@ def read(
     def score(separator: str) -> tuple[int, int, int]:
         """The right separator finds the wanted names, and no row longer than the header."""
         top = list(islice(rows(separator), grid.HEADER_SEARCH_ROWS))
+        if headers.lacks_row_names(top):
+            top[0].insert(0, "")
         header_row, n_named = grid.find_header(top, wanted)
         width = len(top[header_row]) if top else 0
         n_overlong = sum(any(row[width:]) for row in top[header_row:])
@@ -54,13 +56,47 @@ def read(
             return False
         return True
 
+    def has_even_rows(separator: str) -> bool:
+        """Return whether the lines below any title and header have as many cells, and several."""
+        top = (row for row in islice(rows(separator), grid.HEADER_SEARCH_ROWS) if any(row))
+        widths = [len(row) - (not row[-1]) for row in top]
+        below = widths[len(widths) // 4 + (len(widths) > 1) :]
+        return (
+            len({*below}) == 1
+            and below[0] > 1
+            and bool({below[0], below[0] - 1} & {*widths[: -len(below) or None]} - {1})
+        )
+
     try:
+        with compression.opened(path, encoding=encoding) as file:
+            lines = [*islice(filter(None, map(str.strip, file)), grid.HEADER_SEARCH_ROWS)]
+            if headers.lists_files(lines):
+                names, listed = (
+                    ["path", options.label or "label"],
+                    headers.listed(chain(lines, file)),
+                )
+                yield from grid.read_blocks(str(path), names, listed, size)
+                return
+        if 2 * sum(bool(svmlight.LINE.fullmatch(line)) for line in lines) > len(lines):
+            yield from _read_svmlight(path, wanted, options, size)
+            return
         separator = max(SEPARATORS, key=score)
+        # Spaces also separate words, and a comma may be a decimal mark between them.
+        if has_even_rows(" ") and score(" ") > score(separator):
+            separator = " "
         quoted = is_quoted(separator)
         top = list(islice(rows(separator, quoted=quoted), grid.HEADER_SEARCH_ROWS))
-        header_row, _ = grid.find_header(top, wanted)
-        body = islice(rows(separator, quoted=quoted, strict=True), header_row, None)
-        for table in grid.read_blocks(str(path), next(body, list[str]()) or [""], body, size):
+        body = rows(separator, quoted=quoted, strict=True)
+        if not options.header:
+            width = max(
+                (len(row) - (separator == " " and not row[-1]) for row in top if row), default=1
+            )
+            names = headers.made_up(width, wanted, options)
+        elif headers.lacks_row_names(top):
+            names = ["", *next(filter(None, body))]
+        else:
+            names = next(islice(body, grid.find_header(top, wanted)[0], None), []) or [""]
+        for table in grid.read_blocks(str(path), names, body, size):
             # Semicolons and tabs are used with either decimal mark.
             yield replace(table, cell_format=CellFormat("point" if separator == "," else None))
     except (LookupError, UnicodeError) as error:
@@ -78,6 +114,15 @@ def read(
             f"{path} has a cell with a quote that is not closed, or not doubled ({error}). "
             "Correct the cell, or save the table again from a spreadsheet."
         ) from error
+
+
+def _read_svmlight(
+    path: Path, wanted: Collection[str], options: ReadOptions, size: int
+) -> Iterator[RawDomain]:
+    try:
+        yield from svmlight.read(path, wanted, options, size)
+    except ValueError as error:
+        raise CrmaError(f"{path} cannot be read: {error}. {svmlight.FIX}") from error
 
 
 def _without_bare_na(lines: Iterable[str], separator: str) -> Iterator[str]:
@@ -103,7 +148,7 @@ def _without_bare_na(lines: Iterable[str], separator: str) -> Iterator[str]:
 
 def _can_decode(encoding: str, path: Path) -> bool:
     try:
-        with path.open(encoding=encoding) as file:
+        with compression.opened(path, encoding=encoding) as file:
             deque(file, maxlen=0)
     except UnicodeError:
         return False

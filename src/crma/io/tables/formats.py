@@ -17,7 +17,16 @@ from crma.config import limits
 from crma.config.settings import ReadOptions
 from crma.data.raw import RawDomain, spans
 from crma.errors import CrmaError, list_of, suggestion
-from crma.io.tables import arrays, delimited, grid, json_lines, values
+from crma.io.tables import (
+    arrays,
+    compression,
+    delimited,
+    grid,
+    json_lines,
+    statistical,
+    svmlight,
+    values,
+)
 
 PARQUET_BATCH_ROWS = 65_536  # Arrow's own default
 # Besides these, Arrow reports damage with an ArrowException, which the reader converts.
@@ -104,9 +113,13 @@ def _row_as_text(row: list[Any]) -> list[str]:
 
 
 FORMATS = {
-    files.DELIMITED: Format(delimited.read),  # It reports damage itself.
+    files.DELIMITED: Format(delimited.read, compression.ERRORS, "Get the file again."),
     files.PARQUET: Format(_read_parquet, PARQUET_ERRORS, "Write it again."),
     files.JSON_LINES: Format(json_lines.read, json_lines.ERRORS, json_lines.FIX),
+    files.ARFF: Format(statistical.read_arff, statistical.ARFF_ERRORS, statistical.ARFF_FIX),
+    files.SVMLIGHT: Format(svmlight.read, svmlight.ERRORS, svmlight.FIX),
+    files.STATISTICAL: Format(statistical.read_package, (ValueError,), "Export it again."),
+    files.MATLAB: Format(arrays.read_matlab, arrays.ERRORS, arrays.MATLAB_FIX),
     files.WORKBOOKS: Format(_read_workbook, WORKBOOK_ERRORS, "Save it again, without a password."),
     files.ARRAYS: Format(arrays.read, arrays.ERRORS, "Save numbers, and labels as y.astype(str)."),
 }
@@ -120,9 +133,8 @@ def blocks(
     `wanted` holds the keys of columns that the table should have. They identify its header.
     """
     file = path if path.is_file() else path.parent
-    read, errors, fix = next(
-        f for suffixes, f in FORMATS.items() if file.suffix.lower() in suffixes
-    )
+    suffix = files.uncompressed(file).suffix.lower()
+    read, errors, fix = next(f for suffixes, f in FORMATS.items() if suffix in suffixes)
     start = 0
     try:
         for table, next_table in pairwise(chain(read(path, wanted, options, size), [None])):

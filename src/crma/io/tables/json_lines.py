@@ -8,12 +8,14 @@ from typing import Any
 from crma.config import limits
 from crma.config.settings import ReadOptions
 from crma.data.raw import RawDomain, column_key
-from crma.io.tables import values
+from crma.errors import CrmaError
+from crma.io.tables import compression, values
 
 Record = dict[str, Any]
 
 READ_CHARACTERS = 1 << 20
-ERRORS, FIX = (ValueError, RecursionError), "Give one JSON object a line, in UTF-8."
+ERRORS = (ValueError, RecursionError, *compression.ERRORS)
+FIX = "Give one JSON object a line, in UTF-8."
 
 
 def read(
@@ -36,6 +38,11 @@ def _names(records: Iterable[Record]) -> list[str]:
 
 def _table(path: Path, names: list[str], records: list[Record]) -> RawDomain:
     limits.columns(str(path), len(names))
+    if len(records) == 1 and len(names) > 1 and all(_is_texts(v) for v in records[0].values()):
+        raise CrmaError(
+            f"{path} is one object that holds lists. Give one record for each image or sample, "
+            'such as {"path": "a.png", "label": "cat", "site": "north"}.'
+        )
     keys = {name: column_key(name) for name in names}
     first_spelling = {key: name for name, key in reversed(keys.items())}
     columns: dict[str, list[Any]] = {key: [None] * len(records) for key in keys.values()}
@@ -44,6 +51,10 @@ def _table(path: Path, names: list[str], records: list[Record]) -> RawDomain:
             columns[keys[name]][row] = value
     named = ((first_spelling[key], values.to_column(cells)) for key, cells in columns.items())
     return values.make_table(str(path), named)
+
+
+def _is_texts(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(item, str) for item in value)
 
 
 def _records(path: Path) -> Iterator[Record]:
@@ -60,7 +71,7 @@ def _top_level_values(path: Path) -> Iterator[Any]:
     """Yield each top-level value. Numbers stay as text, so that labels keep their spelling."""
     decoder = json.JSONDecoder(parse_float=str, parse_int=str)
     text, n_lines, chunk = "", 0, " "
-    with path.open(encoding="utf-8-sig") as file:
+    with compression.opened(path, encoding="utf-8-sig") as file:
         while chunk:
             chunk = file.read(max(3 * len(text), READ_CHARACTERS))
             text, offset = text + chunk, 0

@@ -14,7 +14,7 @@ from crma.config.options import split_entries
 from crma.config.settings import ReadOptions
 from crma.data.raw import Column, RawDomain, column_key
 from crma.errors import CrmaError, list_of, nearest
-from crma.io.audio import AUDIO_SUFFIXES
+from crma.io.audio import AUDIO_SUFFIXES, is_sound
 from crma.io.decode import ImageSource
 from crma.io.folders import IMAGE_SUFFIXES
 from crma.io.signals import holds_signals
@@ -157,7 +157,7 @@ def image_sources(raw: RawDomain, key: str) -> list[ImageSource]:
 
 def holds_images(column: Column) -> bool:
     if isinstance(column, list):
-        return not holds_signals(column)
+        return not (holds_signals(column) or holds_audio(column))
     if isinstance(column, pl.Series):
         return _lists_files(column, IMAGE_SUFFIXES)
     is_grey = column.ndim == 3 and column.dtype == np.uint8 and column.shape[2] > 4
@@ -165,6 +165,8 @@ def holds_images(column: Column) -> bool:
 
 
 def holds_audio(column: Column) -> bool:
+    if isinstance(column, list):
+        return any(isinstance(item, bytes) and is_sound(item) for item in column[:PEEK])
     return isinstance(column, pl.Series) and _lists_files(column, AUDIO_SUFFIXES)
 
 
@@ -180,7 +182,10 @@ def _is_signal(tables: Sequence[RawDomain], key: str, declared: Mapping[str, str
     column, is_alone = table.columns[key], len(table.columns) == 1
     if holds_audio(column):
         paths = image_sources(table.thinned(PEEK), key)
-        return is_alone or any(isinstance(path, str) and os.path.exists(path) for path in paths)
+        is_here = (
+            isinstance(p, bytes) or (isinstance(p, str) and os.path.exists(p)) for p in paths
+        )
+        return is_alone or any(is_here)
     if declared.get(key) == "signal" or (table.channels and key == windows.SIGNAL):
         return True
     n_left_out = sum(declared.get(other) == "unused" for other in table.columns)

@@ -16,10 +16,11 @@ from crma.config.options import split_entries
 from crma.config.settings import ReadOptions
 from crma.data.raw import ALL_ROWS, CellFormat, RawDomain, column_key
 from crma.errors import CrmaError, list_of, plural, suggestion
-from crma.io.tables import arrays, cells, dates, formats, memory, values, windows
+from crma.io.tables import arrays, cells, dates, formats, memory, one_hot, values, windows
 from crma.tasks.classes import class_key
 
 NO_LABEL = ("", "?")
+LEAST_SAMPLES = 5  # as the columns of a matrix
 
 
 def read(data: Any, origin: str, options: ReadOptions, features: Collection[str] = ()) -> RawDomain:
@@ -59,7 +60,8 @@ def _blocks(
     has_dates: bool,
 ) -> Iterator[RawDomain]:
     roles = (options.label or "label", options.domain, options.id, options.group)
-    wanted = {column_key(name) for name in (*roles, *features) if name}
+    listed = options.label.split(",") if options.label else []
+    wanted = {column_key(name) for name in (*roles, *listed, *features) if name}
 
     def tables() -> Iterator[RawDomain]:
         if isinstance(data, Path):
@@ -78,7 +80,7 @@ def _blocks(
         for name, value in split_entries(options.missing):
             if isinstance(table.columns.get(key := column_key(name)), pl.Series):
                 table.columns[key] = _with_nulls_for(table.columns[key], value)
-        yield table
+        yield one_hot.joined(table, options.label)
 
 
 def _infer_spelling(table: RawDomain, known: CellFormat) -> CellFormat:
@@ -104,8 +106,21 @@ def must_have(tables: Collection[RawDomain], name: str, option: str) -> None:
         if not any(table.in_memory for table in tables):
             values.must_have_header(origin, names)
         hint = suggestion(name, names) or f" Name one of its columns with {option}."
+        if option == "--label" and all(map(_looks_transposed, tables)):
+            hint += " If each of its columns is a sample, transpose it, and add a column of labels."
         has = f"it has {list_of(names, 15)}" if names else "its columns have no names"
         raise CrmaError(f"{origin} has no column {name}: {has}.{hint}")
+
+
+def _looks_transposed(table: RawDomain) -> bool:
+    """Return whether the first column names each row, and all the others are numbers."""
+    first, *others = table.columns.values()
+    if len(others) < LEAST_SAMPLES or not all(isinstance(c, pl.Series) for c in (first, *others)):
+        return False
+    is_numeric = [
+        cells.likely_numbers(c.head(5).cast(pl.String)).count() > 0 for c in (first, *others)
+    ]
+    return first.is_unique().all() and not is_numeric[0] and all(is_numeric[1:])
 
 
 def must_have_named(sources: Collection[RawDomain], options: ReadOptions) -> None:
@@ -147,7 +162,12 @@ def with_labels(table: RawDomain, options: ReadOptions) -> RawDomain:
                 f"{table} has no labels. Give it as (X, y), with one label for each row."
             )
         name = label_column(table, options)
-        column = _scalar_column(table, name, "--label")
+        encoded = table.columns.get(column_key(name))
+        column = (
+            one_hot.decoded(encoded)
+            if one_hot.is_one_hot(encoded)
+            else _scalar_column(table, name, "--label")
+        )
         label_type = memory.label_type(column) if table.in_memory else "str"
         table = replace(table, labels=[*values.texts(column)], label_type=label_type)
         table = replace(table, has_numeric_labels=column.dtype.is_numeric())

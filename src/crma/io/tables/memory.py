@@ -11,7 +11,7 @@ from PIL import Image
 
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError, plural
-from crma.io.tables import values
+from crma.io.tables import one_hot, values
 from crma.io.tables.arrays import ARRAY
 
 MOST_PIXELS_HELD = 128 * 128  # a dataset's larger images are fetched again when they are needed
@@ -25,7 +25,22 @@ def is_pair(data: Any) -> bool:
     if isinstance(labels, list):
         return not labels or np.ndim(labels[0]) == 0
     shape = getattr(labels, "shape", ())
-    return len(shape) == 1 or tuple(shape[1:]) == (1,)
+    is_one_hot = (
+        len(shape) == 2 and not hasattr(labels, "columns") and one_hot.is_one_hot(_to_numpy(labels))
+    )
+    return len(shape) == 1 or tuple(shape[1:]) == (1,) or is_one_hot
+
+
+def as_pairs(sources: Any) -> Any:
+    """Return `(Xs, ys)`, with a list of each for the sources, as a list of `(X, y)`."""
+    if not (isinstance(sources, tuple) and len(sources) == 2):
+        return sources
+    if not all(isinstance(part, list | tuple) and part for part in sources) or is_pair(sources):
+        return sources
+    if any(map(is_pair, sources)) or len(sources[0]) != len(sources[1]):
+        return sources
+    pairs = list(zip(*sources, strict=True))
+    return pairs if all(map(is_pair, pairs)) else sources
 
 
 def is_dataset(data: Any) -> bool:
@@ -37,13 +52,15 @@ def is_dataset(data: Any) -> bool:
 
 def read(data: Any, origin: str) -> RawDomain:
     """Return the samples, with labels if `data` is `(X, y)` or a dataset of such pairs."""
-    labels = None
-    if is_dataset(data):
+    labels: Any = None
+    if hasattr(data, "column_names") and hasattr(data, "features"):
+        data = _hugging_face_frame(data, origin)
+    elif is_dataset(data):
         data, labels = _read_dataset(data)
     elif is_pair(data):
         data, labels = data
     table = _read_frame(data, origin) if hasattr(data, "columns") else _read_unnamed(data, origin)
-    table = replace(table, in_memory=True)
+    table = replace(table, in_memory=True, index=data.index if hasattr(data, "iloc") else None)
     if labels is None:
         return table
     labels = _to_numpy(labels)
@@ -52,6 +69,8 @@ def read(data: Any, origin: str) -> RawDomain:
             f"{origin} has {plural(len(table), 'row')} and {plural(len(labels), 'label')}. "
             "Give one label for each row."
         )
+    if one_hot.is_one_hot(labels):
+        labels = one_hot.decoded(labels)
     column = values.to_column(np.asarray(labels)[:, 0] if np.ndim(labels) > 1 else labels)
     return replace(table, labels=[*values.texts(column)], label_type=label_type(column))
 
@@ -71,6 +90,18 @@ def _read_frame(frame: Any, origin: str) -> RawDomain:
     else:
         raise CrmaError(f"{origin} is a {type(frame).__name__}. Give a pandas or polars DataFrame.")
     return values.make_table(origin, ((str(n), values.to_column(c)) for n, c in columns))
+
+
+def _hugging_face_frame(dataset: Any, origin: str) -> pl.DataFrame:
+    """Its images and sounds stay encoded, and the numbers of its classes become their names."""
+    if not hasattr(dataset, "__len__"):
+        raise CrmaError(f"{origin} is a stream. Load the dataset without streaming=True.")
+    frame = pl.DataFrame(dataset.with_format("arrow")[:])
+    return frame.with_columns(
+        pl.col(name).replace_strict(dict(enumerate(feature.names)), default=None)
+        for name, feature in dataset.features.items()
+        if hasattr(feature, "names")
+    )
 
 
 def _read_unnamed(data: Any, origin: str) -> RawDomain:

@@ -15,6 +15,8 @@ from PIL import Image
 from crma.config import limits
 from crma.data.raw import Column, RawDomain, column_key
 from crma.errors import CrmaError, list_of
+from crma.io.audio import is_sound
+from crma.io.decode import is_image
 from crma.io.signals import SHORTEST
 
 NESTED = pl.Binary  # marks a column of records or uneven lists, whose content is not kept
@@ -61,6 +63,8 @@ def _column_of_objects(values: list[Any]) -> Column:
     types = set(map(type, values)) - {type(None)}
     if any(issubclass(cls, Image.Image | partial) for cls in types):
         return values
+    if (embedded := _embedded_files(values)) is not None:
+        return embedded
     if any(issubclass(cls, list | tuple | np.ndarray | dict | set | bytes) for cls in types):
         vectors = _stack_vectors(values)
         # A record is not converted to text, because it may contain the label.
@@ -72,6 +76,18 @@ def _column_of_objects(values: list[Any]) -> Column:
         if array.dtype.kind in "iuf":
             return to_column(array)
     return pl.Series([to_cell(value) for value in values], dtype=pl.String)
+
+
+def _embedded_files(values: list[Any]) -> Column | None:
+    """Return images or sounds that are bytes, or Hugging Face's records of `bytes` and `path`."""
+    first = next((value for value in values if value is not None), None)
+    if isinstance(first, dict) and first.keys() == {"bytes", "path"}:
+        if first["bytes"] is None:
+            return pl.Series([value and value["path"] for value in values], dtype=pl.String)
+        values, first = [value and value["bytes"] for value in values], first["bytes"]
+    if not (isinstance(first, bytes) and (is_sound(first) or is_image(first))):
+        return None
+    return [value or b"" for value in values]
 
 
 def _stack_vectors(values: list[Any]) -> Column | None:
@@ -120,7 +136,7 @@ def must_have_header(origin: str, names: Collection[str]) -> None:
     if 3 * len(numbers) >= len(names) and not is_range:
         raise CrmaError(
             f"{origin} seems to have no header: its first row is {list_of([*names])}. Add a first "
-            "row that names the columns."
+            "row that names the columns, or add --no-header, which takes the last one as the label."
         )
 
 

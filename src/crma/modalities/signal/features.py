@@ -106,7 +106,7 @@ class FeaturePreprocessor(SignalPreprocessor):
             features = _features(
                 replace(self, thresholds=thresholds).modules(), by_source, aligners
             )
-            shares = selection.worthwhile(trial.stacked(features).shares)
+            shares = selection.worthwhile(trial.stacked(features).shares, sum(trial.sizes))
         families, width = [*shares], sum(features[name].shape[1] for name in shares)
         return replace(
             self,
@@ -131,7 +131,7 @@ class FeaturePreprocessor(SignalPreprocessor):
         total, thresholds = sum(size for _, size in parts), {}
         for name, family in self.modules().items():
             if family.is_slow:
-                each = (family.kernels.thresholds_for(*family.inputs(w)) * n for w, n in parts)
+                each = (family.kernels.thresholds_for(family.inputs(w)) * n for w, n in parts)
                 thresholds[name] = (
                     (torch.stack([*each]).sum(0) / total).double().round(decimals=6).tolist()
                 )

@@ -37,7 +37,7 @@ class Form:
     ) -> Self:
         """`columns` are the sources' and the target's. A declared array has its channels first."""
         (first, key), sizes = columns[0], list[float]()
-        if isinstance(first.columns[key], pl.Series):
+        if _is_of_files(first.columns[key]):
             by_domain = [_headers(raw, key) for raw, key in columns]
             # A band that one domain lacks would only tell the domains apart.
             rates = (int(np.median([r for r, _ in each])) for each in by_domain if each)
@@ -62,7 +62,7 @@ class Form:
 
     def read(self, raw: RawDomain, key: str) -> Iterator[Signal | str]:
         """Yield each signal's used channels, or why it cannot be read."""
-        if isinstance(column := raw.columns[key], pl.Series) != bool(self.rate):
+        if _is_of_files(column := raw.columns[key]) != bool(self.rate):
             takes = "sound files" if self.rate else f"arrays [N, {self.n_channels}, time]"
             raise CrmaError(f"The model takes {takes}, and {raw} has none.")
         rows = self._rows(raw)
@@ -117,12 +117,16 @@ def batches(signals: Sequence[Signal], least: int = 2) -> Iterator[tuple[list[in
         yield rows, torch.from_numpy(batch)
 
 
+def _is_of_files(column: Any) -> bool:
+    return isinstance(column, pl.Series) or isinstance(column[0], bytes)
+
+
 def _has(raw: RawDomain, channel: str) -> bool:
     return not raw.channels or column_key(channel) in map(column_key, raw.channels)
 
 
 def _headers(raw: RawDomain, key: str) -> list[tuple[int, float]]:
-    if not isinstance(raw.columns[key], pl.Series):
+    if not _is_of_files(raw.columns[key]):
         return []
     paths: list[Any] = kinds.image_sources(raw.thinned(MEASURED), key)
     return [*filter(None, map(audio.rate_and_seconds, paths))]

@@ -18,6 +18,8 @@ from crma.tasks.classes import class_key
 N_FOLDS = 4
 PENALTIES = (0.3, 5)  # where a family's variances add up to 1
 LEAST_SHARE = 0.06  # of the stacked prediction. A family with less is left out.
+# In samples. Few cannot tell the families apart, and random kernels suit most signals.
+PRIOR = {"kernels": 80, "statistics": 10, "bands": 10}
 LEAST_GAIN = 0.02  # of the error, that a more involved alignment must bring
 SKEW = 2  # A class's weight in a source is as low as e to minus this.
 MOST_OUTPUTS = 64  # More classes are projected to so many.
@@ -108,8 +110,9 @@ def simplest_of_the_best(errors: Mapping[str, Tensor]) -> str:
     return best
 
 
-def worthwhile(shares: Mapping[str, float]) -> dict[str, float]:
-    """Return the families to keep, with shares that add up to 1. If none helped, all are kept."""
-    least = min(LEAST_SHARE, max(shares.values()))
-    kept = {name: share + LEAST_SHARE for name, share in shares.items() if share >= least}
+def worthwhile(shares: Mapping[str, float], n_samples: int) -> dict[str, float]:
+    """Return the families to keep, with shares that add up to 1."""
+    shares = {name: n_samples * share + PRIOR.get(name, 0) for name, share in shares.items()}
+    least = LEAST_SHARE * sum(shares.values())
+    kept = {name: share + least for name, share in shares.items() if share >= least}
     return {name: share / sum(kept.values()) for name, share in kept.items()}

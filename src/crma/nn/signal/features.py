@@ -134,11 +134,11 @@ class Kernels(Family):
         super().__init__(n_channels, length)
         self.kernels = RandomKernels(n_channels, length, n_dilations=7, per_dilation=128)
 
-    def inputs(self, windows: Windows) -> tuple[Tensor, Tensor]:
-        return windows.centred, windows.mask
+    def inputs(self, windows: Windows) -> Windows:
+        return windows
 
     def forward(self, windows: Windows) -> Tensor:
-        return self.kernels(*self.inputs(windows))
+        return self.kernels(self.inputs(windows))
 
 
 class Frames(Family):
@@ -181,14 +181,15 @@ class FrameKernels(Frames):
         width, n_frames = n_channels * self.cosines.shape[1], length // self.fourier.hop + 1
         self.kernels = RandomKernels(width, min(n_frames, 160), n_dilations=4, per_dilation=160)
 
-    def inputs(self, windows: Windows) -> tuple[Tensor, Tensor]:
+    def inputs(self, windows: Windows) -> Windows:
         cepstra, loudness = self.cepstra(windows)
         mask = windows.mask[..., :: self.fourier.hop]
         is_heard = (loudness[:, None] > 0).float()
-        return (cepstra - masked_mean(cepstra, is_heard)) * mask, is_heard
+        mean = masked_mean(cepstra, is_heard)
+        return Windows((cepstra - mean) * mask, 0 * mean, is_heard)
 
     def forward(self, windows: Windows) -> Tensor:
-        return self.kernels(*self.inputs(windows))
+        return self.kernels(self.inputs(windows))
 
 
 def _segments(weights: Tensor, count: int) -> Tensor:

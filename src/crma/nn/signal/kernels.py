@@ -10,15 +10,17 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from crma.nn.signal.spectra import masked_mean
+from crma.nn.signal.spectra import Windows, masked_mean
 
 TAPS, WIDEST_SPAN, MOST_CHANNELS = 9, 1024, 8  # of one kernel
 PLACES = 256  # A kernel is tried at about so many places of a usual signal, at most.
+SEEING_THE_MEAN = 0.25  # The other kernels see only how a signal changes.
 THRESHOLD_SPREAD = 0.8  # times a kernel's mean absolute response
 
 
 class RandomKernels(nn.Module):
     weights: Tensor  # [dilations, kernels, C, taps]
+    levels: Tensor  # [dilations, kernels, C]: the weights of the channels' means
     thresholds: Tensor  # [dilations, kernels]
 
     def __init__(self, n_channels: int, length: int, n_dilations: int, per_dilation: int) -> None:
@@ -32,27 +34,29 @@ class RandomKernels(nn.Module):
         is_used = rng.rand(*shape, n_channels).argsort(2) < n_used
         weights = (weights - weights.mean(3, keepdims=True)) * is_used[..., None]
         self.register_buffer("weights", torch.tensor(weights).float(), persistent=False)
+        levels = rng.randn(*shape, n_channels) * is_used * (rng.rand(*shape, 1) < SEEING_THE_MEAN)
+        self.register_buffer("levels", torch.tensor(levels).float(), persistent=False)
         self.register_buffer("thresholds", torch.zeros(shape), persistent=False)
         self._draws = THRESHOLD_SPREAD * torch.tensor(rng.randn(*shape)).float()
 
-    def thresholds_for(self, x: Tensor, mask: Tensor) -> Tensor:
+    def thresholds_for(self, windows: Windows) -> Tensor:
         """Return thresholds that are scattered over each kernel's usual responses."""
-        sizes = [masked_mean(z.abs(), kept).mean((0, 2)) for z, kept in self._responses(x, mask)]
-        return self._draws * torch.stack(sizes)
-
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        shares = [
-            (z - self.thresholds[index, :, None]).sign_()
-            @ kept.transpose(1, 2)
-            / kept.sum(2, keepdim=True).clamp_min(1)
-            for index, (z, kept) in enumerate(self._responses(x, mask))
+        sizes = [
+            masked_mean((z + level).abs(), mask) for z, level, mask in self._responses(windows)
         ]
+        return self._draws * torch.stack(sizes).mean((1, 3))
+
+    def forward(self, windows: Windows) -> Tensor:
+        shares = []
+        for index, (z, level, mask) in enumerate(self._responses(windows)):
+            signs = z.add_(level - self.thresholds[index, :, None]).sign_()
+            shares.append(signs @ mask.transpose(1, 2) / mask.sum(2, keepdim=True).clamp_min(1))
         return torch.cat(shares, 1)[..., 0]
 
-    def _responses(self, x: Tensor, mask: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+    def _responses(self, windows: Windows) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
+        """Yield each dilation's response to the changes and to the mean, and its mask."""
+        x, mean, mask = windows
         for index, dilation in enumerate(self.dilations):
-            stride = max(min(dilation // 2, 8), self.least_stride)
-            z = functional.conv1d(
-                x, self.weights[index], None, stride, TAPS // 2 * dilation, dilation
-            )
-            yield z, mask[..., ::stride]
+            stride, padding = max(min(dilation // 2, 8), self.least_stride), TAPS // 2 * dilation
+            z = functional.conv1d(x, self.weights[index], None, stride, padding, dilation)
+            yield z, self.levels[index] @ mean, mask[..., ::stride]
