@@ -20,6 +20,7 @@ from pictures import QUICK, rows
 from playwright.sync_api import expect, sync_playwright
 from sheets import clinics
 from test_page import FAULTS, MARKUP
+from waves import PLAIN, write_sounds
 
 import crma
 from crma.io.sorting import Sorter
@@ -272,6 +273,17 @@ def test_images_are_corrected_in_bulk(labs, opened):
     assert [*stored().values()] == ["pole"] * 35
     page.click("#undo")
     saved(page, 0)
+
+
+@in_a_browser
+def test_a_sound_is_plotted_and_played(here, opened):
+    write_sounds("a", 0)
+    write_sounds("b", 1)
+    crma.adapt("a", "b", out="run", **PLAIN)
+    page = opened()
+    page.look("sound")
+    page.keyboard.press("p")
+    page.wait_for_function("() => document.querySelector('#queue audio').duration > 0.2")
 
 
 @in_a_browser

@@ -241,7 +241,7 @@ def test_a_fourth_band_is_not_thrown_away(here):
     Image.new("RGBX", (8, 8)).save("bands.tif")
     Image.new("RGBA", (8, 8)).save("alpha.tif")
     assert decode_all(["bands.tif", "alpha.tif"], Framing(8)).unreadable == {
-        0: "it has 4 bands, and only grey or colour images are read"
+        0: "it has 4 bands, and the model takes 3"
     }
 
 

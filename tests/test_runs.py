@@ -160,7 +160,7 @@ def test_a_damaged_or_newer_run_is_refused(labs, name, change, message):
 
 
 def test_every_format_has_a_saved_run():
-    assert [path.name for path in SAVED] == [f"format-{n}" for n in range(1, FORMAT + 1)]
+    assert {path.name for path in SAVED} == {f"format-{n}" for n in range(1, FORMAT + 1)}
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from crma.io import summary
 from crma.io.tables.kinds import ColumnSpec
 from crma.modalities import MODALITIES
 from crma.modalities.scaling import Scaling
+from crma.modalities.signal.form import Form
 from crma.model.spec import MemberSpec
 from crma.nn import shallow
 from crma.nn.architecture import Architecture
@@ -28,13 +29,18 @@ SAVED_BY_FIELD = {
     Finding: "check text status columns source estimate_without",
     # These name the cache's folder too.
     FrozenEncoder: "kind name revision precision size prompt has_early_features",
+    Form: "n_channels used names channels_last rate length longest",
     MemberSpec: "kind options source_counts",
-    ReadOptions: "label domain id group missing ignore columns encoding decimal dates",
+    ReadOptions: "label domain id group missing ignore columns window header encoding "
+    "decimal dates",
     Regression: "origin knee mean spread is_never_negative farthest edges decimals",
     Scaling: "centre knee mean spread",
 }
 PREPROCESSORS = {
-    "pixels": "size",
+    "pixels": "size n_bands",
+    "waveforms": "form alignments amplitudes offset filters",
+    "signal-features": "form alignments amplitudes offset filters families weights thresholds "
+    "encoder revision scaling",
     "tokens": "encoder revision length prompt",
     "tensors": "shape dtype",
     "features": "encoders levels widths scaling missing_codes left_out",

@@ -6,12 +6,14 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 
 import crma
 from crma.io.migrate import FORMAT
 from crma.io.run_folder import checksum
+from crma.modalities.signal import selection
 
 HERE = Path(__file__).resolve().parent
 sys.path.append(str(HERE.parent))
@@ -19,6 +21,7 @@ sys.path.append(str(HERE.parent))
 from pictures import QUICK, write_domain  # noqa: E402
 from sheets import FAST, clinic  # noqa: E402
 from tiny_encoders import reviews, save_sentences  # noqa: E402
+from waves import PLAIN, recordings  # noqa: E402
 
 saved = HERE / f"format-{FORMAT}"
 saved.mkdir()
@@ -62,7 +65,16 @@ with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         content |= {"sha256": checksum(content)} if "sha256" in content else {}
         file.write_text(json.dumps(content, indent=2))
     crma.report("text-run", costly=False)
+    recordings(2).to_csv("recordings.csv", index=False)
+    shutil.copy("recordings.csv", saved)
+    sources, options = [recordings(0), recordings(1)], {"window": 64, "alignment": "both"}
+    with patch.object(selection, "LEAST_SHARE", 0):  # so that it has every family of features
+        crma.adapt(sources, "recordings.csv", out="signal-run", **PLAIN | options)
+    options = {"window": 64, "encoder": "compact", "method": "source-only", "steps": 3}
+    crma.adapt(sources, "recordings.csv", out="waveform-run", quiet=True, report=False, **options)
     for name in (
+        "signal-run",
+        "waveform-run",
         "run",
         "target",
         "table-run",

@@ -16,11 +16,12 @@ from crma.data.finding import LEAST_ROWS
 from crma.data.raw import ALL_ROWS, RawDomain, column_key, spans
 from crma.errors import CrmaError, list_of, plural
 from crma.io import folders, outcomes, paths, review, run_folder
-from crma.io.tables import kinds, layout, memory, svmlight
+from crma.io.tables import formats, kinds, layout, memory, svmlight
 from crma.io.tables.arrays import ARRAY
 from crma.tasks import classes, labels
 from crma.tasks.regression import Regression
 
+PEEK = 100  # rows
 MAYBE_TABLES = (".txt", ".json", ".dat", ".lst", ".list", ".mat")
 
 
@@ -92,6 +93,10 @@ def find_domains(
             _must_exist(target_path)
         except CrmaError as error:
             bare = len(target_path.parts) == 1 and not target_path.suffix
+            for path in data_tables(
+                [files.as_path(p) for p in _listed(inputs) if _is_path(p)][:bare]
+            ):
+                next(formats.blocks(path, (), options, PEEK))  # Its own fault may be the cause.
             hint = " If it is a value in a table's column, name that with --domain." * bare
             raise CrmaError(f"{error}{hint}") from None
     sources = _read_sources(
@@ -169,6 +174,10 @@ def split(tables: Mapping[str, RawDomain], options: ReadOptions) -> dict[str, Ra
 
 def _is_path(data: Any) -> bool:
     return isinstance(data, str | os.PathLike)
+
+
+def _listed(inputs: Any) -> Sequence[Any]:
+    return inputs if isinstance(inputs, list | tuple) else [inputs]
 
 
 def _is_value(target: Any) -> bool:

@@ -9,7 +9,7 @@ from crma.tasks.positive import usual_positive
 
 Json = dict[str, Any]
 
-FORMAT = 9
+FORMAT = 10
 
 
 def migrate(file: str, content: Json) -> Json:

@@ -30,8 +30,9 @@ def read(
 
     def rows(separator: str, *, quoted: bool = True, strict: bool = False) -> Iterator[list[str]]:
         with compression.opened(path, encoding=encoding, newline="") as file:
+            lines = (f"{line.strip()}\n" for line in file) if separator == " " else file
             yield from csv.reader(
-                _without_bare_na(file, separator) if quoted else file,
+                _without_bare_na(lines, separator) if quoted else lines,
                 delimiter=separator,
                 quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
                 skipinitialspace=True,
@@ -58,14 +59,10 @@ def read(
 
     def has_even_rows(separator: str) -> bool:
         """Return whether the lines below any title and header have as many cells, and several."""
-        top = (row for row in islice(rows(separator), grid.HEADER_SEARCH_ROWS) if any(row))
-        widths = [len(row) - (not row[-1]) for row in top]
-        below = widths[len(widths) // 4 + (len(widths) > 1) :]
-        return (
-            len({*below}) == 1
-            and below[0] > 1
-            and bool({below[0], below[0] - 1} & {*widths[: -len(below) or None]} - {1})
-        )
+        widths = [len(row) for row in islice(rows(separator), grid.HEADER_SEARCH_ROWS) if any(row)]
+        first = len(widths) // 4 + 1
+        above, below = {*widths[:first]} - {1}, {*widths[first:]}
+        return len(below) == 1 and bool(above & {*below, min(below) - 1})
 
     try:
         with compression.opened(path, encoding=encoding) as file:
@@ -88,10 +85,7 @@ def read(
         top = list(islice(rows(separator, quoted=quoted), grid.HEADER_SEARCH_ROWS))
         body = rows(separator, quoted=quoted, strict=True)
         if not options.header:
-            width = max(
-                (len(row) - (separator == " " and not row[-1]) for row in top if row), default=1
-            )
-            names = headers.made_up(width, wanted, options)
+            names = headers.made_up(max([1, *map(len, top)]), wanted, options)
         elif headers.lacks_row_names(top):
             names = ["", *next(filter(None, body))]
         else:
@@ -140,7 +134,7 @@ def _without_bare_na(lines: Iterable[str], separator: str) -> Iterator[str]:
     for line in lines:
         if "NA" in line:
             parts = line.split('"')
-            parts[inside_quotes::2] = [bare_na.sub("", part) for part in parts[inside_quotes::2]]
+            parts[inside_quotes::2] = [bare_na.sub('""', part) for part in parts[inside_quotes::2]]
             line = '"'.join(parts)
         inside_quotes ^= line.count('"') % 2
         yield line

@@ -155,6 +155,7 @@ function onKey(event) {
   const action = {
     "/": () => search.focus(),
     u: undo,
+    p: () => document.querySelector(view === "label" ? "#queue audio" : ":focus audio")?.play(),
     arrowright: () => active().move(1),
     arrowleft: () => active().move(-1),
     ...view === "label" && { s: () => answer(""), g: () => queue.toggle() },
