@@ -165,10 +165,17 @@ def test_the_papers_figures_have_its_means_and_our_titles(suite, printed):
 def test_a_preset_trains_the_papers_network(labs, run_cli, monkeypatch, preset, heads):
     shutil.rmtree("lab_a")
     trainers, train = [], loop.train
-    monkeypatch.setattr(loop, "train", lambda t, *rest: trainers.append(t) or train(t, *rest))
+
+    def watched(trainer, *rest):
+        trainers.append(trainer)
+        if preset != "pacs":  # These large networks would take most of a minute.
+            raise crma.CrmaError("stopped")
+        train(trainer, *rest)
+
+    monkeypatch.setattr(loop, "train", watched)
     small = "--steps 2 --batch-size 2 --seeds 1 --methods crma --targets lab_c --device cpu"
     small += "" if preset == "digits5" else " --no-pretrained --image-size 32"
-    run_cli(f"benchmark . --out grid --preset {preset} {small}")
+    run_cli(f"benchmark . --out grid --preset {preset} {small}", status=int(preset != "pacs"))
     (trainer,) = trainers
     layers = trainer.method.network.heads.layers
     assert [

@@ -293,12 +293,12 @@ def test_the_encoder_is_chosen_from_the_language(text, languages):
 
 def test_paths_are_never_features(here):
     def listed(table, site):
-        paths = [f"{site}/{label}/take {row}.wav" for row, label in enumerate(table["label"])]
+        paths = [f"{site}/{label}/take {row}.mp4" for row, label in enumerate(table["label"])]
         return table.assign(path=paths)
 
     sources, target = {n: listed(t, n) for n, t in wards().items()}, listed(ward(9), "t")
     assert run(sources, target)[0].summary["unused_columns"] == {"path": "paths of files"}
-    with pytest.raises(crma.CrmaError, match=r"lists files such as a/\w+/take 0.wav"):
+    with pytest.raises(crma.CrmaError, match=r"lists files such as a/\w+/take 0.mp4"):
         crma.adapt(sources["a"][["path", "label"]], target[["path"]])
     Path(first := sources["a"]["path"][0]).parent.mkdir(parents=True)
     Path(first).touch()
@@ -307,7 +307,7 @@ def test_paths_are_never_features(here):
 
 
 @pytest.mark.parametrize(
-    "form", ["{}/take{}.aac", "C:\\My Data\\{}\\take {}.wma", "https://example.org/{}/{}.wav?dl=1"]
+    "form", ["{}/take{}.edf", "C:\\My Data\\{}\\take {}.avi", "https://example.org/{}/{}.wav?dl=1"]
 )
 def test_a_manifest_of_any_other_files_is_refused(form):
     table = ward(0)[["label"]]

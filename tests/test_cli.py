@@ -11,7 +11,6 @@ from PIL import Image
 
 import crma
 from crma import cli, progress
-from crma.cli import demo
 from crma.io.predictions import escape_formula
 
 pytestmark = pytest.mark.usefixtures("few_candidates")
@@ -230,13 +229,3 @@ def test_help_imports_nothing_heavy():
         "sklearn",
         "rich",
     }
-
-
-def test_the_demo_reports_what_its_runs_score(tmp_path, run_cli, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(demo, "STEPS", 5)
-    said = run_cli("demo").stdout
-    for run in ("source-only-seed0", "auto-seed0"):
-        scores = crma.load(f"crma-demo/{run}").evaluate("crma-demo/data/answers")
-        assert scores.samples == 1797 and f"{scores.accuracy:.1%}" in said
-    assert run_cli("demo").stdout == said

@@ -28,10 +28,10 @@ pytestmark = pytest.mark.usefixtures("few_candidates")
 
 PAGES = ["README.md", *(f"docs/{path.name}" for path in sorted((ROOT / "docs").glob("*.md")))]
 # These need the public data sets, so their commands are only parsed. Other tests run the
-# examples of extending.md.
+# examples of extending.md and signals.md.
 PARSED = [
     f"docs/{name}.md"
-    for name in ("benchmarks", "speed", "research", "baselines", "method", "extending")
+    for name in ("benchmarks", "speed", "research", "baselines", "method", "extending", "signals")
 ]
 # These go on from the README's first run.
 AFTER_A_RUN = ("docs/report.md", "docs/shipping.md", "docs/trust.md", "docs/labelling.md")
@@ -107,6 +107,11 @@ def test_the_examples_run(page, examples, run_cli):
                 )
         ran += language == "python" or len(commands(code))
     assert ran
+    if page == "docs/tutorial.md":  # It has run the demo, which reports what its runs score.
+        said = run_cli("demo").stdout
+        for run in ("source-only-seed0", "auto-seed0"):
+            scores = crma.load(f"crma-demo/{run}").evaluate("crma-demo/data/answers")
+            assert scores.samples == 1797 and f"{scores.accuracy:.1%}" in said
 
 
 @pytest.mark.parametrize("page", [p for p in PARSED if blocks(p)])

@@ -145,7 +145,7 @@ def test_spellings_of_a_class_are_one_class():
         (["d"], "d/new", "holds domains, not classes"),
         (["flat"], "d/lab_a", "flat has no class folders"),
         (["split"], "d/lab_a", "split/train has no class folders"),
-        (["d/lab_a"], "texts", "texts has no images: it holds only a.doc"),
+        (["d/lab_a"], "texts", "texts has no images or sounds: it holds only a.doc"),
         (["d/lab_a"], "texts/a.doc", "neither a folder nor an image"),
         (["one"], "d/lab_a", "one class only: cat"),
         (["d/lab_a", "plural"], "flat", "shares no class"),

@@ -153,8 +153,13 @@ def test_a_file_that_cannot_be_read_is_refused_by_its_cause(here):
     Path("a.arff").write_text("@relation a")
     Path("bare.csv").write_text("58,1,1,0\n32,1,3,1\n")
     Path("unique.csv").write_text("58,2,1,0\n32,1,3,1\n")
-    with pytest.raises(crma.CrmaError, match=r"cannot read this type of file.*a\.arff"):
-        crma.adapt("a.arff", clinic(0))
+    Path("a.rds").touch()
+    for name, cause in {
+        "a.rds": "cannot read this type of file",
+        "a.arff": "no line @data",
+    }.items():
+        with pytest.raises(crma.CrmaError, match=cause):
+            crma.adapt(name, clinic(0))
     for name in ("bare.csv", "unique.csv"):
         with pytest.raises(crma.CrmaError, match="seems to have no header"):
             crma.adapt(name, clinic(0))

@@ -76,7 +76,7 @@ def test_a_benchmark_cell_is_the_run_that_adapt_makes(sheet, run_cli, data):
     assert weights(crma.load("grid/c/auto-seed0")) == weights(crma.load("run"))
 
 
-def test_a_domains_value_cannot_lead_out_of_the_benchmarks_folder(here, run_cli):
+def test_a_domains_value_cannot_lead_out_of_the_benchmarks_folder(here, run_cli, few_candidates):
     clinics().replace({"Site": {"a": "..", "b": "../x"}}).to_csv("all.csv", index=False)
     run_cli(f"benchmark all.csv --domain site --label result --seeds 1 --out grid {FAST_FLAGS}")
     assert sorted(path.name for path in here.iterdir()) == ["all.csv", "grid"]
@@ -87,7 +87,7 @@ def test_labels_and_ids_come_back_as_typed(here, run_cli):
     lines = [f"{row:04},{row % 4 * 10 + row % 3},{names[row % 4]}" for row in range(80)]
     for name in "ab":
         Path(f"{name}.csv").write_text("\n".join(["Case,x,label", *lines, "0080,1,", "0081,2,?"]))
-    result = run_cli("adapt a.csv --target b.csv --id case --out run --steps 200")
+    result = run_cli("adapt a.csv --target b.csv --id case --out run --set only=trees")
     assert "left out 2 rows with no label" in result.stderr
     table = rows("run/predictions.csv")
     assert [row["label"] for row in table[:4]] == ["007", "NA", "1.0", "'=A1"]
@@ -320,8 +320,8 @@ def test_truths_and_codes_match_however_they_are_written(trained_on):
 
 
 def test_a_compressed_source_is_not_passed_over(sheet, run_cli):
-    clinic(0).to_csv("a.csv.gz")
-    line = "adapt a.csv.gz sites/b.csv --target sites/c.csv --label result --dry-run"
+    Path("a.parquet.gz").touch()
+    line = "adapt a.parquet.gz sites/b.csv --target sites/c.csv --label result --dry-run"
     assert "Unpack it" in run_cli(line, status=1).stderr
     assert "with --domain" in run_cli("adapt all.csv --target c --dry-run", status=1).stderr
 

@@ -312,7 +312,7 @@ def _without_target_images(
         if len(source):
             kept[name] = source
     if not kept:
-        raise CrmaError(f"Every source image is also in the target {target}. Give other sources.")
+        raise CrmaError(f"Every source file is also in {target}. Give other sources.")
     return kept
 
 

@@ -37,6 +37,7 @@ from crma.tasks.classes import class_key
 from crma.training import devices
 
 WARM_STARTED = Schedule(200, 40, 1000, 1.5e-3, 64)  # `auto` starts its network from a linear model.
+ALL_SOURCES_BATCH, LEAST_BATCH = 448, 16  # so that its steps do not slow down with many sources
 RARE_SHARE = 0.1  # Below this, never predicting one of two classes is already 90% accurate.
 
 
@@ -167,7 +168,8 @@ def with_schedule(
     """Fill in how a network is trained. `sizes` are the sources'."""
     schedule = preprocessor.schedule(settings, len(sizes))
     if settings.method == AUTO and architecture.takes_vectors:
-        schedule = WARM_STARTED
+        shared = max(ALL_SOURCES_BATCH // len(sizes), LEAST_BATCH)
+        schedule = WARM_STARTED._replace(batch_size=min(WARM_STARTED.batch_size, shared))
     batch_size = _shared_by_ranks(settings, schedule.batch_size)
     steps = settings.steps or schedule.steps(sum(sizes))
     if settings.epochs and not settings.steps:

@@ -124,13 +124,16 @@ def _without_bare_na(lines: Iterable[str], separator: str) -> Iterator[str]:
     sep = re.escape(separator)
     quoted_header = re.compile(rf'"[^"]*"({sep}"[^"]*")+\s*')
     bare_na = re.compile(rf"(?<![^{sep}])NA(?![^{sep}\r\n])")
-    lines, inside_quotes = iter(lines), 0
+    lines, top = iter(lines), []
     for line in islice(lines, grid.HEADER_SEARCH_ROWS):
-        yield line
+        top.append(line)
         if quoted_header.fullmatch(line):
-            break
-    else:
-        yield from lines
+            return chain(top, _blanked(bare_na, lines))
+    return chain(top, lines)
+
+
+def _blanked(bare_na: re.Pattern[str], lines: Iterable[str]) -> Iterator[str]:
+    inside_quotes = 0
     for line in lines:
         if "NA" in line:
             parts = line.split('"')

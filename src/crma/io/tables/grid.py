@@ -18,6 +18,7 @@ HEADER_SEARCH_ROWS = 100
 LONGEST_NAME = 500  # characters. A longer cell is prose, and not worth normalising as a name.
 LEAST_HEADER_WIDTH = 0.75  # as a share of the widest candidate row. A narrower row is a title.
 BUFFER_CELLS = 1_000_000  # This bounds the Python strings that are held before polars takes them.
+BUFFER_ROWS = 5000  # More would fall out of the processor's cache.
 _RULE = re.compile(r"\s*+(?:[-=_*`]{3,}+\s*+)*+")
 _NUMERIC = re.compile(r"\W*\d")
 _TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.IGNORECASE)
@@ -66,7 +67,7 @@ def read_blocks(origin: str, names: Row, rows: Iterable[Row], size: int) -> Iter
             notes.append(f"{origin}: the row below the header gives units, so it is left out.")
         return replace(values.make_table(origin, zip(names, frame, strict=True)), notes=notes)
 
-    while block := list(islice(data, min(BUFFER_CELLS // len(names) + 1, size))):
+    while block := list(islice(data, min(BUFFER_CELLS // len(names) + 1, BUFFER_ROWS, size))):
         last_row, columns = block[-1], zip_longest(*block, names)
         by_name = {i: column[:-1] for i, column in zip(buffer.columns, columns, strict=False)}
         buffer.vstack(pl.DataFrame(by_name, buffer.schema), in_place=True)
@@ -77,12 +78,13 @@ def read_blocks(origin: str, names: Row, rows: Iterable[Row], size: int) -> Iter
 
 
 def _data_rows(origin: str, names: Row, rows: Iterable[Row]) -> Iterator[Row]:
-    number = 0
+    number, width = 0, len(names)
     for row in rows:
-        if row == names or all(map(_RULE.fullmatch, row)):  # the header again, a rule or a blank
-            continue
+        is_plain = row and row[-1][-1:].isalnum()  # This is far quicker than looking for a rule.
+        if row == names or (not is_plain and all(map(_RULE.fullmatch, row))):
+            continue  # the header again, a rule or a blank
         number += 1
-        if len(row) > len(names) and "".join(row[len(names) :]).strip():
+        if len(row) > width and "".join(row[width:]).strip():
             raise CrmaError(
                 f"{origin}, row {number}, has {len(row)} cells, and the header has {len(names)}. "
                 "Name every column, and put quotes around a cell that holds the separator."

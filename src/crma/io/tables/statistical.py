@@ -12,7 +12,7 @@ from crma.data.raw import RawDomain
 from crma.errors import import_extra
 from crma.io.tables import compression, values
 
-ARFF_ERRORS = (ValueError, IndexError, StopIteration, NotImplementedError, *compression.ERRORS)
+ARFF_ERRORS = (ValueError, IndexError, NotImplementedError, *compression.ERRORS)
 ARFF_FIX = "An ARFF file must be dense, with no string attribute. Save any other as CSV."
 READERS = {".dta": "dta", ".sav": "sav", ".zsav": "sav", ".sas7bdat": "sas7bdat", ".xpt": "xport"}
 CATALOGUE = ".sas7bcat"  # SAS keeps its value labels in a file of their own.
@@ -26,10 +26,8 @@ def read_arff(
     with compression.opened(path, encoding=options.encoding or "utf-8-sig") as file:
         try:
             data, meta = arff.loadarff(file)
-        except RuntimeError as error:  # A generator has met the end of the file.
-            raise ValueError(
-                error if isinstance(error, NotImplementedError) else "no @data"
-            ) from error
+        except StopIteration as error:
+            raise ValueError("it has no line @data") from error
     columns = {name: values.to_column(data[name]) for name in meta.names()}
     for name in (name for name in columns if meta[name][0] == "nominal"):
         columns[name] = columns[name].replace("?", None).cast(pl.Categorical)
