@@ -32,6 +32,7 @@ class SpeechEncoder(nn.Module):
                 "WavLM model, such as openai/whisper-base."
             )
         transformers = import_extra("transformers", "speech")
+        transformers.logging.disable_progress_bar()
         self.is_whisper = kind == "whisper"
         self.piece = -(-min(max(length, SHORTEST_PIECE), LONGEST_PIECE) // 320) * 320
         with loading(model.name, None):

@@ -24,6 +24,8 @@ class LogMel(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         power = self.fourier(x, self.fourier.size // 2, self.n_frames).square().sum(3) @ self.bank
+        # Loudness says more of the microphone than of the class.
+        power = power / (power.amax((1, 2, 3), keepdim=True) + 1e-12)
         return (power + FLOOR).log().transpose(2, 3).flatten(1, 2)
 
 
