@@ -16,7 +16,7 @@ from crma.data.finding import LEAST_ROWS
 from crma.data.raw import ALL_ROWS, RawDomain, column_key, spans
 from crma.errors import CrmaError, list_of, plural
 from crma.io import folders, outcomes, paths, review, run_folder
-from crma.io.tables import formats, kinds, layout, memory, svmlight
+from crma.io.tables import formats, layout, media, memory, svmlight
 from crma.io.tables.arrays import ARRAY
 from crma.tasks import classes, labels
 from crma.tasks.regression import Regression
@@ -291,8 +291,8 @@ def _of_unused_images(table: RawDomain) -> str | None:
 def _image_files(raw: RawDomain) -> list[str | None]:
     """Return the real path of each sample's image, or [] if no column holds images."""
     for key, column in raw.columns.items():
-        if kinds.holds_images(column) or kinds.holds_audio(column):
-            images = kinds.image_sources(raw, key)
+        if media.holds_images(column) or media.holds_audio(column):
+            images = media.items(raw, key)
             return [os.path.realpath(path) if isinstance(path, str) else None for path in images]
     return []
 

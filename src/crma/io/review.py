@@ -21,7 +21,7 @@ from crma.data.raw import RawDomain, column_key
 from crma.errors import CrmaError, list_of, nearest, plural
 from crma.io import decode, outcomes
 from crma.io.predictions import escape_formula
-from crma.io.tables import kinds, layout, values
+from crma.io.tables import layout, media, values
 from crma.io.tables.cells import EMPTY
 from crma.tasks.classes import class_key
 from crma.tasks.labels import match_class
@@ -91,10 +91,8 @@ def as_csv(target: Target, rows: Sequence[int], purpose: str, shown: RawDomain |
         part, reserved = shown.take(np.array(rows)), ("id", "label", MARK, PURPOSE)
         for key, column in part.columns.items():
             name = part.name(key) + " (data)" * (key in map(column_key, reserved))
-            if kinds.holds_images(column) or kinds.holds_audio(column):
-                columns[name] = [
-                    p if isinstance(p, str) else "" for p in kinds.image_sources(part, key)
-                ]
+            if media.holds_images(column) or media.holds_audio(column):
+                columns[name] = [p if isinstance(p, str) else "" for p in media.items(part, key)]
             elif isinstance(column, pl.Series):
                 columns[name] = list(values.texts(column))
     columns[MARK] = [mark(target, row, Origin(purpose)) for row in rows]
@@ -118,10 +116,8 @@ def fingerprint(target: RawDomain) -> str:
     sample = target.thinned(FINGERPRINT_SAMPLES)
     columns: list[Any] = [sample.groups] if sample.groups else []
     for key, column in sample.columns.items():
-        if kinds.holds_images(column) or (sample.is_folder and kinds.holds_audio(column)):
-            columns.append(
-                [decode.content_hash(image).hex() for image in kinds.image_sources(sample, key)]
-            )
+        if media.holds_images(column) or (sample.is_folder and media.holds_audio(column)):
+            columns.append([decode.content_hash(image).hex() for image in media.items(sample, key)])
         elif isinstance(column, pl.Series):
             columns.append(list(values.texts(column)))
         elif isinstance(column, list):

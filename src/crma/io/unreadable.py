@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from crma.data.domain import Chunk
 from crma.data.raw import RawDomain
 from crma.errors import CrmaError, list_of, plural
-from crma.io.tables import kinds
+from crma.io.tables import media
 from crma.progress import Reporter
 
 
@@ -47,7 +47,7 @@ def must_have_readable(raw: RawDomain, unreadable: dict[int, str]) -> None:
 
 
 def _noun(raw: RawDomain) -> str:
-    return "image" if any(map(kinds.holds_images, raw.columns.values())) else "signal"
+    return "image" if any(map(media.holds_images, raw.columns.values())) else "signal"
 
 
 def _named(raw: RawDomain, unreadable: dict[int, str]) -> list[str]:

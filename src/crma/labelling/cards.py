@@ -11,7 +11,7 @@ from PIL import Image
 
 from crma.data.raw import RawDomain
 from crma.io import audio, decode
-from crma.io.tables import kinds, values
+from crma.io.tables import media, values
 from crma.modalities import Preprocessor
 from crma.modalities.signal import SignalPreprocessor
 from crma.reporting.gallery import PICTURED
@@ -73,7 +73,7 @@ class Cards:
             texts = values.texts(column.gather(np.array(rows, np.int64)))
             return [text[:MOST_CHARACTERS] + "…" * (len(text) > MOST_CHARACTERS) for text in texts]
         if isinstance(column, list):
-            return ["an image" if kinds.holds_images(column) else "a list"] * len(rows)
+            return ["an image" if media.holds_images(column) else "a list"] * len(rows)
         return [_first_numbers(np.ravel(column[row])) for row in rows]
 
 

@@ -21,7 +21,7 @@ from crma.encoders.defaults import ResolveRevision
 from crma.encoders.hub import HubModel
 from crma.errors import CrmaError, list_of, suggestion
 from crma.io import decode
-from crma.io.tables import cells, kinds
+from crma.io.tables import cells, kinds, media
 from crma.io.tables.kinds import ColumnSpec
 from crma.io.unreadable import with_rows
 from crma.modalities.onnx_inputs import InputGraph
@@ -282,7 +282,7 @@ class Preprocessor:
         """Return a column's images or texts."""
         key = self.key(raw, column)
         if column.kind == "image":
-            pictures, levels = kinds.image_sources(raw, key), raw.levels or self.image_levels
+            pictures, levels = media.items(raw, key), raw.levels or self.image_levels
             return (
                 [decode.ImageWithLevels(picture, levels) for picture in pictures]
                 if levels
@@ -301,6 +301,6 @@ class Preprocessor:
 def must_be_cells(raw: RawDomain, column: ColumnSpec, content: Column) -> pl.Series:
     if isinstance(content, pl.Series):
         return content
-    if kinds.holds_images(content):
+    if media.holds_images(content):
         raise CrmaError(f"{raw} holds images, and the model takes {column.kind}s. Give a table.")
     raise CrmaError(f"{raw} must have one {column.kind} for each row in {column.name}, not more.")

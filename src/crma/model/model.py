@@ -26,7 +26,7 @@ from crma.io.predictions import AnyPredictions, NumericPredictions, Predictions
 from crma.io.review import Review
 from crma.io.sorting import Sorter
 from crma.io.summary import Summary
-from crma.io.tables import kinds
+from crma.io.tables import media
 from crma.io.unreadable import must_have_readable, with_rows
 from crma.methods.base import Classifier
 from crma.modalities import ReadContext
@@ -142,7 +142,7 @@ class Model:
         def sorted_away(predictions: Any) -> AnyPredictions:
             raw = read.popleft()
             key = self.spec.preprocessor.key(raw, images[0])
-            sorter.copy(kinds.image_sources(raw, key), predictions.labels.tolist())
+            sorter.copy(media.items(raw, key), predictions.labels.tolist())
             return cast(Predictions, predictions)
 
         return map(sorted_away, self._classified(map(remembered, blocks), reporter))

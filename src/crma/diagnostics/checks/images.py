@@ -9,7 +9,7 @@ from crma.data.finding import Finding
 from crma.data.raw import Levels, RawDomain
 from crma.errors import list_of
 from crma.io import decode, depth
-from crma.io.tables import kinds
+from crma.io.tables import kinds, media
 from crma.io.tables.kinds import ColumnSpec
 
 SAMPLED_IMAGES = 50  # from each domain, since each must be decoded
@@ -25,7 +25,7 @@ def with_levels(
     for i, domain in enumerate(domains):
         if column is None or (key := kinds.find_column(domain, column, len(columns) == 1)) is None:
             continue
-        if deep := [*decode.deep_extents(kinds.image_sources(domain.thinned(SAMPLED_IMAGES), key))]:
+        if deep := [*decode.deep_extents(media.items(domain.thinned(SAMPLED_IMAGES), key))]:
             blacks, whites = np.array([extent for extent, _ in deep]).T
             white = np.quantile(whites, COVERED, method="higher")
             extents[i] = Levels(float(np.quantile(blacks, 1 - COVERED)), float(white))

@@ -61,6 +61,12 @@ def texts(column: pl.Series) -> list[str]:
     return text.set(normalise(text).is_null(), "").to_list()
 
 
+def first_filled(column: pl.Series, most: int) -> list[str]:
+    """Return the first filled cells, normalised. For so few, Python is quicker than polars."""
+    filled = column.drop_nulls() if column.has_nulls() else column
+    return [str(cell).strip().lower() for cell in filled.head(most).to_list()]
+
+
 def unit(column: pl.Series) -> str | None:
     """Return the currency or unit of a column's first filled cell, if it has one."""
     if column.dtype != pl.String:

@@ -14,11 +14,9 @@ from crma.config.options import split_entries
 from crma.config.settings import ReadOptions
 from crma.data.raw import Column, RawDomain, column_key
 from crma.errors import CrmaError, list_of, nearest
-from crma.io.audio import AUDIO_SUFFIXES, is_sound
-from crma.io.decode import ImageSource
 from crma.io.folders import IMAGE_SUFFIXES
 from crma.io.signals import holds_signals
-from crma.io.tables import cells, dates, layout, values, windows
+from crma.io.tables import cells, dates, layout, media, values, windows
 from crma.io.tables.values import NESTED
 
 SAMPLE_ROWS = 2000  # of each source
@@ -145,43 +143,12 @@ def is_named_as_key(name: str) -> bool:
     return is_named_as_id(name) or bool(_KEY_NAME.search(key) and not _WORD_ENDING_ID.search(key))
 
 
-def image_sources(raw: RawDomain, key: str) -> list[ImageSource]:
-    """Return the images in a column, with their paths made absolute."""
-    column = raw.columns[key]
-    if not isinstance(column, pl.Series):
-        return list(column)
-    folder = os.path.abspath(raw.folder)
-    paths = (os.path.expanduser(path.replace("\\", "/")) for path in cells.texts(column))
-    return [os.path.join(folder, path) if path else None for path in paths]
-
-
-def holds_images(column: Column) -> bool:
-    if isinstance(column, list):
-        return not (holds_signals(column) or holds_audio(column))
-    if isinstance(column, pl.Series):
-        return _lists_files(column, IMAGE_SUFFIXES)
-    is_grey = column.ndim == 3 and column.dtype == np.uint8 and column.shape[2] > 4
-    return bool(is_grey or (column.ndim == 4 and {column.shape[1], column.shape[3]} & {1, 3, 4}))
-
-
-def holds_audio(column: Column) -> bool:
-    if isinstance(column, list):
-        return any(isinstance(item, bytes) and is_sound(item) for item in column[:PEEK])
-    return isinstance(column, pl.Series) and _lists_files(column, AUDIO_SUFFIXES)
-
-
-def _lists_files(column: pl.Series, suffixes: tuple[str, ...]) -> bool:
-    text = [cell for cell in _first_cells(column, PEEK) if cell not in cells.EMPTY]
-    n_paths = sum(cell.endswith(suffixes) and "://" not in cell for cell in text)
-    return n_paths >= NEARLY_ALL * len(text) > 0
-
-
 def _is_signal(tables: Sequence[RawDomain], key: str, declared: Mapping[str, str]) -> bool:
     """Arrays beside other features, and names of sound files that are elsewhere, are none."""
     table = next(table for table in tables if key in table.columns)
     column, is_alone = table.columns[key], len(table.columns) == 1
-    if holds_audio(column):
-        paths = image_sources(table.thinned(PEEK), key)
+    if media.holds_audio(column):
+        paths = media.items(table.thinned(PEEK), key)
         is_here = (
             isinstance(p, bytes) or (isinstance(p, str) and os.path.exists(p)) for p in paths
         )
@@ -197,9 +164,11 @@ def find_column(raw: RawDomain, spec: ColumnSpec, alone: bool) -> str | None:
     if spec.key in raw.columns:
         return spec.key
     if spec.kind == "image":
-        matches = [key for key, column in raw.columns.items() if holds_images(column)]
+        matches = [key for key, column in raw.columns.items() if media.holds_images(column)]
     elif spec.kind == "signal" and raw.names:
-        matches = [key for key, c in raw.columns.items() if holds_signals(c) or holds_audio(c)]
+        matches = [
+            key for key, c in raw.columns.items() if holds_signals(c) or media.holds_audio(c)
+        ]
     else:
         matches = list(raw.columns) if alone and not raw.names else []
     return matches[0] if len(matches) == 1 else None
@@ -212,7 +181,7 @@ def _infer(
     if isinstance(columns[0], list) and holds_signals(columns[0]):
         return ColumnSpec(name, "unused", "holds records or uneven lists")
     if not all(isinstance(column, pl.Series) for column in columns):
-        return ColumnSpec(name, "image" if holds_images(columns[0]) else "vector")
+        return ColumnSpec(name, "image" if media.holds_images(columns[0]) else "vector")
     if any(column.dtype == NESTED for column in columns):
         return ColumnSpec(name, "unused", "holds records or uneven lists")
     if all(column.null_count() == len(column) for column in columns):
@@ -237,7 +206,7 @@ def _infer(
 
     strings = pl.concat([column.cast(pl.String) for column in sampled])
     text = cells.normalise(strings).drop_nulls()
-    if holds_images(strings):
+    if media.holds_images(strings):
         return ColumnSpec(name, "image")
     if _is_constant(columns):
         return ColumnSpec(name, "unused", CONSTANT)
@@ -298,13 +267,9 @@ def _holds_codes(column: pl.Series) -> bool:
     """Return whether these numbers have a categorical dtype, or are written like `02139`."""
     if column.dtype != pl.String:
         return column.dtype == pl.Categorical
-    return any(len(c) > 2 and c[0] == "0" and c.isdigit() for c in _first_cells(column, CODES_PEEK))
-
-
-def _first_cells(column: pl.Series, most: int) -> list[str]:
-    """Return the first filled cells, normalised. For so few, Python is quicker than polars."""
-    filled = column.drop_nulls() if column.has_nulls() else column
-    return [str(cell).strip().lower() for cell in filled.head(most).to_list()]
+    return any(
+        len(c) > 2 and c[0] == "0" and c.isdigit() for c in cells.first_filled(column, CODES_PEEK)
+    )
 
 
 def _is_constant(columns: Sequence[pl.Series]) -> bool:
@@ -332,39 +297,38 @@ def _counts_rows(column: pl.Series) -> bool:
 def _keep_only_signals(
     specs: list[ColumnSpec], declared: Mapping[str, str], tables: Sequence[RawDomain]
 ) -> list[ColumnSpec]:
-    if not (signals := [spec for spec in specs if spec.kind == "signal"]):
+    if not (chosen := _the_one_of("signal", specs, declared, tables)):
         return specs
-    chosen = [spec for spec in signals if spec.key in declared] or signals
-    for table in tables:
-        if len(names := [spec.name for spec in chosen if spec.key in table.columns]) > 1:
-            raise CrmaError(
-                f"{table.origin} has several columns of signals ({list_of(names)}). Choose one "
-                f"with --column '{names[0]}=signal'."
-            )
     why = "not a channel" if tables[0].channels else "the table has signals"
-    return [s if s == chosen[0] else ColumnSpec(s.name, "unused", why) for s in specs]
+    return [spec if spec == chosen else ColumnSpec(spec.name, "unused", why) for spec in specs]
 
 
 def _keep_only_images(
     specs: list[ColumnSpec], declared: Mapping[str, str], tables: Sequence[RawDomain]
 ) -> list[ColumnSpec]:
     """In a table that lists images, leave out each other column that the user did not declare."""
-    images = [spec for spec in specs if spec.kind == "image"]
-    if not images:
+    if not (chosen := _the_one_of("image", specs, declared, tables)):
         return specs
-    chosen = [spec for spec in images if spec.key in declared] or images
-    for table in tables:
-        if len(names := [spec.name for spec in chosen if spec.key in table.columns]) > 1:
-            raise CrmaError(
-                f"{table.origin} has several columns of images ({list_of(names)}). Choose one with "
-                f"--column '{names[0]}=image'."
-            )
     return [
         spec
-        if spec == chosen[0] or (spec.key in declared and spec.kind != "image")
+        if spec == chosen or (spec.key in declared and spec.kind != "image")
         else ColumnSpec(spec.name, "unused", "the table lists images")
         for spec in specs
     ]
+
+
+def _the_one_of(
+    kind: str, specs: list[ColumnSpec], declared: Mapping[str, str], tables: Sequence[RawDomain]
+) -> ColumnSpec | None:
+    found = [spec for spec in specs if spec.kind == kind]
+    chosen = [spec for spec in found if spec.key in declared] or found
+    for table in tables:
+        if len(names := [spec.name for spec in chosen if spec.key in table.columns]) > 1:
+            raise CrmaError(
+                f"{table.origin} has several columns of {kind}s ({list_of(names)}). Choose one "
+                f"with --column '{names[0]}={kind}'."
+            )
+    return next(iter(chosen), None)
 
 
 def _unless_missing_in_target(
@@ -381,7 +345,7 @@ def _unless_missing_in_target(
     column = target.columns[key]
     if isinstance(column, pl.Series):
         marks = cells.EMPTY_NUMBER if spec.kind in ("number", "date") else cells.EMPTY
-        starts_empty = all(cell in marks for cell in _first_cells(column, 1))
+        starts_empty = all(cell in marks for cell in cells.first_filled(column, 1))
         if starts_empty and cells.normalise(column, marks).null_count() == len(column):
             return replace(spec, kind="unused", why=EMPTY_IN_TARGET)
     return spec

@@ -14,7 +14,7 @@ from crma.data.raw import RawDomain, column_key
 from crma.errors import CrmaError, list_of, plural
 from crma.io import audio, signals
 from crma.io.signals import Signal
-from crma.io.tables import kinds
+from crma.io.tables import media
 
 HIGHEST_RATE = 16_000  # It keeps all of speech, and most of other sounds.
 MEASURED = 200  # signals of each domain, whose lengths and rates are looked at
@@ -67,7 +67,7 @@ class Form:
             raise CrmaError(f"The model takes {takes}, and {raw} has none.")
         rows = self._rows(raw)
         item: Any
-        for item in kinds.image_sources(raw, key) if self.rate else column:
+        for item in media.items(raw, key) if self.rate else column:
             try:
                 signal = audio.read(item, self.rate) if self.rate else self._oriented(item, raw)
                 yield signals.without_gaps(signal[rows])
@@ -128,7 +128,7 @@ def _has(raw: RawDomain, channel: str) -> bool:
 def _headers(raw: RawDomain, key: str) -> list[tuple[int, float]]:
     if not _is_of_files(raw.columns[key]):
         return []
-    paths: list[Any] = kinds.image_sources(raw.thinned(MEASURED), key)
+    paths: list[Any] = media.items(raw.thinned(MEASURED), key)
     return [*filter(None, map(audio.rate_and_seconds, paths))]
 
 
