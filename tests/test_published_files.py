@@ -22,6 +22,7 @@ from waves import PLAIN
 
 import crma
 from crma.config.settings import ReadOptions, Settings
+from crma.io import bands
 from crma.io.decode import Framing, decode, decode_all
 from crma.io.discovery import find_domains
 from crma.io.tables import cells, layout
@@ -66,6 +67,7 @@ WRITERS = {
         '"4" 7 "y" "ill"\n'
     ),
     "t.arff": text(f"{ARFF}@data\n{TABLE.to_csv(index=False, header=False, na_rep='?')}"),
+    "numpy.txt": text("# " + TABLE.to_string(index=False)),
     "t.sav": coded(pyreadstat.write_sav),
     "t.dta": coded(pyreadstat.write_dta),
     "t.xpt": lambda path: pyreadstat.write_xport(TABLE, path),
@@ -97,6 +99,8 @@ def test_a_table_with_no_header_matches_a_target_with_no_labels(label, order, he
 
 
 def test_sentences_are_not_split_at_their_spaces(here):
+    Path("t.txt").write_text("text\nred shoe\nblue hat\nbig box\nold car\n")
+    assert layout.read(Path("t.txt"), "", ReadOptions(), ["text"]).columns["text"][0] == "red shoe"
     Path("t.txt").write_text("review text\nvery good\nnot bad\nquite poor\n")
     assert [*layout.read(Path("t.txt"), "", ReadOptions(), ["review text"]).names] == [
         "review text"
@@ -169,6 +173,13 @@ def test_every_band_of_a_tiff_is_learnt_from(here):
     assert crma.load("run").evaluate("1").accuracy == 1
     with pytest.raises(crma.CrmaError, match="5 bands"):
         crma.adapt("0", "1", encoder="resnet18")
+
+
+@pytest.mark.parametrize("shape", [(9, 9, 4), (4, 9, 9), (20, 20, 13), (13, 20, 20)])
+def test_an_array_that_was_saved_as_a_tiff_keeps_its_bands(shape, here):
+    values = np.random.default_rng(0).integers(255, size=shape, dtype=np.uint8)
+    tifffile.imwrite("a.tif", values, photometric="rgb" if 4 in shape else "minisblack")
+    assert bands.read("a.tif").shape == (max(shape), max(shape), min(shape))
 
 
 @pytest.mark.parametrize(("kind", "shown"), [("2", [0, 128, 255]), ("1", [255, 127, 0])])

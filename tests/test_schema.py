@@ -29,7 +29,7 @@ SAVED_BY_FIELD = {
     Finding: "check text status columns source estimate_without",
     # These name the cache's folder too.
     FrozenEncoder: "kind name revision precision size prompt has_early_features",
-    Form: "n_channels used names channels_last rate length longest",
+    Form: "n_channels used names channels_last rate length longest span",
     MemberSpec: "kind options source_counts",
     ReadOptions: "label domain id group missing ignore columns window header encoding "
     "decimal dates",

@@ -104,6 +104,35 @@ def test_channels_that_are_mixed_anew_in_each_domain_are_aligned():
     assert "channel covariance" in model.spec.describe() and (model.predict(x) == y).mean() > 0.9
 
 
+def test_aligning_a_target_that_lacks_a_class_is_doubted():
+    def sensor(seed, gain, classes=3):
+        y = np.arange(90) % classes
+        noise = np.random.default_rng(seed).normal(size=(90, 1, 32))
+        return gain * np.array([0.05, 0.5, 1.5])[y, None, None] * noise, y
+
+    sources = [sensor(seed, gain) for seed, gain in enumerate([1, 3, 0.3])]
+    for classes, status in ((3, "ok"), (2, "doubtful")):
+        model = crma.adapt(sources, sensor(3, 1, classes)[0], alignment="gain", **PLAIN)
+        assert model.summary["verdict"]["status"] == status
+
+
+@pytest.mark.parametrize("form", ["TimeMs", "epoch", "{:02.0f}:{:06.3f}", "1:{:02.0f}:{:06.3f}"])
+def test_a_clock_of_any_spelling_is_no_channel_and_shows_its_gaps(form):
+    seconds = np.arange(600) // 2 / 10 + 600 * (np.arange(600) >= 250)
+    clock = [form.format(*divmod(s, 60)) for s in seconds] if "{" in form else seconds
+    windows = cut(recordings(0)[["ax"]][:600].assign(**{form: clock}), 100)
+    assert windows.channels == ("ax",) and windows.ids[2] == "rows 251-350"
+
+
+def test_a_domain_at_another_rate_is_kept_and_named():
+    tables = [recordings(seed, site) for seed, site in enumerate("abc")]
+    tables[2]["Time"] *= 5
+    found = crma.adapt(pd.concat(tables), "c", domain="site", window=64, **PLAIN).summary
+    assert found["data"]["target"]["rows"] == 20 and found["checks"][0]["check"] == "rate"
+    with pytest.raises(crma.CrmaError, match="where trial changes"):
+        cut(tables[0].sort_values("Time"))
+
+
 def test_a_dead_channel_and_other_units_are_mended_and_named():
     broken = X * np.float32([[1000], [0], [1000]])
     broken[0], broken[1, :, 5:9] = np.nan, np.nan
@@ -134,8 +163,8 @@ def test_no_window_crosses_a_recording_a_subject_or_a_gap():
 def test_a_window_of_mixed_labels_has_none_and_a_measurement_is_averaged():
     table = recordings(0)[["ax", "label"]]
     assert cut(table, 128).columns["label"][:4].to_list() == ["high", "high", None, "low"]
-    measured = cut(table.assign(label=table["ax"] + 2), 128).columns["label"]
-    assert measured[0] == pytest.approx(table["ax"][:128].mean() + 2)
+    measured = cut(table.assign(label=table["ax"][1:] + 2), 128).columns["label"]
+    assert measured[0] == pytest.approx(table["ax"][1:128].mean() + 2)
 
 
 def test_long_recordings_run_through_every_command(here, run_cli):

@@ -64,13 +64,18 @@ class RawDomain:
     partial: bool = False  # whether these are one block of several
     is_source: bool = False  # whether it is a run's source, and not the target's labelled samples
     channels: tuple[str, ...] = ()  # the columns that its windows were cut from
-    window_span: float | None = None  # in the units of its time column
+    window_spans: NDArray[np.float64] | None = None  # of each, in the units of its time column
     has_open_width: bool = False  # whether its array may lack columns of zeros at the end
     index: Any = None  # of its whole DataFrame, if that is pandas'
 
     @property
     def is_folder(self) -> bool:
         return self.noun in ("image", "recording")
+
+    @property
+    def usual_span(self) -> float | None:
+        spans = np.nan_to_num([0] if self.window_spans is None else self.window_spans)
+        return float(spans.mean()) or None
 
     @property
     def own_index(self) -> Any:
@@ -109,6 +114,7 @@ class RawDomain:
             columns={key: select(column) for key, column in self.columns.items()},
             labels=self.labels and select(self.labels),
             outcomes=None if self.outcomes is None else self.outcomes[rows],
+            window_spans=None if self.window_spans is None else self.window_spans[rows],
             groups=self.groups and select(self.groups),
             row_numbers=rows + 1 if self.row_numbers is None else self.row_numbers[rows],
         )

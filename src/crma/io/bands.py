@@ -23,14 +23,21 @@ def read(path: str) -> NDArray[Any] | None:
     with tifffile.TiffFile(path) as tiff:
         page, series = tiff.pages.first, tiff.series[0]
         has_alpha = len(page.extrasamples) == 1 and page.extrasamples[0] in (1, 2)
-        is_plain = page.samplesperpixel <= COLOUR_BANDS.get(page.photometric, 1) + has_alpha
-        # An array that tifffile saved with its bands first has pages along an unnamed axis, Q.
+        is_plain = page.samplesperpixel <= COLOUR_BANDS.get(page.photometric, 1)
+        # An array that tifffile saved has its pages along an unnamed axis, Q.
         if is_plain and series.axes not in ("CYX", "QYX"):
             return None
         if page.imagewidth * page.imagelength > limits.PIXELS:
             raise ValueError(f"over the limit of {limits.PIXELS:,} pixels: cut it into tiles")
+        if has_alpha and page.compression not in tifffile.TIFF.DECOMPRESSORS:
+            return None
         values, axes = (series.asarray(), series.axes) if is_plain else (page.asarray(), page.axes)
-    values = values if axes.endswith("S") else np.moveaxis(values, 0, -1)
+    is_last = axes.endswith("S") or (axes == "QYX" and values.shape[2] < values.shape[0])
+    values = values if is_last else np.moveaxis(values, 0, -1)
+    if has_alpha:  # Programs tag any fourth band so, but a true one is mostly clear or opaque.
+        opaque = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
+        if np.isin(values[..., -1], (0, opaque)).mean() > 0.5 or np.ptp(values[..., -1]) == 0:
+            return None
     return np.nan_to_num(values, nan=0, posinf=0, neginf=0)
 
 

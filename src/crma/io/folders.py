@@ -69,7 +69,7 @@ def list_files(path: Path) -> Listing:
     if not path.is_dir():
         if not (_is_image(path.name) or _is_audio(path.name)):
             raise CrmaError(
-                f"{path} is neither a folder nor an image, nor a table. Give a folder of images, "
+                f"{path} is neither a folder nor an image, a sound or a table. Give one of those, "
                 f"or {TABLES}."
             )
         return Listing(path.parent, [path.name])

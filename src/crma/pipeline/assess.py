@@ -12,6 +12,7 @@ from crma.data.domain import DomainData
 from crma.data.purposes import PURPOSES
 from crma.diagnostics import outlooks
 from crma.diagnostics.assessment import Assessment
+from crma.diagnostics.checks import signals
 from crma.diagnostics.regression_assessment import RegressionAssessment
 from crma.io import review
 from crma.io.predictions import AnyPredictions, Predictions
@@ -41,6 +42,7 @@ def assess(
     plan: Plan,
 ) -> FinishedRun:
     findings = [with_estimate(finding, context, data) for finding in resolved.findings]
+    findings += signals.of_alignment(context.preprocessor, result.classifier, data)
     assessment, spec = result.assess(context, data, findings), context.spec
     decoder: Decoder
     if isinstance(assessment, Assessment):

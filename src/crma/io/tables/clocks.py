@@ -8,34 +8,42 @@ import polars as pl
 from numpy.typing import NDArray
 from polars.exceptions import PolarsError
 
-from crma.data.raw import RawDomain
+from crma.data.raw import RawDomain, column_key
 from crma.errors import CrmaError
 from crma.io.tables import cells, dates
 
 _NAME = re.compile(
-    r"(^|[^a-z])(time|timestamps?|datetime|date|elapsed)($|[^a-z])"
+    r"(^|[^a-z])(time|timestamps?|datetime|date|elapsed|unix)($|[^a-z])"
     r"|^(t|ts|sec(ond)?s?|ms|millis\w*)( ?[(\[].*)?$"
 )
-NEARLY_ALL, PEEK, LEAST_STEPS = 0.9, 200, 20
+NEARLY_ALL, PEEK, LEAST_STEPS = 0.9, 200, 10
 GAP = 3.5  # usual steps. A sensor's clock jitters, and may drop a sample or two.
-_TIME_OF_DAY = r"^\d\d?:\d\d:\d\d(\.\d+)?$"
+_DURATION = (
+    r"^(?:(?<days>\d+) days? )?(?:(?<hours>\d+):)?(?<minutes>\d+):(?<seconds>\d\d)"
+    r"(?:[.,:](?<fraction>\d+))?$"
+)
+_SECONDS = {"days": 86_400, "hours": 3600, "minutes": 60, "seconds": 1}
+
+
+def words_of(name: str) -> str:
+    """Return a column's name in lower case, with `TimeMs` as two words."""
+    return column_key(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))
 
 
 def is_clock(table: RawDomain, key: str, *, is_numeric: bool) -> bool:
-    """A column of numbers must be named as a time, or else rise at nearly every row."""
+    """Numbers that keep rising are one whatever their name, since they give the order."""
     if not is_numeric:
         first = table.columns[key].drop_nulls().head(PEEK).cast(pl.String)
         is_dated = dates.share_of_dates(first) >= NEARLY_ALL
-        return len(first) > 0 and (is_dated or first.str.contains(_TIME_OF_DAY).all())
-    steps, is_named = np.diff(cells.numbers(table, key)), bool(_NAME.search(key))
-    if not len(steps := steps[np.isfinite(steps)]):
-        return is_named
-    if is_named and (steps >= 0).mean() < NEARLY_ALL < (steps <= 0).mean():
+        return len(first) > 0 and (is_dated or first.str.contains(_DURATION).all())
+    steps, is_named = (
+        np.diff(cells.numbers(table, key)),
+        bool(_NAME.search(words_of(table.name(key)))),
+    )
+    n_up, n_down = int((steps > 0).sum()), int((steps < 0).sum())
+    if is_named and _is_backwards(steps):
         raise _runs_backwards(table, key)
-    if is_named:
-        return bool((steps >= 0).mean() > NEARLY_ALL)
-    usual = np.median(steps)
-    return bool(usual > 0 and (abs(steps - usual) < usual / 2).mean() > NEARLY_ALL)
+    return n_up >= NEARLY_ALL * (n_up + n_down) and (is_named or n_up >= LEAST_STEPS)
 
 
 def times(table: RawDomain, key: str, *, is_numeric: bool) -> NDArray[np.float64]:
@@ -43,25 +51,40 @@ def times(table: RawDomain, key: str, *, is_numeric: bool) -> NDArray[np.float64
     if is_numeric:
         return cells.numbers(table, key)
     text = table.columns[key].cast(pl.String)
-    if text.drop_nulls().head(PEEK).str.contains(_TIME_OF_DAY).all():
-        return text.str.to_time("%H:%M:%S%.f", strict=False).to_physical().to_numpy() / 1e9
+    if text.drop_nulls().head(PEEK).str.contains(_DURATION).all():
+        parts = text.str.extract_groups(_DURATION).struct.unnest()
+        seconds = sum(
+            parts[name].cast(float).fill_null(0) * size for name, size in _SECONDS.items()
+        )
+        fraction = ("0." + parts["fraction"].fill_null("0")).cast(float)
+        return np.where(parts["seconds"].is_null(), np.nan, fraction + seconds)
     if text.drop_nulls().head(PEEK).str.contains(r"^\d{4}-").all():
         with suppress(PolarsError):  # This keeps the fractions of a second, and is far quicker.
             return text.str.to_datetime(time_zone="UTC").dt.epoch("us").to_numpy() / 1e6
     return dates.days(table, key) * 86_400
 
 
-def gaps(table: RawDomain, key: str, moments: NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Return whether time jumps or goes back between each row and the next."""
-    steps = np.diff(moments)
-    if (steps < 0).sum() > max(NEARLY_ALL * (steps != 0).sum(), LEAST_STEPS):
+def gaps(
+    table: RawDomain, key: str, moments: NDArray[np.float64], window: int
+) -> NDArray[np.bool_]:
+    """Return whether time jumps or goes back between each row of one domain and the next."""
+    if _is_backwards(steps := np.diff(moments)):
         raise _runs_backwards(table, key)
-    forward = steps[steps > 0]
-    return (steps < 0) | (steps > GAP * (np.median(forward) if len(forward) else np.inf))
+    if not len(forward := steps[steps > 0]):
+        return steps < 0
+    longest = GAP * np.median(forward)
+    if np.count_nonzero(forward > longest) * window > len(steps):  # The rows arrive in bursts.
+        longest = GAP * np.median(forward[forward > longest])
+    return (steps < 0) | (steps > longest)
+
+
+def _is_backwards(steps: NDArray[np.float64]) -> bool:
+    n_down = int((steps < 0).sum())
+    return n_down > max(NEARLY_ALL * (n_down + int((steps > 0).sum())), LEAST_STEPS)
 
 
 def _runs_backwards(table: RawDomain, key: str) -> CrmaError:
     return CrmaError(
         f"The column {table.name(key)} of {table.origin} runs backwards. Sort the rows by "
-        "recording, and then by time."
+        f"recording, and then by time. If it is a channel, add --column '{table.name(key)}=number'."
     )

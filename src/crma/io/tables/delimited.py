@@ -30,7 +30,9 @@ def read(
 
     def rows(separator: str, *, quoted: bool = True, strict: bool = False) -> Iterator[list[str]]:
         with compression.opened(path, encoding=encoding, newline="") as file:
-            lines = (f"{line.strip()}\n" for line in file) if separator == " " else file
+            # NumPy's savetxt starts its header with "# ".
+            bare = (f"{line.strip().removeprefix('# ')}\n" for line in file)
+            lines = bare if separator == " " else file
             yield from csv.reader(
                 _without_bare_na(lines, separator) if quoted else lines,
                 delimiter=separator,
@@ -42,7 +44,7 @@ def read(
     def score(separator: str) -> tuple[int, int, int]:
         """The right separator finds the wanted names, and no row longer than the header."""
         top = list(islice(rows(separator), grid.HEADER_SEARCH_ROWS))
-        if headers.lacks_row_names(top):
+        if headers.lacks_row_names(top, is_quoted=starts_quoted):
             top[0].insert(0, "")
         header_row, n_named = grid.find_header(top, wanted)
         width = len(top[header_row]) if top else 0
@@ -77,16 +79,18 @@ def read(
         if 2 * sum(bool(svmlight.LINE.fullmatch(line)) for line in lines) > len(lines):
             yield from _read_svmlight(path, wanted, options, size)
             return
+        starts_quoted = any(line.startswith('"') for line in lines[:1])
         separator = max(SEPARATORS, key=score)
         # Spaces also separate words, and a comma may be a decimal mark between them.
-        if has_even_rows(" ") and score(" ") > score(separator):
+        has_numbers = any(headers.is_number(word) for line in lines for word in line.split())
+        if (options.header or has_numbers) and has_even_rows(" ") and score(" ") > score(separator):
             separator = " "
         quoted = is_quoted(separator)
         top = list(islice(rows(separator, quoted=quoted), grid.HEADER_SEARCH_ROWS))
         body = rows(separator, quoted=quoted, strict=True)
         if not options.header:
             names = headers.made_up(max([1, *map(len, top)]), wanted, options)
-        elif headers.lacks_row_names(top):
+        elif headers.lacks_row_names(top, is_quoted=starts_quoted):
             names = ["", *next(filter(None, body))]
         else:
             names = next(islice(body, grid.find_header(top, wanted)[0], None), []) or [""]

@@ -9,7 +9,7 @@ from crma.io.audio import AUDIO_SUFFIXES
 from crma.io.folders import IMAGE_SUFFIXES
 
 _SUFFIX = "|".join(map(re.escape, (*IMAGE_SUFFIXES, *AUDIO_SUFFIXES)))
-_LISTED = re.compile(rf'([^,;\t"]+?(?:{_SUFFIX}))(?:[ ,;\t]+([^,;\t"]*))?', re.IGNORECASE)
+_LISTED = re.compile(rf'([^,;|\t"]+?(?:{_SUFFIX}))(?:[ ,;|\t]+([^,;|\t"]*))?', re.IGNORECASE)
 LEAST_ROWS = 3
 
 
@@ -25,22 +25,33 @@ def made_up(width: int, wanted: Collection[str], options: ReadOptions) -> list[s
     return names[:-1] if names[-2] in wanted else [*names[:-2], "label"]
 
 
-def lacks_row_names(top: Sequence[Sequence[str]]) -> bool:
-    """Return whether the first row is a header without a name for the rows' names, as R writes."""
+def lacks_row_names(top: Sequence[Sequence[str]], *, is_quoted: bool) -> bool:
+    """Return whether the first row is a header without a name for the rows' names, as R writes.
+
+    Without R's quotes, the rows must be counted, or else hold nothing but numbers.
+    """
     header, *body = [row for row in top if row] or [[]]
-    if len(body) < LEAST_ROWS or any(len(row) != len(header) + 1 for row in body):
+    if not body or len(header) < 2 or any(len(row) != len(header) + 1 for row in body):
         return False
     names = [row[0] for row in body]
-    numbers = [int(name) for name in names if name.isdecimal()]
-    is_named = not any(re.fullmatch(r"[-+\d.,]*", name) for name in names)
-    is_counted = len(numbers) == len(names) and numbers == sorted(numbers)
-    return len({*names}) == len(names) and (is_named or is_counted) and any(r[-1] for r in body)
+    if len({*names}) < len(names) or not any(row[-1] for row in body):
+        return False
+    is_counted = all(map(str.isdecimal, names)) and names == sorted(names, key=int)
+    is_matrix = not any(map(is_number, names)) and all(is_number(c) for r in body for c in r[1:])
+    return is_quoted or (len(body) >= LEAST_ROWS and (is_counted or is_matrix))
+
+
+def is_number(cell: str) -> bool:
+    return bool(re.fullmatch(r"[-+]?[\d.,]+([eE][-+]?\d+)?|NA", cell))
 
 
 def lists_files(lines: Sequence[str]) -> bool:
     """Return whether these first lines each have a path, and maybe a label, with no header."""
-    matches = [_LISTED.fullmatch(line) for line in lines]
-    return bool(matches) and bool(matches[0]) and 2 * sum(map(bool, matches)) > len(matches)
+    if not (matches := [_LISTED.fullmatch(line) for line in lines]) or not matches[0]:
+        return False
+    words = [(match[2] or "").split() for match in matches if match]
+    has_more_columns = all(len(each) > 1 and any(map(is_number, each)) for each in words)
+    return 2 * len(words) > len(lines) and not has_more_columns
 
 
 def listed(lines: Iterable[str]) -> Iterator[list[str]]:

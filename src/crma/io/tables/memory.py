@@ -53,6 +53,8 @@ def is_dataset(data: Any) -> bool:
 def read(data: Any, origin: str) -> RawDomain:
     """Return the samples, with labels if `data` is `(X, y)` or a dataset of such pairs."""
     labels: Any = None
+    if isinstance(data, Mapping) and hasattr(data, "column_names"):
+        raise CrmaError(f"{origin} has several splits. Give one, such as dataset['train'].")
     if hasattr(data, "column_names") and hasattr(data, "features"):
         data = _hugging_face_frame(data, origin)
     elif is_dataset(data):

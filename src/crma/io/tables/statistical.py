@@ -1,5 +1,7 @@
 """The formats of statistical packages: ARFF, Stata, SPSS and SAS."""
 
+import html
+import io
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -25,13 +27,24 @@ def read_arff(
 
     with compression.opened(path, encoding=options.encoding or "utf-8-sig") as file:
         try:
-            data, meta = arff.loadarff(file)
+            data, meta = arff.loadarff(io.StringIO(_escaped(file.read())))
         except StopIteration as error:
             raise ValueError("it has no line @data") from error
     columns = {name: values.to_column(data[name]) for name in meta.names()}
     for name in (name for name in columns if meta[name][0] == "nominal"):
-        columns[name] = columns[name].replace("?", None).cast(pl.Categorical)
-    yield values.make_table(str(path), ((n.strip("\"'"), c) for n, c in columns.items()))
+        columns[name] = (
+            pl.Series([*map(html.unescape, columns[name].fill_null("?"))])
+            .replace("?", None)
+            .cast(pl.Categorical)
+        )
+    yield values.make_table(
+        str(path), ((html.unescape(n).strip("\"'"), c) for n, c in columns.items())
+    )
+
+
+def _escaped(text: str) -> str:
+    """SciPy reads only ASCII."""
+    return text.replace("&", "&amp;").encode("ascii", "xmlcharrefreplace").decode()
 
 
 def read_package(

@@ -26,10 +26,12 @@ SIGNAL = "signal"  # the name of the windows' column
 BLOCK_ROWS = 100_000  # Only so many rows are held as text at once.
 _OF_A_RECORDING = re.compile(
     r"(^|[^a-z])(subj(ect)?|user|person|participant|patient|record(ing)?|session|trial|run|file"
-    r"|exp(eriment)?|series|sequence|device|machine|unit)( ?(no|nr|number|id))?$|(^|[ .\-])id$"
+    r"|exp(eriment)?|series|sequence|device|machine|unit|rep|pid)"
+    r"( ?(no|nr|number|id))?$|(^|[ .\-])id$"
 )
 NEARLY_ALL, OF_ONE_LABEL = 0.9, 0.8  # shares of a column's cells, and of a window's rows
-MANY_VALUES, OFTEN = 20, 0.05  # A label that has so many values and changes so often is measured.
+MANY_VALUES = 20  # A label that has more, with fractions, is a measurement.
+MOST_DOMAIN_CHANGES = 10_000  # With more, the rows are hardly sorted by domain.
 STRETCHES = 10  # A lone recording is cross-validated in so many parts.
 
 
@@ -64,14 +66,8 @@ def cut(blocks: Iterable[RawDomain], options: ReadOptions, label: str) -> RawDom
     signal = np.concatenate(numbers, axis=1)
     numbers.clear()
 
-    is_cut, named = np.zeros(signal.shape[1] - 1, bool), _named(options)
-    for key, column in others.items():
-        if key in is_numeric_clock:
-            is_cut |= clocks.gaps(first, key, column.to_numpy())
-        elif key != label and named.get(key) != "ignored":
-            changes = column.ne_missing(column.shift())[1:].to_numpy()
-            is_cut |= changes & (named.get(key) == "apart" or 2 * changes.sum() < len(changes))
-    starts, recordings = _starts(is_cut, size, first)
+    cuts = _cuts(first, others, [*is_numeric_clock], options, label)
+    starts, recordings = _starts(cuts, signal.shape[1], size, first)
     if n_left := signal.shape[1] - size * len(starts):
         notes.append(f"{first.origin}: left out {plural(n_left, 'row')} that fill no whole window.")
 
@@ -79,7 +75,7 @@ def cut(blocks: Iterable[RawDomain], options: ReadOptions, label: str) -> RawDom
     ids = [f"rows {start + 1}-{start + size}" for start in starts.tolist()]
     columns = {key: _plain(column[starts]) for key, column in others.items()}
     if label in others:
-        columns[label] = _labels(first, others[label], starts, size)
+        columns[label] = _labels(first, others[label], starts, size, getattr(options, "task", None))
     if (key := column_key(options.id or "")) in columns:
         columns[key] = pl.Series(values.texts(columns[key])) + ", " + pl.Series(ids)
     domains = columns.get(column_key(options.domain or ""), pl.zeros(len(ids), eager=True))
@@ -94,7 +90,7 @@ def cut(blocks: Iterable[RawDomain], options: ReadOptions, label: str) -> RawDom
         notes=notes,
         groups=_groups(windows, recordings, domains),
         channels=tuple(map(first.name, channels)),
-        window_span=None if clock is None else _span(clock, starts, size),
+        window_spans=None if clock is None else clock[starts + size - 1] - clock[starts],
         partial=False,
     )
 
@@ -114,7 +110,8 @@ def _spread_out(table: RawDomain, label: str) -> RawDomain:
 def _named(options: ReadOptions) -> dict[str, str]:
     """Return what the options say of each column that they name."""
     named = {
-        column_key(n): "apart" if k != "number" else k for n, k in split_entries(options.columns)
+        column_key(n): "number" if k in ("number", "signal") else "apart"
+        for n, k in split_entries(options.columns)
     }
     named |= dict.fromkeys(map(column_key, options.ignore), "ignored")
     named |= {column_key(options.id): "id"} if options.id else {}
@@ -131,13 +128,15 @@ def _channels_and_clocks(
             channels += [key] * (named[key] == "number")
             continue
         numbers, invalid = cells.read_numbers(table, key)
-        n_invalid = 0 if invalid is None else invalid.sum()
+        n_invalid = 0 if invalid is None or _holds_truths(column) else invalid.sum()
         is_numeric = (
             column.dtype != pl.Categorical and n_invalid <= (1 - NEARLY_ALL) * column.count()
         )
         if clocks.is_clock(table, key, is_numeric=is_numeric):
             found[key] = is_numeric
-        elif is_numeric and not (_OF_A_RECORDING.search(key) and (numbers % 1 == 0).all()):
+        elif is_numeric and not (
+            _OF_A_RECORDING.search(clocks.words_of(table.name(key))) and (numbers % 1 == 0).all()
+        ):
             channels.append(key)
     if not channels:
         raise CrmaError(
@@ -147,16 +146,54 @@ def _channels_and_clocks(
     return sorted(channels), found
 
 
-def _starts(is_cut: NDArray[np.bool_], size: int, table: RawDomain) -> tuple[Indices, Indices]:
+def _holds_truths(column: pl.Series) -> bool:
+    return bool(cells.normalise(column.drop_nulls().head(MANY_VALUES)).is_in([*cells.TRUTHS]).all())
+
+
+def _cuts(
+    table: RawDomain,
+    others: dict[str, pl.Series],
+    clock_keys: list[str],
+    options: ReadOptions,
+    label: str,
+) -> dict[str, Indices]:
+    """Return, for each column that parts recordings, the rows at which a new one starts."""
+    named, cuts = _named(options), {}
+    for key in others.keys() - {label, *clock_keys}:
+        column, role = others[key], named.get(key)
+        names_rows = column.n_unique() > len(column) / 2
+        is_marker = column.null_count() > len(column) / 2
+        if role == "apart" or not (role == "ignored" or names_rows or is_marker):
+            cuts[key] = np.flatnonzero(column.ne_missing(column.shift())[1:].to_numpy()) + 1
+    domains = cuts.get(column_key(options.domain or ""), np.empty(0, int))
+    domains = domains[: 0 if len(domains) > MOST_DOMAIN_CHANGES else None]
+    for key in clock_keys:  # Domains may differ in their rates.
+        parts = zip([0, *domains], np.split(others[key].to_numpy(), domains), strict=True)
+        gaps = (
+            start + 1 + np.flatnonzero(clocks.gaps(table, key, part, options.window or 0))
+            for start, part in parts
+        )
+        cuts[key] = np.concatenate([*gaps])
+    return cuts
+
+
+def _starts(
+    cuts: dict[str, Indices], n_rows: int, size: int, table: RawDomain
+) -> tuple[Indices, Indices]:
     """Return each window's first row, and the number of its recording."""
-    edges = np.concatenate([[0], np.flatnonzero(is_cut) + 1, [len(is_cut) + 1]])
+    edges = np.unique(np.concatenate([[0, n_rows], *cuts.values()]))
     counts = np.diff(edges) // size
     if not counts.any():
+        name = table.name(max(cuts, key=lambda key: len(cuts[key]), default=""))
+        other = (
+            f" Most recordings end where {name} changes or jumps: sort the rows by recording and "
+            f"then by time, or add --ignore '{name}'."
+        )
         raise CrmaError(
             f"The longest unbroken recording in {table.origin} has "
-            f"{plural(int(np.diff(edges).max()), 'row')}, and --window is {size:,}. Lower that, or "
-            "sort the rows by recording and then by time. A recording ends at a gap in time, and "
-            "where a column of names or ids changes, unless that column is given to --ignore."
+            f"{plural(int(np.diff(edges).max()), 'row')}. Lower --window from {size:,}."
+            + other
+            * (len(edges) > 2)
         )
     recordings = np.repeat(np.arange(len(counts)), counts)
     places = np.arange(len(recordings)) - (counts.cumsum() - counts)[recordings]
@@ -167,18 +204,21 @@ def _plain(column: pl.Series) -> pl.Series:
     return column.cast(pl.String) if column.dtype == pl.Categorical else column
 
 
-def _labels(table: RawDomain, column: pl.Series, starts: Indices, size: int) -> pl.Series:
+def _labels(
+    table: RawDomain, column: pl.Series, starts: Indices, size: int, task: str | None
+) -> pl.Series:
     """Return the label of most of each window, or none; or the mean of a measurement."""
-    rows = starts[:, None] + np.arange(size)
-    if column.n_unique() > MANY_VALUES and (column != column.shift()).sum() > OFTEN * len(column):
-        numbers, invalid = cells.read_numbers(replace(table, columns={"": _plain(column)}), "")
-        if invalid is None:
-            return pl.Series(numbers.to_numpy()[rows].mean(1), nan_to_null=True)
-    spellings = column.unique()
+    rows, spellings = starts[:, None] + np.arange(size), column.unique()
     keys = cells.categories(spellings).rank("dense")
     codes = column.replace_strict(spellings, keys).to_numpy()[rows]
-    is_mixed = (codes == codes[:, size // 2, None]).mean(1) < OF_ONE_LABEL
-    return _plain(column[starts + size // 2]).set(pl.Series(is_mixed), None)
+    agrees = codes == np.partition(codes, size // 2, axis=1)[:, size // 2, None]
+    is_mixed = agrees.mean(1) < OF_ONE_LABEL
+    numbers, invalid = cells.read_numbers(replace(table, columns={"": _plain(spellings)}), "")
+    is_measured = is_mixed.mean() > 0.5 or (numbers % 1 != 0).sum() > MANY_VALUES
+    if invalid is not None or not (task == "regression" if task else is_measured):
+        return _plain(column[starts + agrees.argmax(1)]).set(pl.Series(is_mixed), None)
+    known = np.ma.masked_invalid(column.replace_strict(spellings, numbers).to_numpy()[rows])
+    return pl.Series(known.mean(1).filled(np.nan), nan_to_null=True)
 
 
 def _groups(windows: NDArray[np.float32], recordings: Indices, domains: pl.Series) -> list[str]:
@@ -190,8 +230,3 @@ def _groups(windows: NDArray[np.float32], recordings: Indices, domains: pl.Serie
     rows = firsts.to_series().to_list()
     names = {row: hashlib.sha256(windows[row].tobytes()).hexdigest()[:12] for row in {*rows}}
     return [names[row] for row in rows]
-
-
-def _span(clock: NDArray[np.float64], starts: Indices, size: int) -> float | None:
-    spans = clock[starts + size - 1] - clock[starts]
-    return float(spans[spans > 0].sum() / len(spans)) or None

@@ -30,6 +30,7 @@ class Form:
     rate: int | None  # of sound, in Hz
     length: int  # the median
     longest: int  # but for a few
+    span: float | None = None  # of the target's usual window, by its clock
 
     @classmethod
     def of(
@@ -51,7 +52,9 @@ class Form:
         form = cls(n_channels, [*range(n_channels)], names, is_last, None, 0, 0)
         for raw, key in columns:
             sizes += [each.shape[1] for each in form.readable(raw.thinned(MEASURED), key)]
-        return cls(n_channels, form.used, names, is_last, None, *_lengths(sizes))
+        return cls(
+            n_channels, form.used, names, is_last, None, *_lengths(sizes), columns[-1][0].usual_span
+        )
 
     def describe(self, most: int) -> str:
         about = "about " * (self.length != self.longest)

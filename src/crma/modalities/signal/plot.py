@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 from crma.io.signals import Signal
 
 MOST_TRACES, OVERSAMPLING = 12, 3
+USUAL_REACH = 3  # standard deviations that fill a lane, unless a signal goes further
 COLOURS = ("#0072b2", "#d55e00", "#009e73")  # which people with any colour vision can tell apart
 
 
@@ -15,7 +16,7 @@ def plot(signal: Signal, gains: NDArray[np.float32], size: tuple[int, int]) -> N
     traces = ((signal - signal.mean(1, keepdims=True)) * gains[:, None])[:MOST_TRACES]
     width, height = (OVERSAMPLING * side for side in size)
     image, lane = Image.new("RGB", (width, height), "white"), height / len(traces)
-    reach = 1.05 * max(float(np.abs(traces).max()), 1)
+    reach = 1.05 * max(float(np.abs(traces).max()), USUAL_REACH)
     times = np.linspace(0, width - 1, traces.shape[1])
     if traces.shape[1] > width:  # Each column of pixels shows the extremes within it.
         starts = np.linspace(0, traces.shape[1], width, endpoint=False).astype(int)
