@@ -87,7 +87,7 @@ def test_labels_and_ids_come_back_as_typed(here, run_cli):
     lines = [f"{row:04},{row % 4 * 10 + row % 3},{names[row % 4]}" for row in range(80)]
     for name in "ab":
         Path(f"{name}.csv").write_text("\n".join(["Case,x,label", *lines, "0080,1,", "0081,2,?"]))
-    result = run_cli("adapt a.csv --target b.csv --id case --out run --set only=trees")
+    result = run_cli("adapt a.csv --target b.csv --id case --out run --steps 200")
     assert "left out 2 rows with no label" in result.stderr
     table = rows("run/predictions.csv")
     assert [row["label"] for row in table[:4]] == ["007", "NA", "1.0", "'=A1"]
