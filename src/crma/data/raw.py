@@ -104,6 +104,12 @@ class RawDomain:
             return self
         return self.take(np.arange(0, len(self), -(-len(self) // most)))
 
+    def subsampled(self, most: int) -> Self:
+        """Return up to `most` random samples, in order. Every n-th might all be of one class."""
+        if len(self) <= most:
+            return self
+        return self.take(np.sort(np.random.default_rng(0).choice(len(self), most, replace=False)))
+
     def take(self, rows: NDArray[np.int64]) -> Self:
         def select(column: Column) -> Column:
             return [column[row] for row in rows] if isinstance(column, list) else column[rows]

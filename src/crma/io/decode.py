@@ -173,12 +173,11 @@ def _open(picture: ImageSource) -> Image.Image:
         return picture().copy()
     if picture is None:
         raise OSError("no path")
-    if isinstance(picture, str) and not os.path.isfile(
-        picture
-    ):  # opening a pipe would wait for ever
-        raise OSError("missing, a broken link, or not a regular file")
-    if isinstance(picture, str) and picture.lower().endswith(dicom.SUFFIXES):
-        return dicom.read(picture)
+    if isinstance(picture, str):
+        if not os.path.isfile(picture):  # opening a pipe would wait for ever
+            raise OSError("missing, a broken link, or not a regular file")
+        if picture.lower().endswith(dicom.SUFFIXES):
+            return dicom.read(picture)
     # Pillow refuses an image at twice its setting, and some phones' photos are past its default.
     if Image.MAX_IMAGE_PIXELS == PILLOWS_DEFAULT:
         Image.MAX_IMAGE_PIXELS = limits.PIXELS // 2

@@ -42,7 +42,7 @@ class RawDomains:
             name: replace(source, is_source=name != review.TARGET_LABELS)
             for name, source in sorted(self.sources.items())
         }
-        true_sources = [s for name, s in sources.items() if name != review.TARGET_LABELS]
+        true_sources = [source for source in sources.values() if source.is_source]
         if regression := outcomes.regression_of(true_sources, sources.get(review.TARGET_LABELS)):
             sources = {name: outcomes.with_ranges(s, regression) for name, s in sources.items()}
             names = regression.classes

@@ -66,7 +66,7 @@ class Table:
                 repairable += [column.key not in forced and width <= WIDEST_TABLE] * len(entries)
                 layouts.append((column, list(entries), keys))
         n_rows = int(np.clip(MAX_CELLS // max(len(variables), 1), *SAMPLED_ROWS))
-        domains = [_subsample(domain, n_rows) for domain in domains]
+        domains = [domain.subsampled(n_rows) for domain in domains]
         blocks = [_as_numbers(domains, *layout) for layout in layouts]
         matrix = np.hstack([np.empty((sum(map(len, domains)), 0)), *blocks])
         matrix[np.isinf(matrix)] = np.nan
@@ -164,13 +164,6 @@ def n_distinct(matrix: Matrix) -> NDArray[np.int64]:
     ordered = np.sort(matrix, axis=0)
     rises = np.count_nonzero(ordered[1:] > ordered[:-1], axis=0)
     return rises + ~np.isnan(matrix).all(axis=0)
-
-
-def _subsample(raw: RawDomain, n_rows: int) -> RawDomain:
-    """Return up to `n_rows` random rows, in order. Every n-th row might all be of one class."""
-    if len(raw) <= n_rows:
-        return raw
-    return raw.take(np.sort(np.random.default_rng(0).choice(len(raw), n_rows, replace=False)))
 
 
 def _width(column: ColumnSpec, by_domain: Sequence[Any]) -> int:

@@ -77,8 +77,7 @@ class SignalPreprocessor(Preprocessor):
         """Return some readable signals, in an order that depends only on their content."""
         size = len(self.form.used) * self.form.length
         most = min(most, max(NUMBERS_HELD * most // ALIGNED_ON // size, min(most, LEAST_HELD)))
-        if len(raw) > most:
-            raw = raw.take(np.sort(np.random.default_rng(0).choice(len(raw), most, replace=False)))
+        raw = raw.subsampled(most)
         read = [*self.signals(raw)]
         must_have_readable(raw, {row: why for row, why in enumerate(read) if isinstance(why, str)})
         kept = {r: s[:, : self.form.longest] for r, s in enumerate(read) if not isinstance(s, str)}

@@ -92,11 +92,12 @@ class FeaturePreprocessor(SignalPreprocessor):
     ) -> Self:
         """Cross-validate the alignments on the quick families, and then all families."""
         trial = selection.Trial(samples)
-        skewed = [*map(moments, by_source, trial.skewed_weights(), strict=True)]
+        tried = self.alignments if len(self.alignments) > 1 else []
+        skewed = [*map(moments, by_source, trial.skewed_weights(), strict=True)] if tried else []
         quick = {name: each for name, each in self.modules().items() if not each.is_slow}
         errors = {}
         with context.reporter.task("Choosing features", len(self.alignments) + 1) as advance:
-            for kind in self.alignments if len(self.alignments) > 1 else ():
+            for kind in tried:
                 features = _features(quick, by_source, self._aligners(kind, skewed))
                 errors[kind] = trial.stacked(features).errors
                 advance(1)

@@ -106,13 +106,13 @@ class Form:
         return signal
 
 
-def batches(signals: Sequence[Signal], least: int = 2) -> Iterator[tuple[list[int], Tensor]]:
+def batches(signals: Sequence[Signal]) -> Iterator[tuple[list[int], Tensor]]:
     """Yield signals of about one length, padded with NaN, and their places in the sequence."""
     order = sorted(range(len(signals)), key=lambda row: -signals[row].shape[1])
     start = 0
     while start < len(order):
         n_channels, length = signals[order[start]].shape
-        length = max(length, least)
+        length = max(length, 2)  # Differences take two samples.
         rows = order[start : (start := start + BATCH_NUMBERS // (n_channels * length) + 1)]
         batch = np.full((len(rows), n_channels, length), np.nan, np.float32)
         for padded, row in zip(batch, rows, strict=True):

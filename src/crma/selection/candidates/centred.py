@@ -3,9 +3,12 @@
 It does harm where the class shares differ, since those move a domain's mean too.
 """
 
+from torch import Tensor
+
 from crma.nn.shallow import Kernel
 from crma.selection.candidates.base import Candidate
 from crma.selection.candidates.pooled import PooledData, spread
+from crma.selection.candidates.ridge import RidgeStatistics
 from crma.selection.candidates.self_training import many_target_rows, self_trained
 
 
@@ -14,7 +17,14 @@ class CentredKernel(Candidate):
     uses_target = removes_offset = is_thread_safe = True
 
     def fit(self, data: PooledData) -> Kernel:
-        centre, scale = data.target.mean(0), spread(data.target)
-        model = self_trained(data, data.centred_ridge, (many_target_rows(data) - centre) / scale)
-        model.centre, model.scale = centre, scale
-        return model
+        return centred_kernel(data, data.centred_ridge)
+
+
+def centred_kernel(
+    data: PooledData, sources: RidgeStatistics, stress: Tensor | float = 1
+) -> Kernel:
+    """`sources` must have been centred with the same `stress`."""
+    centre, scale = data.target.mean(0), spread(data.target) / stress
+    model = self_trained(data, sources, (many_target_rows(data) - centre) / scale)
+    model.centre, model.scale = centre, scale
+    return model

@@ -173,8 +173,12 @@ class PooledData:
     @cached_property
     def centred_ridge(self) -> RidgeStatistics:
         """The same with each source centred and scaled on its own."""
+        return self.stressed_ridge(1)
+
+    def stressed_ridge(self, stress: Tensor | float) -> RidgeStatistics:
+        """Return `centred_ridge` with a factor on each column, once that is scaled."""
         ridge = self.empty_ridge
         by_source = (each.split(self.sizes) for each in (self.x, self.y, self.sample_weight))
         for x, y, weights in zip(*by_source, strict=True):
-            ridge = ridge.plus(x, y, weights, centre=x.mean(0), scale=spread(x))
+            ridge = ridge.plus(x, y, weights, centre=x.mean(0), scale=spread(x) / stress)
         return ridge

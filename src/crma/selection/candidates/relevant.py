@@ -7,8 +7,8 @@ from crma.modalities.signal import FeaturePreprocessor
 from crma.modalities.signal.selection import relevance
 from crma.nn.shallow import Kernel
 from crma.selection.candidates.base import Candidate
-from crma.selection.candidates.pooled import PooledData, spread
-from crma.selection.candidates.self_training import many_target_rows, self_trained
+from crma.selection.candidates.centred import centred_kernel
+from crma.selection.candidates.pooled import PooledData
 
 
 class RelevantKernel(Candidate):
@@ -34,14 +34,8 @@ class CentredRelevantKernel(RelevantKernel):
 
     def fit(self, data: PooledData) -> Kernel:
         data = data.sample
-        ridge, stress = data.empty_ridge, _relevance(data)
-        by_source = (each.split(data.sizes) for each in (data.x, data.y, data.sample_weight))
-        for x, y, weights in zip(*by_source, strict=True):
-            ridge = ridge.plus(x, y, weights, centre=x.mean(0), scale=spread(x) / stress)
-        centre, scale = data.target.mean(0), spread(data.target) / stress
-        model = self_trained(data, ridge, (many_target_rows(data) - centre) / scale)
-        model.centre, model.scale = centre, scale
-        return model
+        stress = _relevance(data)
+        return centred_kernel(data, data.stressed_ridge(stress), stress)
 
 
 def _relevance(data: PooledData) -> Tensor:
